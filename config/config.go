@@ -1,0 +1,126 @@
+// Package config reads the settings of dibs: flags first, then DIBS_*
+// variables, then YAML or TOML files, then the defaults.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"github.com/spf13/viper"
+)
+
+// Config holds every setting. docs/config.md describes them.
+type Config struct {
+	// Home is DIBS_HOME as an absolute path, or empty for the box-wide folders.
+	Home string
+
+	Lane      string
+	Autostart bool
+	DeviceIDs DeviceIDs
+	KillGrace time.Duration
+	// IgnoredLeftovers name programs that do not keep a hold after its command has exited.
+	IgnoredLeftovers []string
+
+	Box          string
+	Cards        int
+	LeaseTTL     time.Duration
+	LogLevel     slog.Level
+	QueueLimit   int
+	KeepHistory  int
+	StoreQuota   Size
+	ProbeTimeout time.Duration
+	Exempt       []string
+	IdleMemory   []Baseline
+
+	// Files are the config files that were read.
+	Files []string
+	// CoordinatorSettings are the settings that a coordinator reads when it starts, as key=value.
+	CoordinatorSettings []string
+}
+
+// DeviceIDs says how a command's cards are named to it.
+type DeviceIDs string
+
+// The ways to name a device.
+const (
+	ByIndex DeviceIDs = "index"
+	ByUUID  DeviceIDs = "uuid"
+)
+
+// Baseline is the memory that a card uses when idle. An empty Card means every card.
+type Baseline struct {
+	Card   string
+	Memory Size
+}
+
+// Load reads the settings. A flag in flags, which may be nil, overrides the key of the same name.
+func Load(flags *pflag.FlagSet) (Config, error) {
+	home, err := Home()
+	if err != nil {
+		return Config{}, err
+	}
+	c := Config{Home: home}
+	if c.Files, err = findFiles(home); err != nil {
+		return Config{}, err
+	}
+
+	v := viper.New()
+	sources := map[string]string{}
+	for _, path := range c.Files {
+		file, err := readFile(path)
+		if err != nil {
+			return Config{}, err
+		}
+		for _, key := range file.AllKeys() {
+			if err := checkKey(file, key); err != nil {
+				return Config{}, fmt.Errorf("%s: %w", path, err)
+			}
+			sources[key] = path
+		}
+		if err := v.MergeConfigMap(file.AllSettings()); err != nil {
+			return Config{}, fmt.Errorf("cannot merge %s: %w", path, err)
+		}
+	}
+
+	for _, s := range c.settings() {
+		v.SetDefault(s.key, s.fallback)
+		v.MustBindEnv(s.key, variable(s.key))
+		if os.Getenv(variable(s.key)) != "" {
+			sources[s.key] = variable(s.key)
+		}
+		if flags != nil && flags.Changed(s.key) {
+			v.Set(s.key, flags.Lookup(s.key).Value.String())
+			sources[s.key] = "--" + s.key
+		}
+		text, err := s.text(v)
+		if err == nil {
+			err = s.parse(text)
+		}
+		if err != nil {
+			return Config{}, fmt.Errorf("%s: bad value for %s: %w", sources[s.key], s.key, err)
+		}
+		if s.coordinator {
+			c.CoordinatorSettings = append(c.CoordinatorSettings, s.key+"="+text)
+		}
+	}
+	return c, nil
+}
+
+func variable(key string) string { return "DIBS_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_")) }
+
+func checkKey(file *viper.Viper, key string) error {
+	var known []string
+	for _, s := range new(Config).settings() {
+		known = append(known, s.key)
+	}
+	emptySection := !file.IsSet(key) && slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(k, key+".") })
+	if emptySection || slices.Contains(known, key) {
+		return nil
+	}
+	return fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(known, ", "))
+}

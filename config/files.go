@@ -1,0 +1,88 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/viper"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const largestFile = 1 << 20
+
+// Home returns DIBS_HOME as an absolute path, or "" if it is not set.
+func Home() (string, error) {
+	home := os.Getenv("DIBS_HOME")
+	if home == "" {
+		return "", nil
+	}
+	home, err := filepath.Abs(home)
+	if err != nil {
+		return "", fmt.Errorf("cannot resolve DIBS_HOME: %w", err)
+	}
+	return home, nil
+}
+
+// findFiles lists the config files, the one that overrides last.
+func findFiles(home string) ([]string, error) {
+	if path := os.Getenv("DIBS_CONFIG"); path != "" {
+		return []string{path}, nil
+	}
+	dirs := []string{home}
+	if home == "" {
+		dirs = []string{"/etc/dibs"}
+		if user, err := os.UserConfigDir(); err == nil {
+			dirs = append(dirs, filepath.Join(user, "dibs"))
+		}
+	}
+	var files []string
+	for _, dir := range dirs {
+		// A folder that cannot be entered is somebody else's, as after sudo -u.
+		if _, err := os.Stat(dir + string(filepath.Separator) + "."); err != nil {
+			continue
+		}
+		var found []string
+		for _, name := range []string{"config.yaml", "config.yml", "config.toml"} {
+			path := filepath.Join(dir, name)
+			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+				found = append(found, path)
+			}
+		}
+		if len(found) > 1 {
+			return nil, fmt.Errorf("cannot choose between %s: keep one of them", strings.Join(found, " and "))
+		}
+		files = append(files, found...)
+	}
+	return files, nil
+}
+
+func readFile(path string) (*viper.Viper, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config: %w", err)
+	}
+	if !info.Mode().IsRegular() || info.Size() > largestFile {
+		return nil, fmt.Errorf("cannot read the config: %s is not a regular file of at most 1 MiB", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config: %w", err)
+	}
+	defer file.Close()
+
+	v := viper.New()
+	v.SetConfigType("yaml")
+	if strings.EqualFold(filepath.Ext(path), ".toml") {
+		v.SetConfigType("toml")
+	}
+	if err := v.ReadConfig(transform.NewReader(file, unicode.BOMOverride(transform.Nop))); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	}
+	return v, nil
+}

@@ -1,0 +1,156 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/viper"
+)
+
+// setting is one key. Its value is parsed from text, so a file and a variable follow the same rules.
+type setting struct {
+	key, fallback string
+	parse         func(string) error
+	// list allows a list in a file. verbatim refuses a number there, because YAML reads 1.10 as 1.1.
+	list, verbatim bool
+	coordinator    bool
+}
+
+const (
+	mostCards      = 256
+	harmlessAgents = "ssh-agent,gpg-agent,dirmngr,keyboxd,scdaemon,dbus-daemon,dbus-launch,git-credential-cache--daemon"
+)
+
+func (c *Config) settings() []setting {
+	return []setting{
+		{key: "lane", verbatim: true, parse: into(&c.Lane, func(s string) (string, error) { return s, nil })},
+		{key: "autostart", fallback: "true", parse: into(&c.Autostart, parseSwitch)},
+		{key: "device_ids", fallback: string(ByIndex), parse: into(&c.DeviceIDs, parseDeviceIDs)},
+		{key: "kill_grace", fallback: "10s", parse: into(&c.KillGrace, ParseDuration)},
+		{key: "leftovers.ignore", fallback: harmlessAgents, list: true, parse: into(&c.IgnoredLeftovers, parseList)},
+		{key: "box", verbatim: true, parse: into(&c.Box, parseBoxName)},
+		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
+		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
+		{key: "log_level", fallback: "info", coordinator: true, parse: func(s string) error { return c.LogLevel.UnmarshalText([]byte(s)) }},
+		{key: "queue.limit", fallback: "10000", coordinator: true, parse: into(&c.QueueLimit, between(1, 1_000_000))},
+		{key: "history.keep", fallback: "100000", coordinator: true, parse: into(&c.KeepHistory, between(1, math.MaxInt32))},
+		{key: "store.quota", fallback: "2G", coordinator: true, parse: into(&c.StoreQuota, parseQuota)},
+		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
+		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
+		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
+	}
+}
+
+func (s setting) text(v *viper.Viper) (string, error) {
+	switch v.Get(s.key).(type) {
+	case string:
+		return strings.TrimSpace(v.GetString(s.key)), nil
+	case []any:
+		items := v.GetStringSlice(s.key)
+		if !s.list {
+			return "", errors.New("it takes one value, not a list")
+		}
+		if len(items) == 0 && fmt.Sprint(v.Get(s.key)) != "[]" {
+			return "", errors.New("each item of the list must be plain text")
+		}
+		return strings.Join(items, ","), nil
+	default:
+		if s.verbatim {
+			return "", errors.New("put it in quotes, so that it is read as text")
+		}
+		return fmt.Sprint(v.Get(s.key)), nil
+	}
+}
+
+func into[T any](field *T, parse func(string) (T, error)) func(string) error {
+	return func(text string) (err error) {
+		*field, err = parse(text)
+		return err
+	}
+}
+
+func parseSwitch(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", text)
+}
+
+func parseDeviceIDs(text string) (DeviceIDs, error) {
+	if ids := DeviceIDs(strings.ToLower(text)); ids == ByIndex || ids == ByUUID {
+		return ids, nil
+	}
+	return "", fmt.Errorf("%q is neither %s nor %s", text, ByIndex, ByUUID)
+}
+
+var boxName = regexp.MustCompile(`^[\pL\pN._-]{0,63}$`)
+
+func parseBoxName(text string) (string, error) {
+	if !boxName.MatchString(text) {
+		return "", fmt.Errorf("%q is not a name of up to 63 letters, digits, dots, dashes and underscores", text)
+	}
+	return text, nil
+}
+
+func between(least, most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
+		}
+		return n, nil
+	}
+}
+
+func durationBetween(least, most time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := ParseDuration(text)
+		if err == nil && (d < least || d > most) {
+			err = fmt.Errorf("%q is not between %v and %v", text, least, most)
+		}
+		return d, err
+	}
+}
+
+func parseQuota(text string) (Size, error) {
+	size, err := ParseSize(text)
+	if err == nil && (size < MiB || size > 8*GiB) {
+		err = fmt.Errorf("%q is not between 1M and 8G", text)
+	}
+	return size, err
+}
+
+func parseList(text string) ([]string, error) {
+	var items []string
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items, nil
+}
+
+func parseBaselines(text string) ([]Baseline, error) {
+	items, _ := parseList(text)
+	var baselines []Baseline
+	for _, item := range items {
+		card, amount, named := strings.Cut(item, "=")
+		if !named {
+			card, amount = "", item
+		}
+		size, err := ParseSize(amount)
+		if err != nil {
+			return nil, fmt.Errorf("write SIZE or CARD=SIZE: %w", err)
+		}
+		baselines = append(baselines, Baseline{Card: strings.TrimSpace(card), Memory: size})
+	}
+	return baselines, nil
+}

@@ -1,0 +1,88 @@
+package lease
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Snapshot is everything that scheduling looks at.
+type Snapshot struct {
+	Slots []Slot
+	// Partial says that a probe failed, so the box may have cards that Slots lacks.
+	Partial bool
+	Holds   []Held
+	Queue   []Waiter
+}
+
+// seat is a card during one scheduling pass.
+type seat struct {
+	Slot
+	usage   usage
+	holders []*Held
+	// promised is the earlier waiter for whom the card is kept.
+	promised *Waiter
+	// described caches the seat's status until a grant or a promise changes it.
+	described *CardStatus
+}
+
+func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil }
+
+func (s *seat) promise(w *Waiter) { s.promised, s.described = w, nil }
+
+// board is the working state of one scheduling pass.
+type board struct {
+	now     time.Time
+	partial bool
+	seats   []*seat
+	holds   []*Held
+}
+
+func newBoard(s Snapshot, now time.Time) *board {
+	b := &board{now: now, partial: s.Partial}
+	for _, slot := range s.Slots {
+		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now)})
+	}
+	holds := slices.Clone(s.Holds)
+	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
+	for i := range holds {
+		b.add(&holds[i])
+	}
+	return b
+}
+
+func (b *board) add(h *Held) {
+	b.holds = append(b.holds, h)
+	for _, s := range b.under(h.Hold) {
+		s.holders, s.described = append(s.holders, h), nil
+	}
+}
+
+func (b *board) under(h Hold) []*seat {
+	return b.where(func(s *seat) bool { return h.Covers(s.Card) })
+}
+
+func (b *board) where(keep func(*seat) bool) []*seat {
+	var seats []*seat
+	for _, s := range b.seats {
+		if keep(s) {
+			seats = append(seats, s)
+		}
+	}
+	return seats
+}
+
+func (b *board) hold(id HoldID) *Held {
+	if i := slices.IndexFunc(b.holds, func(h *Held) bool { return h.ID == id }); i >= 0 {
+		return b.holds[i]
+	}
+	return nil
+}
+
+func cardsOf(seats []*seat) []Card {
+	cards := make([]Card, len(seats))
+	for i, s := range seats {
+		cards[i] = s.Card
+	}
+	return cards
+}

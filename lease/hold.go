@@ -1,0 +1,60 @@
+package lease
+
+import (
+	"slices"
+	"time"
+)
+
+// Hold is a granted request.
+type Hold struct {
+	Request
+	Cards   []Card    `json:"cards"`
+	Granted time.Time `json:"granted"`
+	// Deadline is the release that a timed reservation's owner scheduled.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Parent is the hold whose cards this one shares.
+	Parent HoldID `json:"parent,omitempty"`
+	// Descendants are the children seen under an adopted process, which has no keeper to track them.
+	Descendants []Process `json:"descendants,omitempty"`
+	// Conflict marks a holder that was forced out while undecidable and then proved alive.
+	Conflict bool `json:"conflict,omitempty"`
+}
+
+// Timed reports whether the hold is a reservation with a deadline.
+func (h Hold) Timed() bool { return !h.Deadline.IsZero() }
+
+// Overdue reports whether the hold has outlasted its deadline.
+func (h Hold) Overdue(now time.Time) bool { return h.Timed() && !now.Before(h.Deadline) }
+
+// Covers reports whether the hold keeps others off the card.
+func (h Hold) Covers(card Card) bool { return slices.ContainsFunc(h.Cards, card.Overlaps) }
+
+// Held is a hold with the current word on its holder.
+type Held struct {
+	Hold
+	Judgement Judgement
+}
+
+// How is the way that a hold ended. There are no others.
+type How string
+
+// Expired is a release too: the one that a reservation's owner scheduled.
+const (
+	Released   How = "released"
+	Expired    How = "expired"
+	ProvedDead How = "dead"
+	Forced     How = "forced"
+)
+
+// Ending is a hold's entry in the history.
+type Ending struct {
+	Hold Hold      `json:"hold"`
+	At   time.Time `json:"at"`
+	How  How       `json:"how"`
+	// Judgement is the word on the holder at that time.
+	Judgement Judgement `json:"judgement"`
+	// By and Reason say who forced the hold, and why.
+	By       User   `json:"by,omitzero"`
+	Reason   string `json:"reason,omitempty"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+}

@@ -1,0 +1,92 @@
+package lease
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Kind says what a hold is for.
+type Kind string
+
+// The kinds of hold.
+const (
+	Run         Kind = "run"
+	Reservation Kind = "reservation"
+)
+
+// Request is a place in the queue.
+type Request struct {
+	ID   HoldID `json:"id"`
+	Kind Kind   `json:"kind"`
+	// Box is where the waiter and the holder live. Only that box judges them.
+	Box     BoxID  `json:"box"`
+	User    User   `json:"user"`
+	Lane    string `json:"lane"`
+	Note    string `json:"note,omitempty"`
+	Program string `json:"program,omitempty"`
+
+	// Named asks for exactly these cards, and Count for any so many. With neither,
+	// the request is for one card, or for those that an adopted process already uses.
+	Named       []CardKey `json:"named,omitempty"`
+	Count       int       `json:"count,omitempty"`
+	DespiteBusy bool      `json:"despite_busy,omitempty"`
+	// Within names the hold that the request was made from, whose cards it may share.
+	Within HoldID `json:"within,omitempty"`
+
+	Waiter Process `json:"waiter,omitzero"`
+	// Holder is a run's keeper or an adopted process. A timed reservation has For instead.
+	Holder Process       `json:"holder,omitzero"`
+	For    time.Duration `json:"for_ns,omitempty"`
+
+	Priority int       `json:"priority,omitempty"`
+	Since    time.Time `json:"since"`
+	// Order is the arrival time in nanoseconds, raised where a clock step would have reordered the queue.
+	Order int64 `json:"order"`
+}
+
+// Needs is the number of cards that the request asks for.
+func (r Request) Needs() int { return max(len(r.Named), r.Count, 1) }
+
+// Adopts reports whether the request reserves cards for a process that already runs.
+func (r Request) Adopts() bool { return r.Kind == Reservation && !r.Holder.IsZero() }
+
+// Pick returns the cards that the request would take out of cards, or nil if they are not enough.
+func (r Request) Pick(cards []Card) []Card {
+	if len(r.Named) == 0 && len(cards) >= r.Needs() {
+		return cards[:r.Needs()]
+	}
+	var picked []Card
+	for _, key := range r.Named {
+		i := slices.IndexFunc(cards, func(c Card) bool { return c.Key == key })
+		if i < 0 {
+			return nil
+		}
+		picked = append(picked, cards[i])
+	}
+	return picked
+}
+
+func (r Request) accepts(c Card) bool { return len(r.Named) == 0 || slices.Contains(r.Named, c.Key) }
+
+// Presence says whether a waiter could use a grant now.
+type Presence int
+
+// An Absent or Stopped waiter keeps its place and is passed over. A Returning
+// one is expected back after the coordinator's restart, so its turn is kept for it.
+const (
+	Absent Presence = iota
+	Stopped
+	Returning
+	Present
+)
+
+// Waiter is a request in the queue.
+type Waiter struct {
+	Request
+	Presence Presence
+}
+
+func inTurn(a, b *Waiter) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Order, b.Order), cmp.Compare(a.ID, b.ID))
+}

@@ -1,0 +1,243 @@
+package lease
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Plan is the outcome of one scheduling pass.
+type Plan struct {
+	// Grants are the holds to write, in the order of the queue.
+	Grants []Hold
+	// Waits are the requests that stay in the queue, in its order.
+	Waits []Wait
+	// Expired are the reservations whose scheduled release is due. Their cards are granted in the next pass.
+	Expired []HoldID
+	// Probe says that a decision waits for a new probe.
+	Probe bool
+
+	board *board
+}
+
+// Wait says why a request is not granted.
+type Wait struct {
+	Request  Request
+	Position int
+	Cause    Cause
+
+	seats []*seat
+}
+
+// Cause is what keeps a request waiting.
+type Cause int
+
+// The causes. No waiting helps an Impossible request, and a Probing one is decided by the next probe.
+const (
+	Taken Cause = iota
+	Probing
+	PassedOver
+	Impossible
+)
+
+// Schedule decides who gets which cards now. Requests are served by priority
+// and then in order of arrival, each with all of its cards or none. A later
+// request gets a card only if no earlier one could use it.
+//
+// A hold blocks its cards whatever its verdict: even a dead one has to be ended first.
+func Schedule(s Snapshot, now time.Time) Plan {
+	b := newBoard(s, now)
+	plan := Plan{board: b}
+	for _, h := range b.holds {
+		switch due, probe := b.expiry(h.Hold); {
+		case due:
+			plan.Expired = append(plan.Expired, h.ID)
+		case probe:
+			plan.Probe = true
+		}
+	}
+
+	queue := make([]*Waiter, len(s.Queue))
+	for i := range s.Queue {
+		queue[i] = &s.Queue[i]
+	}
+	slices.SortFunc(queue, inTurn)
+	for _, w := range queue {
+		offer := b.offer(w)
+		if offer.cards != nil && w.Presence == Present {
+			plan.Grants = append(plan.Grants, b.grant(w, offer))
+			continue
+		}
+		for _, s := range offer.keep {
+			s.promise(w)
+		}
+		if offer.cards != nil {
+			offer.cause = PassedOver
+		}
+		plan.Probe = plan.Probe || offer.cause == Probing
+		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: offer.cause, seats: offer.blockers})
+	}
+	return plan
+}
+
+// offer is what the board can do for one waiter: cards to grant, or a cause to wait.
+type offer struct {
+	cards  []Card
+	parent HoldID
+
+	cause    Cause
+	blockers []*seat
+	// keep are the untaken cards that later waiters must leave alone.
+	keep []*seat
+}
+
+func (b *board) offer(w *Waiter) offer {
+	if w.Presence == Absent || w.Presence == Stopped {
+		return offer{cause: PassedOver}
+	}
+	if o, ok := b.offerShared(w); ok {
+		return o
+	}
+	wanted := b.where(func(s *seat) bool { return w.accepts(s.Card) })
+	if len(wanted) < w.Needs() && !b.partial {
+		return offer{cause: Impossible}
+	}
+	if o, ok := b.offerAdopted(w, wanted); ok {
+		return o
+	}
+	return offerFree(w, wanted, nil)
+}
+
+// offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
+func offerFree(w *Waiter, wanted, ready []*seat) offer {
+	var unsure, blockers []*seat
+	turns, needs := 0, max(w.Needs(), len(ready))
+	for _, s := range wanted {
+		unusable := s.usage.fault != "" || s.usage.busy() && !w.DespiteBusy
+		switch {
+		case slices.Contains(ready, s):
+		case s.taken():
+			blockers = append(blockers, s)
+			if s.usage.fault == "" {
+				turns++
+			}
+		case s.usage.stale && (!unusable || s.Reading.Taken.Before(w.Since)):
+			unsure = append(unsure, s)
+		case unusable:
+			blockers = append(blockers, s)
+		default:
+			ready = append(ready, s)
+		}
+	}
+
+	untaken := slices.Concat(ready, unsure)
+	switch {
+	case len(ready) >= needs && len(w.Named) > 0:
+		return offer{cards: w.Pick(cardsOf(ready)), keep: ready}
+	case len(ready) >= needs:
+		return offer{cards: cardsOf(ready[:needs]), keep: ready[:needs]}
+	case len(untaken) >= needs:
+		return offer{cause: Probing, blockers: unsure, keep: untaken[:needs]}
+	case len(untaken)+turns >= needs:
+		return offer{blockers: blockers, keep: untaken}
+	default:
+		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
+		return offer{blockers: blockers}
+	}
+}
+
+// offerAdopted gives a running process the cards that it already computes on.
+// It may pass the queue, because nobody else could have had them.
+func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
+	if !w.Adopts() {
+		return offer{}, false
+	}
+	var own []*seat
+	for _, s := range wanted {
+		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) {
+			return offer{cause: Probing, blockers: []*seat{s}}, true
+		}
+		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
+			own = append(own, s)
+		}
+	}
+	if slices.ContainsFunc(own, func(s *seat) bool { return len(s.holders) > 0 }) {
+		return offer{blockers: own}, true
+	}
+	if w.Count > 0 && len(own) > w.Count {
+		own = own[:w.Count]
+	}
+	return offerFree(w, wanted, own), true
+}
+
+// offerShared serves a request from a hold that is already its own: the one it
+// was made within, or its lane's timed reservation. A reservation takes one run at a time.
+func (b *board) offerShared(w *Waiter) (offer, bool) {
+	var blockers []*seat
+	for _, h := range b.holds {
+		if !b.mayShare(w, h.Hold) {
+			continue
+		}
+		seats := b.under(h.Hold)
+		cards := w.Pick(cardsOf(slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" })))
+		if cards == nil {
+			continue
+		}
+		if h.Kind == Run || !slices.ContainsFunc(b.holds, func(other *Held) bool { return other.Parent == h.ID }) {
+			return offer{cards: cards, parent: h.ID}, true
+		}
+		blockers = append(blockers, seats...)
+	}
+	return offer{blockers: blockers}, blockers != nil
+}
+
+func (b *board) mayShare(w *Waiter, h Hold) bool {
+	switch {
+	case h.User.ID != w.User.ID || h.Overdue(b.now):
+		return false
+	case h.Kind == Run:
+		return h.ID == w.Within
+	default:
+		// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
+		return w.Kind == Run && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
+	}
+}
+
+func (b *board) grant(w *Waiter, o offer) Hold {
+	h := Hold{Request: w.Request, Cards: o.cards, Granted: b.now.UTC(), Parent: o.parent}
+	if w.For > 0 {
+		h.Deadline = h.Granted.Add(w.For)
+	}
+	b.add(&Held{Hold: h, Judgement: Alive.Because("just granted")})
+	return h
+}
+
+// expiry reports whether a reservation's scheduled release is due, or else whether a probe could make it so.
+func (b *board) expiry(h Hold) (due, probe bool) {
+	if !h.Overdue(b.now) {
+		return false, false
+	}
+	seats := b.under(h)
+	if len(seats) == 0 && b.partial {
+		return false, false
+	}
+	due = true
+	for _, s := range seats {
+		switch {
+		case s.Card.Vendor == Unprobed:
+		case s.Reading.Began.Before(h.Deadline):
+			due, probe = false, true
+		case s.usage.stale, s.usage.busy(), s.usage.fault != "":
+			due = false
+		}
+	}
+	return due, probe
+}
+
+// CannotMeet explains why no cards of this box could ever meet the request.
+func CannotMeet(r Request, cards []Card) string {
+	if len(r.Named) > 0 {
+		return fmt.Sprintf("a card that was asked for is gone; this box has %s", CardIDs(cards))
+	}
+	return fmt.Sprintf("%d cards were asked for, but this box has %d: %s", r.Needs(), len(cards), CardIDs(cards))
+}

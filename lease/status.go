@@ -1,0 +1,194 @@
+package lease
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// CardState is the one-word answer to "can I have this card?".
+type CardState string
+
+// The states of a card. Only a free one is granted.
+const (
+	CardFree        CardState = "free"
+	CardHeld        CardState = "held"
+	CardUndecidable CardState = "undecidable"
+	CardBusy        CardState = "busy"
+	CardFault       CardState = "fault"
+)
+
+// CardStatus describes a card to a person.
+type CardStatus struct {
+	Slot
+	State CardState
+	// Reason completes the sentence "atlas/0 is ...".
+	Reason  string
+	Holders []Held
+	// Kept marks a free card that an earlier waiter will get.
+	Kept bool
+	// Idle marks a held card on which the probe saw no work.
+	Idle bool
+	// Remedies are the ways to clear what blocks the card, each with its command.
+	Remedies []string
+	// Warnings name processes that compute on a card they were not granted.
+	Warnings []string
+}
+
+// Cards describes every card once the plan is carried out, and also held cards that the box no longer lists.
+func (p Plan) Cards() []CardStatus {
+	b := p.board
+	var cards []CardStatus
+	for _, s := range b.seats {
+		cards = append(cards, b.describe(s))
+	}
+	for _, h := range b.holds {
+		for _, card := range h.Cards {
+			if slices.ContainsFunc(cards, func(c CardStatus) bool { return c.Card.Overlaps(card) }) {
+				continue
+			}
+			holders := slices.DeleteFunc(slices.Clone(b.holds), func(other *Held) bool { return !other.Covers(card) })
+			cards = append(cards, b.describe(&seat{Slot: Slot{Card: card}, holders: holders, usage: usage{fault: "the box no longer lists this card"}}))
+		}
+	}
+	return cards
+}
+
+// Explanation says why a request waits, and what would end the wait.
+type Explanation struct {
+	Reason   string
+	Remedies []string
+	// Gist changes when the blockers do, but not as they merely get older.
+	Gist string
+}
+
+const mostBlockersNamed = 4
+
+// Explain puts one of the plan's waits into words.
+func (p Plan) Explain(w Wait) Explanation {
+	switch {
+	case w.Cause == Impossible:
+		return plainly(CannotMeet(w.Request, cardsOf(p.board.seats)))
+	case w.Cause == PassedOver:
+		return plainly("its process is stopped or not connected; it keeps its place")
+	case w.Cause == Probing:
+		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
+	case len(w.seats) == 0:
+		return plainly("a probe failed, and the cards that it asks for are not listed")
+	}
+	var e Explanation
+	var sentences []string
+	for _, s := range w.seats[:min(len(w.seats), mostBlockersNamed)] {
+		c := p.board.describe(s)
+		sentences = append(sentences, c.Card.ID()+" is "+c.Reason)
+		e.Gist += fmt.Sprint(c.Card.Key, c.State)
+		for _, h := range c.Holders {
+			e.Gist += string(h.ID)
+		}
+		for _, remedy := range c.Remedies {
+			if !slices.Contains(e.Remedies, remedy) {
+				e.Remedies = append(e.Remedies, remedy)
+			}
+		}
+	}
+	if more := len(w.seats) - mostBlockersNamed; more > 0 {
+		sentences = append(sentences, fmt.Sprintf("and %d more", more))
+	}
+	e.Reason = strings.Join(sentences, "; ")
+	return e
+}
+
+func plainly(reason string) Explanation { return Explanation{Reason: reason, Gist: reason} }
+
+func (b *board) describe(s *seat) CardStatus {
+	if s.described != nil {
+		return *s.described
+	}
+	c := CardStatus{Slot: s.Slot}
+	switch {
+	case len(s.holders) > 0:
+		b.describeHeld(s, &c)
+	case s.usage.fault != "":
+		c.State, c.Reason = CardFault, "faulty: "+s.usage.fault
+		c.Remedies = []string{"to see what is wrong:  dibs doctor"}
+	case s.usage.busy():
+		c.State, c.Reason = CardBusy, "busy: "+b.describeUsage(s.usage)
+		c.Remedies = busyRemedies(s)
+	case s.usage.stale:
+		c.State, c.Reason = CardUndecidable, "not known to be idle: its probe has not answered yet"
+	case s.promised != nil:
+		c.State, c.Kept = CardFree, true
+		c.Reason = fmt.Sprintf("kept for %s, which is earlier in the queue", owner(s.promised.Request))
+	case s.Card.Vendor == Unprobed:
+		c.State, c.Reason = CardFree, "free of holds; it is unprobed, so use outside dibs is not seen"
+	default:
+		c.State, c.Reason = CardFree, "free"
+	}
+	c.Warnings = b.warnings(s)
+	s.described = &c
+	return c
+}
+
+func (b *board) describeHeld(s *seat, c *CardStatus) {
+	c.State = CardUndecidable
+	c.Idle = s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.busy() && !s.usage.stale
+	var reasons []string
+	for _, h := range s.holders {
+		c.Holders = append(c.Holders, *h)
+		reason := b.describeHold(h)
+		switch {
+		case h.Judgement.Verdict == Undecidable:
+			c.Remedies = append(c.Remedies, fmt.Sprintf(`if you know that it is finished:  dibs release %s --force --reason "..."`, h.ID))
+		case h.Kind == Reservation:
+			c.Remedies = append(c.Remedies, fmt.Sprintf("%s can give it back:  dibs release %s", h.User.Name, h.ID))
+		}
+		if h.Judgement.Verdict != Undecidable {
+			c.State = CardHeld
+		}
+		if h.Overdue(b.now) && s.usage.busy() {
+			reason += ": " + b.describeUsage(s.usage)
+		}
+		reasons = append(reasons, reason)
+	}
+	c.Reason = strings.Join(reasons, ", and ")
+}
+
+func (b *board) warnings(s *seat) []string {
+	var warnings []string
+	if len(s.holders) > 0 && s.usage.fault != "" {
+		warnings = append(warnings, "faulty: "+s.usage.fault)
+	}
+	// Whatever runs under a timed reservation was started by hand, and is taken to be its owner's.
+	byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Timed() })
+	for _, use := range s.usage.uses {
+		h := b.hold(use.Hold)
+		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand {
+			warnings = append(warnings, b.describeUse(use))
+		}
+	}
+	return warnings
+}
+
+func busyRemedies(s *seat) []string {
+	var remedies []string
+	if len(s.usage.uses) == 0 {
+		baseline := (max(s.usage.unexplained, orZero(s.Reading.Used))/1024 + 1) * 1024
+		remedies = append(remedies, fmt.Sprintf(`if that is normal for this card, set gpu.idle_memory: ["%s=%dM"] in the config, then:  dibs stop`, s.Card.Index, baseline))
+	} else {
+		use := s.usage.uses[0]
+		if use.User != "" {
+			remedies = append(remedies,
+				fmt.Sprintf("if it was forgotten, %s can end it:  kill %d", use.User, use.PID),
+				fmt.Sprintf("if it is yours, hold the card for it:  dibs reserve --pid %d", use.PID))
+		}
+		remedies = append(remedies, fmt.Sprintf("if it is harmless, set gpu.exempt: [%q] in the config, then:  dibs stop", use.Program))
+	}
+	return append(remedies, "to run beside it anyway:  dibs run --despite-busy -- ...")
+}
+
+func orZero(m *MiB) MiB {
+	if m == nil {
+		return 0
+	}
+	return *m
+}

@@ -1,0 +1,71 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// History returns the newest holds that ended at or after since and that keep
+// accepts, newest first. It touches no state, so any goroutine may call it.
+func (s *Store) History(ctx context.Context, since time.Time, limit int, keep func(lease.Ending) bool) ([]lease.Ending, error) {
+	var endings []lease.Ending
+	if since.Unix() < 0 {
+		since = time.Unix(0, 0)
+	}
+	// etcd reads a whole range to sort it backwards, so walk back in windows that double.
+	end := clientv3.GetPrefixRangeEnd(historyPrefix)
+	for window := time.Second; len(endings) < limit; window *= 2 {
+		from, last := time.Now().Add(-window), false
+		if !from.After(since) {
+			from, last = since, true
+		}
+		start := historyKey(from, "")
+		found, err := s.get(ctx, start, clientv3.WithRange(end))
+		if err != nil {
+			return nil, err
+		}
+		for i := len(found.Kvs) - 1; i >= 0 && len(endings) < limit; i-- {
+			var e lease.Ending
+			if err := json.Unmarshal(found.Kvs[i].Value, &e); err != nil {
+				return nil, fmt.Errorf("cannot read the stored record %s: %w", found.Kvs[i].Key, err)
+			}
+			if keep(e) {
+				endings = append(endings, e)
+			}
+		}
+		if end = min(start, end); last {
+			break
+		}
+	}
+	return endings, nil
+}
+
+func (s *Store) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	found, err := s.etcd.Get(ctx, key, options...)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the store: %w", err)
+	}
+	return found, nil
+}
+
+// trimHistory deletes the oldest entries beyond Options.KeepHistory.
+func (s *Store) trimHistory(ctx context.Context) error {
+	all, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil || all.Count <= int64(s.options.KeepHistory) {
+		return err
+	}
+	oldest, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(all.Count-int64(s.options.KeepHistory)))
+	if err != nil || len(oldest.Kvs) == 0 {
+		return err
+	}
+	_, err = s.etcd.Delete(ctx, historyPrefix, clientv3.WithRange(string(oldest.Kvs[len(oldest.Kvs)-1].Key)+"\x00"))
+	return err
+}

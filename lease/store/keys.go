@@ -1,0 +1,47 @@
+package store
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Format is the version of the keys below and of their JSON values.
+const Format = 1
+
+// Everything that scheduling reads is under livePrefix, which is watched. History lies outside it.
+const (
+	formatKey     = "/dibs/format"
+	epochKey      = "/dibs/epoch"
+	historyPrefix = "/dibs/history/"
+	livePrefix    = "/dibs/live/"
+)
+
+// table is a family of keys under livePrefix.
+type table string
+
+const (
+	boxes    table = "box"     // by box: Box
+	requests table = "request" // by hold: lease.Request
+	present  table = "present" // by hold, leased: the waiter is connected
+	claims   table = "claim"   // by hold, never leased: lease.Hold, which names the cards
+	vouches  table = "vouch"   // by hold, leased: lease.Judgement
+	guards   table = "guard"   // by box and card: rewritten by each grant, so that two grants of a card conflict
+	forced   table = "forced"  // by hold: the lease.Ending of a forced holder that may still live
+)
+
+func key[ID ~string](t table, id ID) string { return livePrefix + string(t) + "/" + string(id) }
+
+// guardKeys covers a slice's GPU too, so that a GPU and its slice cannot be granted at the same moment.
+func guardKeys(card lease.Card) []string {
+	keys := []string{key(guards, string(card.Box)+"/"+string(card.Key))}
+	if card.Parent != "" {
+		keys = append(keys, key(guards, string(card.Box)+"/"+string(card.Parent)))
+	}
+	return keys
+}
+
+func historyKey(at time.Time, id lease.HoldID) string {
+	return fmt.Sprintf("%s%020d-%s", historyPrefix, at.UnixNano(), id)
+}

@@ -1,0 +1,80 @@
+package lease
+
+import (
+	"slices"
+	"time"
+)
+
+// ProbeLife is how long a probe can vouch for a card that stood idle.
+const ProbeLife = 2 * time.Second
+
+// Reading is what one probe saw on one card.
+type Reading struct {
+	Began, Taken time.Time
+	// Fault says why the card cannot be used.
+	Fault       string
+	Total, Used *MiB
+	// Uses are the compute processes. Desktops and exempt programs are left out.
+	Uses []Use
+	// Unexplained is memory in use that no process accounts for. It is zero within the card's idle baseline.
+	Unexplained MiB
+}
+
+// Use is one process computing on a card.
+type Use struct {
+	PID     PID
+	Program string
+	Memory  *MiB
+	// User and Since are zero where the pid cannot be seen from here.
+	User  string
+	Since time.Time
+	// Hold is the hold or adopting request whose tree the process is in.
+	Hold HoldID
+	// Neighbour marks a process on another MIG slice that shares this one's memory.
+	Neighbour bool
+}
+
+// Vacancy records a holder's departure from a card.
+type Vacancy struct {
+	At time.Time
+	// Emptied says that the holder's processes are gone, and their memory with them.
+	Emptied bool
+}
+
+// Slot is a card with what is known of its use.
+type Slot struct {
+	Card    Card
+	Reading Reading
+	Vacated Vacancy
+}
+
+// usage is a reading as it bears on a decision taken now.
+type usage struct {
+	fault       string
+	uses        []Use
+	unexplained MiB
+	// stale means that only a new probe can show the card to be idle.
+	stale bool
+}
+
+func (u usage) busy() bool { return len(u.uses) > 0 || u.unexplained > 0 }
+
+func (s Slot) usage(now time.Time) usage {
+	if s.Card.Vendor == Unprobed {
+		return usage{}
+	}
+	r := s.Reading
+	u := usage{fault: r.Fault, unexplained: r.Unexplained, stale: now.Sub(r.Taken) > ProbeLife}
+	u.uses = slices.DeleteFunc(slices.Clone(r.Uses), func(use Use) bool { return use.Neighbour && use.Hold != "" })
+	if r.Taken.IsZero() || r.Fault != "" || !r.Began.Before(s.Vacated.At) {
+		return u
+	}
+
+	// The probe is older than the last departure, so it may show the holder that left.
+	if s.Vacated.Emptied {
+		u.uses = slices.DeleteFunc(u.uses, func(use Use) bool { return use.Hold != "" })
+		u.unexplained = 0
+		u.stale = u.stale && now.Sub(s.Vacated.At) > ProbeLife
+	}
+	return usage{stale: u.stale || u.busy()}
+}

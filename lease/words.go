@@ -1,0 +1,91 @@
+package lease
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Span writes a duration as people say it: "45s", "3h12m", "2d4h".
+func Span(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch d = max(d, 0).Round(time.Second); {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
+	case d < day:
+		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
+	default:
+		return fmt.Sprintf("%dd%dh", d/day, d%day/time.Hour)
+	}
+}
+
+func (m MiB) String() string { return fmt.Sprintf("%d MiB", int64(m)) }
+
+func owner(r Request) string { return fmt.Sprintf("lane %s (%s)", r.Lane, r.User.Name) }
+
+const longestNoteQuoted = 80
+
+func (b *board) describeHold(h *Held) string {
+	verb := "held"
+	if h.Kind == Reservation {
+		verb = "reserved"
+	}
+	if h.Conflict {
+		verb = "in conflict: forced out, but still held"
+	}
+	text := fmt.Sprintf("%s by %s for %s", verb, owner(h.Request), Span(b.now.Sub(h.Granted)))
+	if note := []rune(h.Note); len(note) > longestNoteQuoted {
+		text += fmt.Sprintf(": %q", string(note[:longestNoteQuoted])+"...")
+	} else if len(note) > 0 {
+		text += fmt.Sprintf(": %q", h.Note)
+	}
+	if h.Holder.PID != 0 {
+		text += fmt.Sprintf(", pid %d", h.Holder.PID)
+	}
+	switch {
+	case h.Judgement.Verdict == Undecidable:
+		return fmt.Sprintf("%s, undecidable (%s)", text, h.Judgement.Reason)
+	case h.Overdue(b.now):
+		return fmt.Sprintf("%s, overdue by %s until a probe shows the card idle", text, Span(b.now.Sub(h.Deadline)))
+	case h.Timed():
+		return fmt.Sprintf("%s, %s left", text, Span(h.Deadline.Sub(b.now)))
+	default:
+		return fmt.Sprintf("%s, %s", text, h.Judgement.Verdict)
+	}
+}
+
+func (b *board) describeUsage(u usage) string {
+	if len(u.uses) == 0 {
+		return fmt.Sprintf("%s in use, owner unknown", u.unexplained)
+	}
+	var parts []string
+	for _, use := range u.uses[:min(len(u.uses), mostBlockersNamed)] {
+		parts = append(parts, b.describeUse(use))
+	}
+	if more := len(u.uses) - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (b *board) describeUse(use Use) string {
+	facts := []string{use.Program}
+	if use.User == "" {
+		facts = append(facts, "owner unknown")
+	} else {
+		facts = append(facts, "user "+use.User, "running for "+Span(b.now.Sub(use.Since)))
+	}
+	if use.Memory != nil {
+		facts = append(facts, use.Memory.String())
+	}
+	text := fmt.Sprintf("pid %d (%s)", use.PID, strings.Join(facts, ", "))
+	if h := b.hold(use.Hold); h != nil {
+		return fmt.Sprintf("%s belongs to %s, which was granted %s", text, owner(h.Request), CardIDs(h.Cards))
+	}
+	if use.Neighbour {
+		return text + " uses the memory that this slice shares"
+	}
+	return text + " runs outside dibs"
+}
