@@ -1,0 +1,143 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Acquire waits in the queue until the request is granted, and calls waiting,
+// if it is not nil, when its place or blockers change. It keeps its place while
+// the coordinator restarts. If ctx ends first, nothing is left behind.
+func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting func(protocol.Waiting)) (protocol.Grant, error) {
+	if request.ID == "" {
+		request.ID = protocol.NewHoldID()
+	}
+	if err := request.Validate(); err != nil {
+		return protocol.Grant{}, err
+	}
+	attempts := ctx
+	var deadline time.Time
+	if request.Wait != nil {
+		// The coordinator keeps the time. This is for one that has stopped answering.
+		var cancel context.CancelFunc
+		deadline = time.Now().Add(*request.Wait)
+		attempts, cancel = context.WithDeadline(ctx, deadline.Add(callTimeout))
+		defer cancel()
+	}
+
+	const triesBeforeQueued = 3
+	queued, told := false, false
+	for try, pause := 1, 10*time.Millisecond; ; try, pause = try+1, min(2*pause, 500*time.Millisecond) {
+		if request.Wait != nil {
+			request.Wait = new(max(0, time.Until(deadline)))
+		}
+		grant, err := c.await(attempts, &request, func(w protocol.Waiting) {
+			queued, told, pause = true, false, 10*time.Millisecond
+			if waiting != nil {
+				waiting(w)
+			}
+		})
+		expired := request.Wait != nil && time.Now().After(deadline)
+		switch {
+		case err == nil:
+			return grant, nil
+		case ctx.Err() != nil:
+			return protocol.Grant{}, errors.Join(context.Cause(ctx), c.abandon(ctx, request.ID))
+		case !protocol.HasCode(err, protocol.Unavailable):
+			return protocol.Grant{}, err
+		case queued && expired, !queued && (try == triesBeforeQueued || !errors.Is(err, errLost)):
+			_ = c.abandon(ctx, request.ID)
+			return protocol.Grant{}, err
+		case queued && !told && pause > 300*time.Millisecond:
+			told = true
+			c.options.Notice(err.Error() + "; still waiting, in the same place")
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *Client) await(ctx context.Context, request *protocol.Acquire, waiting func(protocol.Waiting)) (protocol.Grant, error) {
+	if err := c.Connect(ctx); err != nil {
+		return protocol.Grant{}, err
+	}
+	body, err := c.post(ctx, protocol.RouteAcquire, request)
+	if err != nil {
+		return protocol.Grant{}, err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var update protocol.Update
+		switch err := decoder.Decode(&update); {
+		case err != nil:
+			return protocol.Grant{}, c.lost(err)
+		case update.Error != nil:
+			return protocol.Grant{}, update.Error
+		case update.Grant != nil:
+			_, _ = io.Copy(io.Discard, body) // keeps the connection for the release
+			return *update.Grant, nil
+		case update.Waiting != nil:
+			waiting(*update.Waiting)
+		}
+	}
+}
+
+// abandon withdraws a request whose outcome is unknown. With no coordinator
+// there is nothing to do: the next one drops a request whose waiter is gone.
+func (c *Client) abandon(ctx context.Context, id lease.HoldID) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+	defer cancel()
+	if err := c.Withdraw(ctx, id); !errors.Is(err, errLost) {
+		return err
+	}
+	return nil
+}
+
+// Withdraw gives back the caller's own request or hold, and succeeds if it is
+// already gone. A run is given back only once it is over. It starts no coordinator.
+func (c *Client) Withdraw(ctx context.Context, id lease.HoldID) error {
+	if err := c.connect(ctx, false); err != nil {
+		return err
+	}
+	return c.exchange(ctx, protocol.RouteWithdraw, &protocol.Withdraw{ID: id}, &protocol.Envelope{})
+}
+
+// Follow reports news of a hold until the hold or ctx ends. It waits out a
+// missing coordinator, which ends no hold, and starts none.
+func (c *Client) Follow(ctx context.Context, id lease.HoldID, report func(protocol.News)) {
+	for !c.follow(ctx, id, report) {
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *Client) follow(ctx context.Context, id lease.HoldID, report func(protocol.News)) (ended bool) {
+	if c.connect(ctx, false) != nil {
+		return false
+	}
+	body, err := c.post(ctx, protocol.RouteFollow, &protocol.Follow{Hold: id})
+	if err != nil {
+		return false
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var news protocol.News
+		if decoder.Decode(&news) != nil || news.Error != nil {
+			return false
+		}
+		if report(news); news.Ended {
+			return true
+		}
+	}
+}

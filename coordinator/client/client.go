@@ -1,0 +1,112 @@
+// Package client talks to this box's coordinator, and starts one if there is none.
+//
+// Most programs need only New and Client.Hold. Errors from the coordinator are
+// of type *protocol.Error.
+package client
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"sync/atomic"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// Options configure a Client. The zero value suits most programs.
+type Options struct {
+	// Home is the box's DIBS_HOME. It defaults to that variable.
+	Home string
+	// Program is the dibs binary that starts a coordinator. It defaults to dibs on the PATH.
+	Program string
+	// NoAutostart makes a missing coordinator an error.
+	NoAutostart bool
+	// Notice receives what a user should hear on the way, such as why the last coordinator exited.
+	Notice func(message string)
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	options  Options
+	endpoint protocol.Endpoint
+	http     *http.Client
+	// probed is true while the coordinator that answers is the one that passed the probe.
+	probed atomic.Bool
+}
+
+// New returns a client. It connects when it is first used.
+func New(options Options) *Client {
+	options.Home = cmp.Or(options.Home, os.Getenv("DIBS_HOME"))
+	options.Program = cmp.Or(options.Program, "dibs")
+	if options.Notice == nil {
+		options.Notice = func(string) {}
+	}
+	c := &Client{options: options, endpoint: protocol.Locate(options.Home)}
+	c.http = &http.Client{Transport: &http.Transport{
+		DisableCompression: true,
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return c.endpoint.Dial(ctx) },
+	}}
+	return c
+}
+
+// Close closes idle connections. It releases nothing.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Connect probes the coordinator, first starting one if that is needed and allowed. Every other call does so by itself.
+func (c *Client) Connect(ctx context.Context) error { return c.connect(ctx, !c.options.NoAutostart) }
+
+// Status describes every card, holder and waiter.
+func (c *Client) Status(ctx context.Context) (status protocol.Status, err error) {
+	err = c.call(ctx, protocol.RouteStatus, &protocol.Envelope{}, &status)
+	return status, err
+}
+
+// Check says whether a card could be used now. It takes nothing.
+func (c *Client) Check(ctx context.Context, check protocol.Check) (checked protocol.Checked, err error) {
+	err = c.call(ctx, protocol.RouteCheck, &check, &checked)
+	return checked, err
+}
+
+// History lists holds that have ended.
+func (c *Client) History(ctx context.Context, query protocol.HistoryQuery) (history protocol.History, err error) {
+	err = c.call(ctx, protocol.RouteHistory, &query, &history)
+	return history, err
+}
+
+// Doctor has the coordinator examine its box.
+func (c *Client) Doctor(ctx context.Context, doctor protocol.Doctor) (diagnosis protocol.Diagnosis, err error) {
+	err = c.call(ctx, protocol.RouteDoctor, &doctor, &diagnosis)
+	return diagnosis, err
+}
+
+// Release ends a hold, or a lane's reservations.
+func (c *Client) Release(ctx context.Context, release protocol.Release) (changed protocol.Changed, err error) {
+	err = c.call(ctx, protocol.RouteRelease, &release, &changed)
+	return changed, err
+}
+
+// Extend moves a reservation's deadline later.
+func (c *Client) Extend(ctx context.Context, extend protocol.Extend) (changed protocol.Changed, err error) {
+	err = c.call(ctx, protocol.RouteExtend, &extend, &changed)
+	return changed, err
+}
+
+// Stop ends the coordinator, whatever its protocol version, and returns once it
+// has let go of its store. Holds stay. Stop returns false if none was running.
+func (c *Client) Stop(ctx context.Context) (stopped bool, err error) {
+	body, err := c.post(ctx, protocol.RouteStop, &protocol.Envelope{})
+	if noCoordinator(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	defer body.Close()
+	// The coordinator ends this reply last of all. Whether it does so cleanly does not matter.
+	_, _ = io.Copy(io.Discard, body)
+	c.probed.Store(false)
+	return true, ctx.Err()
+}

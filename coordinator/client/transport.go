@@ -1,0 +1,172 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+const (
+	probeTimeout = 5 * time.Second
+	callTimeout  = 30 * time.Second
+)
+
+// errLost marks a failure of the connection, as opposed to an answer. The request may have been carried out.
+var errLost = errors.New("cannot reach the coordinator")
+
+func (c *Client) lost(err error) error {
+	c.probed.Store(false)
+	if inner, ok := errors.AsType[*os.SyscallError](err); ok {
+		err = inner.Err
+	}
+	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint.Socket(), err).With("to see what is wrong:  dibs doctor")
+}
+
+func noCoordinator(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTDIR)
+}
+
+func (c *Client) connect(ctx context.Context, mayStart bool) error {
+	if c.probed.Load() {
+		return nil
+	}
+	err := c.probe(ctx)
+	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.EOF) {
+		err = c.probe(ctx) // it was just exiting
+	}
+	if !noCoordinator(err) {
+		return err
+	}
+	failure := c.endpoint.LastFailure()
+	if !mayStart {
+		if failure != "" {
+			failure = "; the last one failed: " + failure
+		}
+		return protocol.Errorf(protocol.Unavailable, "%w: none is running at %s%s", errLost, c.endpoint.Socket(), failure).With("to start one:  dibs serve --detach")
+	}
+	if err := c.start(ctx); err != nil {
+		return err
+	}
+	if failure != "" {
+		c.options.Notice("started a new coordinator; the last one failed: " + failure)
+	}
+	return c.probe(ctx)
+}
+
+func (c *Client) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	response, err := c.send(ctx, http.MethodGet, protocol.RouteProbe, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(response.Body, protocol.LargestBody))
+	if err != nil {
+		return c.lost(err)
+	}
+	var probe protocol.Probe
+	// Only the version is read, because another version may give the other fields other types.
+	if err := json.Unmarshal(data, &probe.Envelope); err != nil {
+		return protocol.Errorf(protocol.ProtocolMismatch, "what listens at %s does not speak protocol %d: %w", c.endpoint.Socket(), protocol.Version, err)
+	}
+	if err := probe.Preflight(); err != nil {
+		return err
+	}
+	c.probed.Store(true)
+	return nil
+}
+
+func (c *Client) start(ctx context.Context) error {
+	command := exec.CommandContext(ctx, c.options.Program, "serve", "--detach")
+	command.Env = append(os.Environ(), "DIBS_HOME="+c.options.Home)
+	command.WaitDelay = time.Second
+	output, err := command.CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return c.lost(ctx.Err())
+	}
+	lines := strings.Split(strings.TrimSpace(strings.TrimPrefix(string(output), "dibs: ")), "\n")
+	if lines[0] == "" {
+		return protocol.Errorf(protocol.Unavailable, "cannot start a coordinator: %w", err).With("to start one by hand:  dibs serve")
+	}
+	failure := protocol.Errorf(protocol.Unavailable, "cannot start a coordinator: %s", lines[0])
+	for _, remedy := range lines[1:] {
+		failure = failure.With(strings.TrimSpace(remedy))
+	}
+	return failure
+}
+
+func (c *Client) send(ctx context.Context, method string, route protocol.Route, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://dibs"+string(route), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, c.lost(errors.Unwrap(err))
+	}
+	return response, nil
+}
+
+// post returns the body of a successful reply.
+func (c *Client) post(ctx context.Context, route protocol.Route, message protocol.Message) (io.ReadCloser, error) {
+	message.Stamp()
+	body, err := json.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.send(ctx, http.MethodPost, route, body)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	var failure protocol.Failure
+	if err := json.NewDecoder(response.Body).Decode(&failure); err != nil || failure.Error == nil {
+		return nil, protocol.Errorf(protocol.Failed, "the coordinator answered %s", response.Status)
+	}
+	return nil, failure.Error
+}
+
+func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
+	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
+	for retried := false; ; retried = true {
+		if err := c.Connect(ctx); err != nil {
+			return err
+		}
+		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) {
+			return err
+		}
+	}
+}
+
+func (c *Client) exchange(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	body, err := c.post(ctx, route, request)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body)
+	if err != nil {
+		return c.lost(err)
+	}
+	return json.Unmarshal(data, reply)
+}

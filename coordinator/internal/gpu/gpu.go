@@ -1,0 +1,147 @@
+// Package gpu finds a box's cards and what is using them, by running the
+// vendors' tools. A subprocess needs no cgo, and keeps a hung driver out of the coordinator.
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Prober probes the cards of one box. It is not safe for concurrent use.
+type Prober struct {
+	box    lease.BoxID
+	name   string
+	config config.Config
+	tools  *runner
+	// known are the cards that were last seen. They stay, as faults, when their tool fails.
+	known []lease.Card
+}
+
+// NewProber returns a prober for a box on which known were last seen.
+func NewProber(box lease.BoxID, name string, known []lease.Card, c config.Config) *Prober {
+	return &Prober{box: box, name: name, config: c, known: known, tools: newRunner(c.ProbeTimeout)}
+}
+
+// Result is one probe of the whole box.
+type Result struct {
+	Slots []lease.Slot
+	// Partial says that a tool failed, so there may be more cards.
+	Partial bool
+	// Notice is set on a box with no tool.
+	Notice string
+}
+
+// device is a card as its vendor's tool reports it.
+type device struct {
+	card        lease.Card
+	fault       string
+	total, used *lease.MiB
+	processes   []process
+}
+
+type vendor struct {
+	vendor lease.Vendor
+	tool   string
+	probe  func(p *Prober, ctx context.Context) ([]device, error)
+}
+
+var vendors = []vendor{
+	{lease.NVIDIA, nvidiaTool, (*Prober).probeNVIDIA},
+	{lease.AMD, amdTool, (*Prober).probeAMD},
+}
+
+// Probe returns within a few probe timeouts, however the tools behave.
+func (p *Prober) Probe(ctx context.Context) Result {
+	if p.config.Cards > 0 {
+		return Result{Slots: p.declared(p.config.Cards)}
+	}
+	began := time.Now()
+	var result Result
+	var devices []device
+	for _, v := range vendors {
+		found, err := p.probeVendor(ctx, v)
+		if err != nil {
+			found, result.Partial = p.failed(v, err), true
+		}
+		// Each vendor counts from 0, so on a mixed box the second one's indices carry its name.
+		for i, d := range found {
+			if len(devices) > 0 && !strings.HasPrefix(d.card.Index, string(v.vendor)) {
+				found[i].card.Index = string(v.vendor) + d.card.Index
+			}
+		}
+		devices = append(devices, found...)
+	}
+	if len(devices) == 0 {
+		return Result{Slots: p.declared(1), Notice: "neither nvidia-smi nor amd-smi was found, so this box offers one unprobed card (set DIBS_CARDS=N for more)"}
+	}
+
+	taken := time.Now()
+	p.known = nil
+	for _, d := range devices {
+		d.card.Box, d.card.BoxName = p.box, p.name
+		reading := p.read(d)
+		reading.Began, reading.Taken = began, taken
+		result.Slots = append(result.Slots, lease.Slot{Card: d.card, Reading: reading})
+		p.known = append(p.known, d.card)
+	}
+	return result
+}
+
+func (p *Prober) probeVendor(ctx context.Context, v vendor) ([]device, error) {
+	if _, err := exec.LookPath(v.tool); err != nil {
+		if !slices.ContainsFunc(p.knownOf(v.vendor), func(c lease.Card) bool { return c.UUID != "" }) {
+			return nil, nil
+		}
+		// Falling back to one unprobed card would hide the real ones, and whatever runs on them.
+		return nil, fmt.Errorf("%s is no longer on the coordinator's PATH; put it back, or declare the cards with DIBS_CARDS, then run dibs stop", v.tool)
+	}
+	devices, err := v.probe(p, ctx)
+	if err == nil && len(devices) == 0 {
+		err = errors.New(v.tool + " lists no cards")
+	}
+	return devices, err
+}
+
+func (p *Prober) knownOf(v lease.Vendor) []lease.Card {
+	return slices.DeleteFunc(slices.Clone(p.known), func(c lease.Card) bool { return c.Vendor != v })
+}
+
+// failed marks a vendor's known cards as faulty. With none known, one stands in so that the fault is seen.
+func (p *Prober) failed(v vendor, err error) []device {
+	cards := p.knownOf(v.vendor)
+	if len(cards) == 0 {
+		cards = []lease.Card{unknownCard(v.vendor, 0)}
+	}
+	return faulty(cards, err)
+}
+
+func faulty(cards []lease.Card, err error) []device {
+	devices := make([]device, len(cards))
+	for i, card := range cards {
+		devices[i] = device{card: card, fault: err.Error()}
+	}
+	return devices
+}
+
+func unknownCard(v lease.Vendor, index int) lease.Card {
+	return lease.Card{Key: lease.CardKey(fmt.Sprintf("%s-%d", v, index)), Index: strconv.Itoa(index), Vendor: v}
+}
+
+func (p *Prober) declared(n int) []lease.Slot {
+	slots := make([]lease.Slot, n)
+	for i := range slots {
+		card := unknownCard(lease.Unprobed, i)
+		card.Box, card.BoxName, card.Device = p.box, p.name, card.Index
+		slots[i].Card = card
+	}
+	return slots
+}

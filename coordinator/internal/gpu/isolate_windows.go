@@ -1,0 +1,7 @@
+package gpu
+
+import "os/exec"
+
+func isolate(command *exec.Cmd) (kill func()) {
+	return func() { _ = command.Process.Kill() }
+}

@@ -1,0 +1,99 @@
+package gpu
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// process is an entry of a tool's process list.
+type process struct {
+	pid     lease.PID
+	command string
+	memory  *lease.MiB
+	// kind is nvidia-smi's type: C for compute, G for graphics, C+G for both. It may be empty.
+	kind      string
+	neighbour bool
+}
+
+const (
+	// defaultBaseline is above what a driver and a display use on an idle card.
+	defaultBaseline lease.MiB = 1024
+	// A program that both draws and computes is a browser or a compositor, unless it is this large.
+	largestDesktopProgram lease.MiB = 2048
+)
+
+// desktops are for tools that give no type.
+var desktops = []string{
+	"xorg", "x", "xwayland", "gnome-shell", "mutter*", "kwin*", "plasmashell", "sway", "hyprland", "cosmic-*",
+	"cinnamon", "xfwm4", "weston", "gnome-remote-desktop-daemon", "dwm", "explorer",
+}
+
+// program is a command's base name. The tools give a path of either kind, sometimes with its arguments.
+func (p process) program() string {
+	command, _, _ := strings.Cut(p.command, " -")
+	if command = command[strings.LastIndexAny(command, `/\`)+1:]; command == "" || isNonValue(command) {
+		return "?"
+	}
+	return command
+}
+
+func (p process) matches(patterns []string) bool {
+	name := strings.ToLower(p.program())
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(strings.TrimSuffix(strings.ToLower(pattern), ".exe"), strings.TrimSuffix(name, ".exe"))
+		return matched || pattern == p.command
+	})
+}
+
+func (p process) isDesktop() bool {
+	switch p.kind {
+	case "G":
+		return true
+	case "C+G":
+		// A simulator that renders, driven from Python, is somebody's run.
+		large := p.memory != nil && *p.memory >= largestDesktopProgram
+		return p.matches(desktops) || !large && !p.matches([]string{"python*"})
+	default:
+		return p.matches(desktops)
+	}
+}
+
+// read decides which of a device's processes and memory count as use.
+func (p *Prober) read(d device) lease.Reading {
+	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used}
+	var listed lease.MiB
+	measured := true
+	for _, proc := range d.processes {
+		if proc.memory == nil {
+			measured = false
+		} else {
+			listed += *proc.memory
+		}
+		if !proc.isDesktop() && !proc.matches(p.config.Exempt) {
+			r.Uses = append(r.Uses, lease.Use{PID: proc.pid, Program: proc.program(), Memory: proc.memory, Neighbour: proc.neighbour})
+		}
+	}
+	// Windows gives no process a figure, and its desktop alone can use gigabytes. Only a configured baseline means anything there.
+	baseline, configured := p.baseline(d.card)
+	if d.used != nil && (measured || configured) && *d.used-listed > baseline {
+		r.Unexplained = *d.used - listed
+	}
+	return r
+}
+
+func (p *Prober) baseline(card lease.Card) (baseline lease.MiB, configured bool) {
+	baseline = defaultBaseline
+	for _, b := range p.config.IdleMemory {
+		if b.Card != "" && card.AnswersTo(b.Card) {
+			return lease.MiB(b.Memory / config.MiB), true
+		}
+		if b.Card == "" {
+			baseline, configured = lease.MiB(b.Memory/config.MiB), true
+		}
+	}
+	return baseline, configured
+}

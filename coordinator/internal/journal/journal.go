@@ -1,0 +1,121 @@
+// Package journal copies a box's requests and holds into its run folder. A
+// coordinator with another store, or an empty one, finds the live work there.
+//
+// Entries are not synced to disk: only a reboot could lose them, and it ends the work too.
+package journal
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+const (
+	format       = 1
+	largestEntry = 4 << 20
+)
+
+// Entry is a hold, or a request if Hold has no cards.
+type Entry struct {
+	Format int        `json:"format"`
+	Hold   lease.Hold `json:"hold"`
+
+	// Damage says why the file could not be read. Only Hold.ID and Written are set then.
+	Damage  error     `json:"-"`
+	Written time.Time `json:"-"`
+}
+
+// Journal is a folder with one file for each entry.
+type Journal struct {
+	// Other users may write to the folder, so names are resolved without leaving it.
+	root *os.Root
+}
+
+// Open opens an existing folder.
+func Open(dir string) (*Journal, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the journal: %w", err)
+	}
+	return &Journal{root: root}, nil
+}
+
+// Close closes the folder.
+func (j *Journal) Close() error { return j.root.Close() }
+
+// Put writes an entry whole, or not at all.
+func (j *Journal) Put(h lease.Hold) error {
+	data, err := json.Marshal(Entry{Format: format, Hold: h})
+	if err != nil {
+		return err
+	}
+	draft := string(h.ID) + ".new"
+	_ = j.root.Remove(draft)
+	file, err := j.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err == nil {
+		_, err = file.Write(data)
+		err = errors.Join(err, file.Chmod(0o644), file.Close())
+	}
+	if err == nil {
+		err = j.root.Rename(draft, string(h.ID))
+	}
+	if err != nil {
+		_ = j.root.Remove(draft)
+		return fmt.Errorf("cannot write to the journal in %s: %w", j.root.Name(), err)
+	}
+	return nil
+}
+
+// Remove deletes an entry, if it exists.
+func (j *Journal) Remove(id lease.HoldID) error {
+	if err := j.root.Remove(string(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
+	}
+	return nil
+}
+
+// Entries reads the whole journal.
+func (j *Journal) Entries() ([]Entry, error) {
+	files, err := fs.ReadDir(j.root.FS(), ".")
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
+	}
+	var entries []Entry
+	for _, file := range files {
+		id := lease.HoldID(file.Name())
+		if !id.Valid() {
+			continue
+		}
+		info, err := j.root.Lstat(file.Name())
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
+		}
+		entry, err := j.read(info)
+		if err != nil {
+			entry = Entry{Damage: fmt.Errorf("cannot read %s: %w", filepath.Join(j.root.Name(), file.Name()), err)}
+		}
+		entry.Hold.ID, entry.Written = id, info.ModTime()
+		entries = append(entries, entry)
+	}
+	return entries, nil
+}
+
+func (j *Journal) read(info fs.FileInfo) (entry Entry, err error) {
+	if !info.Mode().IsRegular() || info.Size() > largestEntry {
+		return entry, errors.New("it is not a small regular file")
+	}
+	data, err := j.root.ReadFile(info.Name())
+	if err == nil {
+		err = json.Unmarshal(data, &entry)
+	}
+	if err == nil && entry.Format != format {
+		err = fmt.Errorf("unknown format %d", entry.Format)
+	}
+	return entry, err
+}

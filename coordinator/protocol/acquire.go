@@ -1,0 +1,178 @@
+package protocol
+
+import (
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Want is the choice of cards, common to runs and reservations.
+type Want struct {
+	// Lane defaults to the user's name.
+	Lane string `json:"lane,omitempty"`
+	Note string `json:"note,omitempty"`
+	// Cards names cards by index, ID or UUID. Count asks for any so many. The default is one.
+	Cards []string `json:"cards,omitempty"`
+	Count int      `json:"count,omitempty"`
+	Box   string   `json:"box,omitempty"`
+	// Priority goes before order of arrival. Only an administrator may go above zero.
+	Priority int `json:"priority,omitempty"`
+	// DespiteBusy accepts a card that is used outside dibs, but never a held one.
+	DespiteBusy bool `json:"despite_busy,omitempty"`
+	// Wait limits the time in the queue. Nil is no limit, and zero is no waiting.
+	Wait *time.Duration `json:"wait_ns,omitempty"`
+}
+
+// Acquire queues a request. The reply is a stream of Updates, and the open
+// connection is the waiter's presence. Sending the same ID again resumes the request.
+type Acquire struct {
+	Envelope
+	Want
+	ID      lease.HoldID `json:"id"`
+	Kind    lease.Kind   `json:"kind"`
+	Program string       `json:"program,omitempty"`
+	// Within is the caller's DIBS_HOLD.
+	Within lease.HoldID `json:"within,omitempty"`
+
+	// Exactly one of these says how long the hold lasts. Holder is in the
+	// client's own pid namespace, and Self stands for the calling process.
+	Holder lease.Process `json:"holder,omitzero"`
+	Self   bool          `json:"self,omitempty"`
+	For    time.Duration `json:"for_ns,omitempty"`
+}
+
+const longestReservation = 3650 * 24 * time.Hour
+
+// Validate checks whatever can be checked without knowing the box.
+func (a Acquire) Validate() error {
+	lifetimes := 0
+	for _, given := range []bool{a.Holder.PID > 0, a.Self, a.For != 0} {
+		if given {
+			lifetimes++
+		}
+	}
+	switch {
+	case !a.ID.Valid():
+		return Errorf(InvalidRequest, "a request's id must be 12 hexadecimal digits")
+	case a.Kind != lease.Run && a.Kind != lease.Reservation:
+		return Errorf(InvalidRequest, "a request's kind must be %s or %s", lease.Run, lease.Reservation)
+	case lifetimes != 1 || a.Kind == lease.Run && a.Holder.PID <= 0 || a.Holder.PID <= 0 && !a.Holder.IsZero():
+		return Errorf(InvalidRequest, "a run needs its keeper, and a reservation either a process or a duration")
+	case a.For < 0 || a.For > longestReservation:
+		return Errorf(InvalidRequest, "a reservation must last between a moment and 3650d")
+	case len(a.Program)+len(a.Within)+len(a.Holder.Namespace) > LongestNote:
+		return Errorf(InvalidRequest, "the request's program, outer hold or namespace is too long")
+	}
+	return a.Want.Validate()
+}
+
+// Validate checks the limits, and that the cards are chosen in one way.
+func (w Want) Validate() error {
+	switch {
+	case len(w.Note) > LongestNote:
+		return Errorf(InvalidRequest, "the note has %d bytes, and the limit is %d: shorten it", len(w.Note), LongestNote)
+	case len(w.Lane) > LongestLane:
+		return Errorf(InvalidRequest, "the lane's name has %d bytes, and the limit is %d: shorten it", len(w.Lane), LongestLane)
+	case w.Count < 0:
+		return Errorf(InvalidRequest, "the number of cards must be at least 1")
+	case w.Count > 0 && len(w.Cards) > 0:
+		return Errorf(InvalidRequest, "ask for a number of cards or for named ones, not both")
+	case max(w.Count, len(w.Cards)) > MostCards:
+		return Errorf(Impossible, "%d cards were asked for, and the limit is %d", max(w.Count, len(w.Cards)), MostCards)
+	case w.Wait != nil && *w.Wait < 0:
+		return Errorf(InvalidRequest, "the wait must not be negative")
+	}
+	return nil
+}
+
+// Update is one line of the reply to Acquire. A Grant or an Error is the last.
+type Update struct {
+	Failure
+	Waiting *Waiting `json:"waiting,omitempty"`
+	Grant   *Grant   `json:"grant,omitempty"`
+}
+
+// Waiting is sent when a request's place or blockers change.
+type Waiting struct {
+	Position int      `json:"position"`
+	Reason   string   `json:"reason"`
+	Remedies []string `json:"remedies,omitempty"`
+}
+
+// Grant is a durable hold.
+type Grant struct {
+	Hold     lease.HoldID `json:"hold"`
+	Cards    []lease.Card `json:"cards"`
+	Deadline time.Time    `json:"deadline,omitzero"`
+	// Nested says that the caller is inside a run, and Hold is that run's. It must not release it.
+	Nested bool `json:"nested,omitempty"`
+	// Notice is something that the user should be told.
+	Notice string `json:"notice,omitempty"`
+}
+
+// Withdraw takes back a request, whether or not it has just been granted.
+type Withdraw struct {
+	Envelope
+	ID lease.HoldID `json:"id"`
+}
+
+// Follow asks for a stream of News about a hold.
+type Follow struct {
+	Envelope
+	Hold lease.HoldID `json:"hold"`
+}
+
+// News is one line of the reply to Follow. Ended is the last.
+type News struct {
+	Failure
+	Message string `json:"message,omitempty"`
+	Ended   bool   `json:"ended,omitempty"`
+}
+
+// Release ends holds.
+type Release struct {
+	Envelope
+	// Hold is an id, or at least its first four digits. Empty means the timed and adopted reservations of Lane.
+	Hold   string `json:"hold,omitempty"`
+	Lane   string `json:"lane,omitempty"`
+	Force  bool   `json:"force,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Validate checks that a force names its hold and gives a reason.
+func (r Release) Validate() error {
+	switch {
+	case r.Force && strings.TrimSpace(r.Reason) == "":
+		return Errorf(InvalidRequest, `a force needs a reason, which goes into the history: add --reason "..."`)
+	case r.Force && r.Hold == "":
+		return Errorf(InvalidRequest, "a force must name its hold").With("to see the holds:  dibs status")
+	case !r.Force && r.Reason != "":
+		return Errorf(InvalidRequest, "--reason goes with --force")
+	case len(r.Reason) > LongestNote:
+		return Errorf(InvalidRequest, "the reason has %d bytes, and the limit is %d: shorten it", len(r.Reason), LongestNote)
+	}
+	return nil
+}
+
+// Extend moves the deadline of timed reservations later by For. Hold and Lane are as in Release.
+type Extend struct {
+	Envelope
+	Hold string        `json:"hold,omitempty"`
+	Lane string        `json:"lane,omitempty"`
+	For  time.Duration `json:"for_ns"`
+}
+
+// Validate checks the duration.
+func (e Extend) Validate() error {
+	if e.For <= 0 || e.For > longestReservation {
+		return Errorf(InvalidRequest, "an extension must be between a moment and 3650d")
+	}
+	return nil
+}
+
+// Changed is the reply to Release and Extend.
+type Changed struct {
+	Envelope
+	Holds []Holder `json:"holds"`
+}

@@ -1,0 +1,160 @@
+package protocol
+
+import (
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// In the reports below, a nil pointer is a value that is not known or does not apply.
+
+// Status is the whole picture. Its request is a bare Envelope.
+type Status struct {
+	Envelope
+	Boxes []Box    `json:"boxes"`
+	Cards []Card   `json:"cards"`
+	Queue []Queued `json:"queue"`
+}
+
+// BoxState says whether a box is heard from.
+type BoxState string
+
+// BoxUp is a box whose coordinator runs.
+const BoxUp BoxState = "up"
+
+// Box is one machine. PID is its coordinator's.
+type Box struct {
+	Name   string    `json:"name"`
+	State  BoxState  `json:"state"`
+	PID    lease.PID `json:"pid"`
+	Notice string    `json:"notice,omitempty"`
+}
+
+// Card is a card and whoever has it.
+type Card struct {
+	ID             string          `json:"id"`
+	Box            string          `json:"box"`
+	UUID           *string         `json:"uuid"`
+	Name           *string         `json:"name"`
+	Probed         bool            `json:"probed"`
+	MemoryTotalMiB *lease.MiB      `json:"memory_total_mib"`
+	MemoryUsedMiB  *lease.MiB      `json:"memory_used_mib"`
+	State          lease.CardState `json:"state"`
+	Reason         string          `json:"reason"`
+	Holders        []Holder        `json:"holders"`
+	// Idle marks a held card on which the last probe saw no work.
+	Idle     bool     `json:"idle,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+	Remedies []string `json:"remedies,omitempty"`
+}
+
+// Holder is a hold. PID is a run's keeper, or an adopted process.
+type Holder struct {
+	Hold        lease.HoldID  `json:"hold"`
+	Kind        lease.Kind    `json:"kind"`
+	Lane        string        `json:"lane"`
+	User        string        `json:"user"`
+	Note        string        `json:"note"`
+	Program     string        `json:"program,omitempty"`
+	Cards       []string      `json:"cards"`
+	Since       time.Time     `json:"since"`
+	PID         *lease.PID    `json:"pid"`
+	Verdict     lease.Verdict `json:"verdict"`
+	Reason      string        `json:"reason"`
+	Deadline    *time.Time    `json:"deadline"`
+	Overdue     bool          `json:"overdue,omitempty"`
+	Conflict    bool          `json:"conflict,omitempty"`
+	DespiteBusy bool          `json:"despite_busy,omitempty"`
+}
+
+// Queued is a request that waits.
+type Queued struct {
+	ID       lease.HoldID `json:"id"`
+	Kind     lease.Kind   `json:"kind"`
+	Lane     string       `json:"lane"`
+	User     string       `json:"user"`
+	Note     string       `json:"note"`
+	GPUs     int          `json:"gpus"`
+	Priority int          `json:"priority"`
+	Since    time.Time    `json:"since"`
+	Reason   string       `json:"reason"`
+}
+
+// Check asks whether a card could be used now, and takes nothing. No Card means any card.
+type Check struct {
+	Envelope
+	Card string `json:"card,omitempty"`
+	Lane string `json:"lane,omitempty"`
+}
+
+// Answer is the outcome of a Check.
+type Answer string
+
+// The answers, from best to worst.
+const (
+	Yours        Answer = "yours"
+	Free         Answer = "free"
+	CannotDecide Answer = "undecidable"
+	Taken        Answer = "taken"
+)
+
+// Checked is the reply to Check. Cards are the ones that the answer is about.
+type Checked struct {
+	Envelope
+	Answer Answer `json:"answer"`
+	Cards  []Card `json:"cards"`
+}
+
+// HistoryQuery selects ended holds. Zero values select all, up to LongestHistory.
+type HistoryQuery struct {
+	Envelope
+	Since time.Time `json:"since,omitzero"`
+	Lane  string    `json:"lane,omitempty"`
+	Limit int       `json:"limit,omitempty"`
+}
+
+// History lists ended holds, oldest first.
+type History struct {
+	Envelope
+	Holds []Ended `json:"history"`
+}
+
+// Ended is a past hold. Its verdict is the one at its end.
+type Ended struct {
+	Holder
+	Until       time.Time `json:"until"`
+	How         lease.How `json:"how"`
+	ExitCode    *int      `json:"exit_code"`
+	ForcedBy    *string   `json:"forced_by"`
+	ForceReason *string   `json:"force_reason"`
+}
+
+// Level grades a Finding.
+type Level string
+
+// The levels. Only Problem makes doctor fail.
+const (
+	Fine    Level = "ok"
+	Warning Level = "warning"
+	Problem Level = "problem"
+)
+
+// Finding is one line of a Diagnosis.
+type Finding struct {
+	Subject  string   `json:"subject"`
+	Level    Level    `json:"level"`
+	Detail   string   `json:"detail"`
+	Remedies []string `json:"remedies,omitempty"`
+}
+
+// Doctor asks a coordinator to examine its box. Settings are the caller's, as key=value, to compare with its own.
+type Doctor struct {
+	Envelope
+	Settings []string `json:"settings,omitempty"`
+}
+
+// Diagnosis is the reply to Doctor.
+type Diagnosis struct {
+	Envelope
+	Findings []Finding `json:"findings"`
+}
