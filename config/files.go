@@ -32,7 +32,8 @@ func Home() (string, error) {
 // findFiles lists the config files, the one that overrides last.
 func findFiles(home string) ([]string, error) {
 	if path := os.Getenv("DIBS_CONFIG"); path != "" {
-		return []string{path}, nil
+		path, err := filepath.Abs(path)
+		return []string{path}, err
 	}
 	dirs := []string{home}
 	if home == "" {

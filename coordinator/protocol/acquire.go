@@ -128,6 +128,8 @@ type News struct {
 	Failure
 	Message string `json:"message,omitempty"`
 	Ended   bool   `json:"ended,omitempty"`
+	// Over says that the hold ended because its holder did.
+	Over bool `json:"over,omitempty"`
 }
 
 // Release ends holds.

@@ -81,3 +81,17 @@ func readLifeline(dir string, h lease.Hold) (lifeline, error) {
 	}
 	return l, nil
 }
+
+// Inherited lists this process's descriptors, above stderr, that its children would inherit.
+// One of them may be a lifeline, or a pipe whose reader waits for every writer to close it.
+func Inherited() []int {
+	var fds []int
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}

@@ -120,3 +120,17 @@ func seesProcessesOf(user lease.UserID) bool {
 	_, err := readStat(1)
 	return err == nil || !here().misplaced && string(user) == strconv.Itoa(os.Getuid())
 }
+
+// Blindness says what keeps this process from seeing all others, or is empty.
+func Blindness() string {
+	switch _, err := readStat(1); {
+	case here().misplaced:
+		return errMisplaced.Error()
+	case err != nil:
+		return "/proc hides other users' processes (hidepid)"
+	case !strings.HasPrefix(here().namespace, hostNamespace):
+		return "it runs in a pid namespace of its own, as in a container"
+	default:
+		return ""
+	}
+}

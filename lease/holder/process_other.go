@@ -56,5 +56,5 @@ func Marked(lease.PID, lease.HoldID) bool { return false }
 
 func (w *Watch) examine() Finding { return Finding{Judgement: Judge(w.hold.Holder)} }
 
-// Tree is empty where processes cannot be followed.
-type Tree struct{}
+// Blindness says what keeps this process from seeing others.
+func Blindness() string { return "dibs cannot follow process trees on " + runtime.GOOS }

@@ -15,6 +15,8 @@ type Tree struct {
 	members map[lease.PID]lease.Process
 	// strangers are not read again while they stay listed, so a repeated scan costs one directory listing.
 	strangers map[lease.PID]bool
+	// daemons are the coordinators that were started from inside the tree.
+	daemons []lease.Process
 	// mark also admits any process that carries this hold's mark and started at or after markedSince.
 	mark        lease.HoldID
 	markedSince uint64
@@ -45,10 +47,12 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		}
 		verdicts[pid] = false // ends a cycle made by a pid that was recycled during the scan
 		switch {
-		case t.members[pid] == s.process():
+		case t.members[pid] == s.process() && s.session != pid:
 			verdicts[pid] = true
-		case belongs(s.parent) && table[s.parent].start <= s.start, t.mark != "" && s.start >= t.markedSince && Marked(pid, t.mark):
-			verdicts[pid] = s.session != pid || !hasVariable(pid, DaemonMark)
+		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, t.mark != "" && s.start >= t.markedSince && Marked(pid, t.mark):
+			if verdicts[pid] = s.session != pid || !hasVariable(pid, DaemonMark); !verdicts[pid] {
+				t.daemons = append(t.daemons, s.process())
+			}
 		}
 		return verdicts[pid]
 	}
@@ -74,6 +78,12 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 	return slices.SortedFunc(maps.Values(living), func(a, b lease.Process) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
 	}), err
+}
+
+// HasDaemon reports whether a coordinator that Scan left out still runs.
+func (t *Tree) HasDaemon() bool {
+	t.daemons = slices.DeleteFunc(t.daemons, func(p lease.Process) bool { return Judge(p).Verdict == lease.Dead })
+	return len(t.daemons) > 0
 }
 
 // read lists /proc until a listing shows nothing new. One listing is not

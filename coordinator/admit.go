@@ -1,0 +1,130 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+func laneOf(who peer.Peer, lane string) string { return cmp.Or(strings.TrimSpace(lane), who.User.Name) }
+
+// draft turns what a client says into a request, as far as that needs no state.
+func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
+	if err := a.Validate(); err != nil {
+		return lease.Request{}, err
+	}
+	if a.Priority > 0 && !who.Admin {
+		return lease.Request{}, protocol.Errorf(protocol.NotAllowed, "only root and the coordinator's user may raise a priority above 0").With("leave out --priority, or give a negative one")
+	}
+	r := lease.Request{
+		ID: a.ID, Kind: a.Kind, User: who.User, Lane: laneOf(who, a.Lane), Note: a.Note, Program: a.Program,
+		Count: a.Count, DespiteBusy: a.DespiteBusy, Within: a.Within, For: a.For, Priority: a.Priority,
+	}
+	r.Waiter, _ = holder.Identify(who.PID)
+	switch {
+	case a.Self:
+		r.Holder = r.Waiter
+	case a.Holder.PID > 0:
+		r.Holder = holder.Localize(a.Holder, who.PID)
+	}
+	if r.Kind == lease.Reservation && r.For == 0 {
+		return r, checkAdoption(who, r.Holder)
+	}
+	return r, nil
+}
+
+// checkAdoption refuses a process whose end could never be proved: it has no lifeline.
+func checkAdoption(who peer.Peer, p lease.Process) error {
+	switch judgement := holder.Judge(p); judgement.Verdict {
+	case lease.Dead:
+		return protocol.Errorf(protocol.InvalidRequest, "cannot reserve for that process: %s", judgement.Reason)
+	case lease.Undecidable:
+		return protocol.Errorf(protocol.Impossible, "cannot reserve for a process that the coordinator cannot watch: %s", judgement.Reason).
+			With("reserve for a time instead:  dibs reserve --for 2h")
+	case lease.Alive:
+	}
+	if owner, err := holder.Owner(p.PID); err == nil && owner != who.User.ID && !who.Admin {
+		return protocol.Errorf(protocol.NotAllowed, "pid %d belongs to %s, and only they or root may reserve for it", p.PID, peer.Named(owner).Name)
+	}
+	return nil
+}
+
+// place stamps a new request's arrival and resolves its cards. It looks at the box again before it calls a card unknown.
+func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want) error {
+	var settled bool
+	err := d.inTurn(ctx, func() error {
+		d.lastOrder = max(d.lastOrder+1, time.Now().UnixNano())
+		r.Box, r.Since, r.Order = d.id, time.Now().UTC(), d.lastOrder
+		settled = d.live(r.ID) || d.cards.probed && d.resolve(r, want) == nil
+		return nil
+	})
+	if err != nil || settled {
+		return err
+	}
+	if err := d.refresh(ctx, 2*d.config.ProbeTimeout); err != nil {
+		return err
+	}
+	return d.inTurn(ctx, func() error { return d.resolve(r, want) })
+}
+
+func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
+	if want.Box != "" && !strings.EqualFold(want.Box, d.name) {
+		return protocol.Errorf(protocol.Impossible, "there is no box %q; this one is %s", want.Box, d.name).With("leave out --box")
+	}
+	r.Named = nil
+	for _, name := range want.Cards {
+		card, err := d.cards.find(name)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(r.Named, card.Key) {
+			return protocol.Errorf(protocol.InvalidRequest, "%s is named twice", card.ID())
+		}
+		r.Named = append(r.Named, card.Key)
+	}
+	if r.Needs() > len(d.cards.slots) && !d.cards.partial {
+		return impossible(lease.CannotMeet(*r, d.cards.list()))
+	}
+	return nil
+}
+
+func impossible(reason string) error {
+	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status")
+}
+
+// nest deals with a request made from inside a hold, which would otherwise wait for itself.
+// It returns a grant if the caller needs no hold of its own.
+func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
+	outer, inside := enclosing(lineage, slices.Collect(maps.Values(d.state.Claims)))
+	// A shell that holds a card for itself can still start a run that takes another.
+	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || outer.Kind != lease.Run) {
+		outer, inside = marked, false
+	} else if !inside {
+		r.Within = ""
+		return nil, nil
+	}
+	r.Within = outer.ID
+	if outer.Kind != lease.Run || !inside && outer.User.ID != r.User.ID {
+		return nil, nil
+	}
+	cards := r.Pick(outer.Cards)
+	if cards == nil {
+		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s, and waiting for more could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
+			With("ask for all the cards in the outer command:  dibs run --gpus N -- ...")
+	}
+	if !inside || r.Kind != lease.Run {
+		return nil, nil
+	}
+	if r.Count == 0 && len(r.Named) == 0 {
+		cards = outer.Cards
+	}
+	return &protocol.Grant{Hold: outer.ID, Cards: cards, Nested: true}, nil
+}

@@ -1,0 +1,200 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// handler serves one route, for a request that has passed the version gate.
+type handler func(ctx context.Context, who peer.Peer, body []byte, send func(protocol.Message)) error
+
+// api serves protocol 7 on the box's socket.
+type api struct {
+	daemon *daemon
+	routes map[protocol.Route]handler
+	server *http.Server
+
+	mu sync.Mutex
+	// stoppers are the connections of those who wait for the coordinator to be gone.
+	stoppers []net.Conn
+}
+
+type connKey struct{}
+
+func serveAPI(d *daemon) *api {
+	a := &api{daemon: d, routes: map[protocol.Route]handler{
+		protocol.RouteAcquire:  stream(d.acquire),
+		protocol.RouteWithdraw: call(d.withdraw),
+		protocol.RouteFollow:   stream(d.followHold),
+		protocol.RouteRelease:  call(d.release),
+		protocol.RouteExtend:   call(d.extend),
+		protocol.RouteCheck:    call(d.check),
+		protocol.RouteStatus:   call(d.status),
+		protocol.RouteHistory:  call(d.history),
+		protocol.RouteDoctor:   call(d.doctor),
+	}}
+	a.server = &http.Server{
+		Handler:           a,
+		ReadHeaderTimeout: time.Minute,
+		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return d.life },
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+	}
+	go func() { d.stop(a.server.Serve(d.folders.Listener)) }()
+	return a
+}
+
+func stream[Request any](serve func(context.Context, peer.Peer, *Request, func(protocol.Message)) error) handler {
+	return func(ctx context.Context, who peer.Peer, body []byte, send func(protocol.Message)) error {
+		var request Request
+		decoder := json.NewDecoder(bytes.NewReader(body))
+		// To ignore a field would be to grant something other than what was asked for.
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&request); err != nil {
+			return protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %w", err).With(restartRemedy)
+		}
+		return serve(ctx, who, &request, send)
+	}
+}
+
+func call[Request any, Reply protocol.Message](serve func(context.Context, peer.Peer, *Request) (Reply, error)) handler {
+	return stream(func(ctx context.Context, who peer.Peer, request *Request, send func(protocol.Message)) error {
+		reply, err := serve(ctx, who, request)
+		if err == nil {
+			send(reply)
+		}
+		return err
+	})
+}
+
+const restartRemedy = "if dibs was upgraded, restart the coordinator (running jobs carry on):  dibs stop"
+
+func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	sent := false
+	send := func(message protocol.Message) {
+		sent = true
+		message.Stamp()
+		_ = json.NewEncoder(w).Encode(message) // a client that has gone cancels the request
+		_ = http.NewResponseController(w).Flush()
+	}
+	err := a.dispatch(w, r, send)
+	if errors.Is(err, errStopped) {
+		panic(http.ErrAbortHandler) // a client takes a lost connection as its cue to find the next coordinator
+	}
+	if err != nil {
+		reply := failure(err)
+		if !sent {
+			w.WriteHeader(httpStatus(reply.Error.Code))
+		}
+		send(&reply)
+	}
+}
+
+// dispatch is the one place where clients are identified and versions are checked.
+func (a *api) dispatch(w http.ResponseWriter, r *http.Request, send func(protocol.Message)) error {
+	route := protocol.Route(r.URL.Path)
+	if route == protocol.RouteProbe {
+		send(&protocol.Probe{Release: a.daemon.options.Release, PID: lease.PID(os.Getpid()), Ready: a.daemon.ready.Load()})
+		return nil
+	}
+	conn, _ := r.Context().Value(connKey{}).(net.Conn)
+	who, err := peer.Of(conn)
+	if err != nil {
+		return protocol.Errorf(protocol.NotAllowed, "%w", err)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, protocol.LargestBody))
+	if err != nil {
+		return protocol.Errorf(protocol.InvalidRequest, "cannot read the request, whose limit is %d bytes: %w", protocol.LargestBody, err)
+	}
+	if route == protocol.RouteStop && r.Method == http.MethodPost {
+		return a.stop(w, who)
+	}
+
+	var envelope protocol.Envelope
+	// A version that is missing or no number stays zero, and fails the gate.
+	if err := json.Unmarshal(body, &envelope); len(body) > 0 && !json.Valid(body) {
+		return protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %w", err)
+	}
+	if err := envelope.Gate(); err != nil {
+		return err
+	}
+	serve, known := a.routes[route]
+	if !known || r.Method != http.MethodPost {
+		return protocol.Errorf(protocol.UnknownRoute, "this coordinator has no route %s %q", r.Method, route).With(restartRemedy)
+	}
+	return serve(r.Context(), who, body, send)
+}
+
+func failure(err error) protocol.Failure {
+	return protocol.Failure{Error: protocol.AsError(err, protocol.Failed)}
+}
+
+func httpStatus(code protocol.Code) int {
+	switch code {
+	case protocol.NotAllowed:
+		return http.StatusForbidden
+	case protocol.NotFound, protocol.UnknownRoute:
+		return http.StatusNotFound
+	case protocol.Busy, protocol.QueueFull, protocol.StillRunning:
+		return http.StatusConflict
+	case protocol.Unavailable:
+		return http.StatusServiceUnavailable
+	case protocol.Failed:
+		return http.StatusInternalServerError
+	default:
+		return http.StatusBadRequest
+	}
+}
+
+// stop leaves its reply open until hangUp, so that the client knows when the next coordinator can start.
+func (a *api) stop(w http.ResponseWriter, who peer.Peer) error {
+	if !who.Admin {
+		return protocol.Errorf(protocol.NotAllowed, "only root and the user who started the coordinator may stop it").With("to see who that is:  dibs doctor")
+	}
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	reply := &protocol.Envelope{}
+	reply.Stamp()
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n")
+	_ = json.NewEncoder(conn).Encode(reply)
+	a.mu.Lock()
+	a.stoppers = append(a.stoppers, conn)
+	a.mu.Unlock()
+	a.daemon.log.Info("asked to stop", "by", who.User.Name)
+	a.daemon.stop(errStopped)
+	return nil
+}
+
+// shutDown gives the requests in flight a moment to hear why.
+func (a *api) shutDown(patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	_ = a.server.Shutdown(ctx)
+	_ = a.server.Close()
+}
+
+func (a *api) hangUp() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, conn := range a.stoppers {
+		_ = conn.Close()
+	}
+}

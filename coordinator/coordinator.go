@@ -1,0 +1,83 @@
+// Package coordinator is the daemon that decides who has a box's cards.
+//
+// It never signals a job, and a job never depends on it: it may stop or crash at
+// any moment, and the next one finds the holds in the store and the journal.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// Options configure Serve.
+type Options struct {
+	Config config.Config
+	// Release is the version of dibs, as the probe reports it.
+	Release string
+	Log     *slog.Logger
+	// Ready, if it is set, is called once requests are being served.
+	Ready func()
+	// Fatal is called when etcd cannot go on, and must end the process.
+	Fatal func(cause error)
+}
+
+// errStopped is the cause of an orderly stop.
+var errStopped = errors.New("the coordinator is stopping")
+
+// Serve runs the box's coordinator until ctx ends or a client stops it.
+func Serve(ctx context.Context, options Options) error {
+	layout, err := locate(options.Config)
+	if err != nil {
+		return err
+	}
+	tenancy, err := layout.Occupy(ctx)
+	if errors.Is(err, folders.ErrOccupied) {
+		return protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")
+	}
+	if err != nil {
+		return explainDisk(err)
+	}
+	d := newDaemon(tenancy, options)
+	defer context.AfterFunc(ctx, func() { d.stop(errStopped) })()
+	api := serveAPI(d)
+
+	if err := d.open(); err != nil {
+		d.stop(err)
+	} else {
+		d.log.Info("serving", "box", d.name, "pid", os.Getpid(), "version", options.Release, "socket", layout.Run.Socket(), "data", layout.Data)
+		if options.Ready != nil {
+			options.Ready()
+		}
+		d.run()
+	}
+
+	cause := context.Cause(d.life)
+	if errors.Is(cause, errStopped) {
+		cause = nil
+	} else {
+		tenancy.RecordFailure(cause)
+	}
+	api.shutDown(time.Second)
+	d.close()
+	d.log.Info("stopped")
+	tenancy.Close()
+	api.hangUp()
+	return cause
+}
+
+func locate(c config.Config) (folders.Layout, error) {
+	if !peer.Supported {
+		return folders.Layout{}, fmt.Errorf("a coordinator cannot run on %s: %w", runtime.GOOS, errors.ErrUnsupported)
+	}
+	return folders.Locate(c.Home)
+}

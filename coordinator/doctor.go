@@ -1,0 +1,82 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/disk"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+func finding(subject string, level protocol.Level, detail string, remedies ...string) protocol.Finding {
+	return protocol.Finding{Subject: subject, Level: level, Detail: detail, Remedies: remedies}
+}
+
+func (d *daemon) doctor(ctx context.Context, _ peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
+	diagnosis := &protocol.Diagnosis{}
+	return diagnosis, d.look(ctx, func() error {
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCards())
+		return nil
+	})
+}
+
+func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
+	user := peer.Named(lease.UserID(strconv.Itoa(os.Geteuid()))).Name
+	findings := []protocol.Finding{finding("coordinator", protocol.Fine,
+		fmt.Sprintf("dibs %s, protocol %d, pid %d, user %s, box %s, socket %s", d.options.Release, protocol.Version, os.Getpid(), user, d.name, d.folders.Run.Socket()))}
+
+	if changed := slices.DeleteFunc(slices.Clone(callerSettings), func(s string) bool { return slices.Contains(d.config.CoordinatorSettings, s) }); len(changed) > 0 {
+		findings = append(findings, finding("settings", protocol.Warning, "the coordinator was started without "+strings.Join(changed, " and "),
+			"to restart it with your settings (running jobs carry on):  dibs stop"))
+	}
+	if d.folders.Run == protocol.SharedEndpoint {
+		findings = append(findings, finding("service", protocol.Warning,
+			fmt.Sprintf("the coordinator is %s's: its history is in their folders, and any user can alter %s", user, protocol.SharedEndpoint),
+			fmt.Sprintf("on a box with several users, once no card is held, have a system service make %s and run:  dibs serve", protocol.ServiceEndpoint)))
+	}
+	if blindness := holder.Blindness(); blindness != "" {
+		return append(findings, finding("processes", protocol.Warning, "the coordinator cannot see every process: "+blindness+"; runs beyond its sight are judged by their lifelines"))
+	}
+	return append(findings, finding("processes", protocol.Fine, "the coordinator can see every process"))
+}
+
+func (d *daemon) examineStore() []protocol.Finding {
+	const leastFree lease.MiB = 256
+	findings := []protocol.Finding{finding("store", protocol.Fine, fmt.Sprintf("format %d, in %s", store.Format, d.folders.Data))}
+	if d.trouble != nil {
+		findings[0] = finding("store", protocol.Problem, d.trouble.Error(), "to restart the coordinator (running jobs carry on):  dibs stop")
+	}
+	for _, dir := range []string{d.folders.Data, string(d.folders.Run)} {
+		if usage, err := disk.Usage(dir); err == nil && lease.MiB(usage.Free>>20) < leastFree {
+			findings = append(findings, finding("disk", protocol.Warning, fmt.Sprintf("only %s is free in %s", lease.MiB(usage.Free>>20), dir), "free some space: no command starts on a full disk"))
+		}
+	}
+	return findings
+}
+
+func (d *daemon) examineCards() []protocol.Finding {
+	var findings []protocol.Finding
+	if d.trouble == nil && d.notice() != "" {
+		findings = append(findings, finding("cards", protocol.Warning, d.notice()))
+	}
+	for _, c := range d.plan.Cards() {
+		f := finding(c.Card.ID(), protocol.Fine, strings.Join(append([]string{c.Reason}, c.Warnings...), "; "))
+		switch {
+		case c.State == lease.CardFault || c.Reading.Fault != "":
+			f.Level, f.Remedies = protocol.Problem, []string{"mend the driver or the card; it is offered again as soon as its tool reports it healthy"}
+		case c.State == lease.CardUndecidable || c.State == lease.CardBusy || len(c.Warnings) > 0:
+			f.Level, f.Remedies = protocol.Warning, c.Remedies
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}

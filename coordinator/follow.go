@@ -1,0 +1,59 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// follower is a client that wants news of a hold.
+type follower struct {
+	hold lease.HoldID
+	news chan protocol.News
+}
+
+func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.Follow, send func(protocol.Message)) error {
+	f := &follower{hold: request.Hold, news: make(chan protocol.News, 16)}
+	err := d.inTurn(ctx, func() error {
+		d.followers[f] = struct{}{}
+		if force, forced := d.state.Forced[f.hold]; forced {
+			f.news <- protocol.News{Message: endingNews(force), Ended: true}
+		} else if !d.live(f.hold) {
+			f.news <- protocol.News{Message: fmt.Sprintf("the coordinator has no hold %s", f.hold), Ended: true}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = d.inTurn(d.life, func() error { delete(d.followers, f); return nil }) }()
+	for {
+		select {
+		case news := <-f.news:
+			if send(&news); news.Ended {
+				return nil
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// tell never waits: a follower may be stopped.
+func (d *daemon) tell(id lease.HoldID, news protocol.News) {
+	for f := range d.followers {
+		if f.hold == id && len(f.news) < cap(f.news) {
+			f.news <- news
+		}
+	}
+}
+
+func endingNews(e lease.Ending) string {
+	if e.How == lease.Forced {
+		return fmt.Sprintf("%s forced hold %s off %s: %q", e.By.Name, e.Hold.ID, lease.CardIDs(e.Hold.Cards), e.Reason)
+	}
+	return fmt.Sprintf("hold %s has ended (%s)", e.Hold.ID, e.How)
+}

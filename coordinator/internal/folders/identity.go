@@ -1,0 +1,62 @@
+package folders
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+const identityFormat = 1
+
+// Identity says which box a data folder belongs to. It is written once.
+type Identity struct {
+	Format int         `json:"format"`
+	ID     lease.BoxID `json:"id"`
+	Name   string      `json:"name"`
+}
+
+func (l Layout) identityFile() string { return filepath.Join(l.Data, "box.json") }
+
+// ReadIdentity returns the zero Identity for a folder in which no store has been opened.
+func (l Layout) ReadIdentity() (Identity, error) {
+	var identity Identity
+	data, err := os.ReadFile(l.identityFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return identity, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &identity)
+	}
+	if err == nil && (identity.Format != identityFormat || identity.ID == "") {
+		err = fmt.Errorf("it names no box in format %d", identityFormat)
+	}
+	if err != nil {
+		return Identity{}, fmt.Errorf("cannot read %s: %w", l.identityFile(), err)
+	}
+	return identity, nil
+}
+
+// WriteIdentity writes the file whole, or not at all.
+func (l Layout) WriteIdentity(id lease.BoxID, name string) error {
+	data, err := json.Marshal(Identity{Format: identityFormat, ID: id, Name: name})
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(l.identityFile() + ".new")
+	if err == nil {
+		_, err = file.Write(append(data, '\n'))
+		err = errors.Join(err, file.Sync(), file.Close())
+	}
+	if err == nil {
+		err = os.Rename(file.Name(), l.identityFile())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot record the box's identity: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package folders
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// ErrOccupied means that another coordinator serves this box.
+var ErrOccupied = errors.New("a coordinator is already running")
+
+// Tenancy is one coordinator's exclusive use of a box's folders.
+type Tenancy struct {
+	Layout
+	Listener net.Listener
+
+	locks   []*flock.Flock
+	failure *os.File
+	// fixtures are what the paths named when they were taken.
+	fixtures []fixture
+}
+
+type fixture struct {
+	path string
+	info fs.FileInfo
+}
+
+const (
+	lockPause = 5 * time.Millisecond
+	lockWait  = 20 * time.Second
+)
+
+// folderLock locks a folder itself. Any user can take such a lock, nobody can
+// delete it by mistake, and systemd does not clean a locked folder out of /tmp.
+func folderLock(dir string) *flock.Flock { return flock.New(dir, flock.SetFlag(os.O_RDONLY)) }
+
+// LockStart makes those who would start a coordinator take turns.
+func (l Layout) LockStart(ctx context.Context) (unlock func(), err error) {
+	lock := folderLock(l.Journal())
+	if _, err := lock.TryLockContext(ctx, lockPause); err != nil {
+		return nil, fmt.Errorf("cannot wait for another command that is starting the coordinator: %w", err)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+// Answers reports whether something listens on the socket.
+func (l Layout) Answers(ctx context.Context) bool {
+	conn, err := l.Run.Dial(ctx)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// Occupy locks the folders and opens the socket. It waits for a coordinator that is on its way out.
+func (l Layout) Occupy(ctx context.Context) (*Tenancy, error) {
+	t := &Tenancy{Layout: l}
+	if err := t.occupy(ctx); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *Tenancy) occupy(ctx context.Context) error {
+	if err := t.MakeRun(); err != nil {
+		return err
+	}
+	if err := t.lock(ctx, string(t.Run)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(t.Data, 0o700); err != nil {
+		return fmt.Errorf("cannot make the data folder: %w", err)
+	}
+	if err := t.lock(ctx, t.Data); err != nil {
+		return err
+	}
+	if err := t.reserveFailureFile(); err != nil {
+		return fmt.Errorf("cannot write to the run folder: %w", err)
+	}
+	_ = os.Remove(t.Run.Socket())
+	err := withoutUmask(func() error {
+		listener, err := t.Run.Listen()
+		if err == nil {
+			t.Listener = listener
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("cannot open the socket: %w", err)
+	}
+	return errors.Join(t.Pin(t.Run.Socket()), t.Pin(t.Journal()), t.Pin(t.Run.Lifelines()))
+}
+
+func (t *Tenancy) lock(ctx context.Context, dir string) error {
+	lock := folderLock(dir)
+	for deadline := time.Now().Add(lockWait); ; time.Sleep(lockPause) {
+		switch locked, err := lock.TryLock(); {
+		case err != nil:
+			return fmt.Errorf("cannot lock %s: %w", dir, err)
+		case locked:
+			t.locks = append(t.locks, lock)
+			return t.Pin(dir)
+		case t.Answers(ctx):
+			return fmt.Errorf("%w at %s", ErrOccupied, t.Run.Socket())
+		case ctx.Err() != nil || time.Now().After(deadline):
+			return fmt.Errorf("cannot lock %s: a process that does not answer at %s has it; find that one with fuser and end it", dir, t.Run.Socket())
+		}
+	}
+}
+
+// reserveFailureFile takes the file's space now, because the failure to record may be a full disk.
+func (t *Tenancy) reserveFailureFile() error {
+	_ = os.Remove(t.Run.FailureFile())
+	return withoutUmask(func() (err error) {
+		if t.failure, err = os.OpenFile(t.Run.FailureFile(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+			_, err = t.failure.Write(bytes.Repeat([]byte{' '}, protocol.LongestNote))
+		}
+		return err
+	})
+}
+
+// RecordFailure leaves the cause of an exit where the next command will show it.
+func (t *Tenancy) RecordFailure(cause error) {
+	text := cause.Error()
+	_, _ = t.failure.WriteAt([]byte(text[:min(len(text), protocol.LongestNote)]), 0)
+}
+
+// Pin makes Intact check that path goes on naming the same file.
+func (t *Tenancy) Pin(path string) error {
+	info, err := os.Stat(path)
+	if err == nil {
+		t.fixtures = append(t.fixtures, fixture{filepath.Clean(path), info})
+	}
+	return err
+}
+
+// Intact fails once a folder or the socket has been removed or replaced. From
+// then on writes are not durable, and a second coordinator could start.
+func (t *Tenancy) Intact() error {
+	for _, f := range t.fixtures {
+		if now, err := os.Stat(f.path); errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.info) {
+			return fmt.Errorf("%s was removed or replaced while the coordinator ran", f.path)
+		}
+	}
+	return nil
+}
+
+// Close lets the next coordinator in. The socket's file stays, and refuses connections.
+func (t *Tenancy) Close() {
+	if t.Listener != nil {
+		_ = t.Listener.Close()
+	}
+	if t.failure != nil {
+		_ = t.failure.Close()
+	}
+	for _, lock := range t.locks {
+		_ = lock.Unlock()
+	}
+}

@@ -1,0 +1,204 @@
+package coordinator
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/gpu"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// inventory is the box's cards as the last probe saw them.
+type inventory struct {
+	slots   []lease.Slot
+	partial bool
+	notice  string
+	// probed is false while slots only repeats the store. declared cards are never probed again.
+	probed, declared bool
+	taken            time.Time
+
+	wanted chan struct{}
+	// current is closed when the probe in flight has landed, and next when the one after it has.
+	current, next chan struct{}
+}
+
+func (d *daemon) openInventory() {
+	known := d.state.Boxes[d.id].Cards
+	prober := gpu.NewProber(d.id, d.name, known, d.config)
+	d.cards = inventory{partial: true, declared: d.config.Cards > 0, wanted: make(chan struct{}, 1), next: make(chan struct{})}
+	if d.cards.declared {
+		d.cards.land(prober.Probe(d.life))
+		return
+	}
+	for _, card := range known {
+		if card.Vendor != lease.Unprobed {
+			d.cards.slots = append(d.cards.slots, lease.Slot{Card: card})
+		}
+	}
+	d.workers.Go(func() { d.probeOnDemand(prober) })
+}
+
+func (v *inventory) list() []lease.Card {
+	cards := make([]lease.Card, len(v.slots))
+	for i, slot := range v.slots {
+		cards[i] = slot.Card
+	}
+	return cards
+}
+
+// request asks for a probe, unless one is in flight: its landing leads to a new decision anyway.
+func (v *inventory) request() {
+	if v.current == nil {
+		ring(v.wanted)
+	}
+}
+
+func (v *inventory) land(result gpu.Result) {
+	for i, slot := range result.Slots {
+		if j := slices.IndexFunc(v.slots, func(old lease.Slot) bool { return old.Card.Key == slot.Card.Key }); j >= 0 {
+			result.Slots[i].Vacated = v.slots[j].Vacated
+		}
+	}
+	v.slots, v.partial, v.notice, v.probed, v.taken = result.Slots, result.Partial, result.Notice, true, time.Now()
+}
+
+func (v *inventory) vacate(e lease.Ending) {
+	// What ran beside a holder, or in the reservation around it, has not left with it.
+	emptied := e.Judgement.Verdict == lease.Dead && !e.Hold.Timed() && !e.Hold.DespiteBusy && e.Hold.Parent == ""
+	for i, slot := range v.slots {
+		if e.Hold.Covers(slot.Card) {
+			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied}
+		}
+	}
+}
+
+// find returns the card with this index, ID or UUID.
+func (v *inventory) find(name string) (lease.Card, error) {
+	cards := v.list()
+	if i := slices.IndexFunc(cards, func(c lease.Card) bool { return c.AnswersTo(strings.TrimSpace(name)) }); i >= 0 {
+		return cards[i], nil
+	}
+	if v.partial {
+		return lease.Card{}, protocol.Errorf(protocol.Unavailable, "cannot tell whether there is a card %q, because the probe failed or has not answered", name).
+			With("to see what is wrong:  dibs doctor")
+	}
+	return lease.Card{}, protocol.Errorf(protocol.Impossible, "there is no card %q; this box has %s", name, lease.CardIDs(cards)).With("to see them:  dibs status")
+}
+
+// probeIfDue keeps a probe in hand for the next hand-off. An idle box is not probed.
+func (d *daemon) probeIfDue() {
+	const withWaiters, withHolders = time.Second, 5 * time.Second
+	age := time.Since(d.cards.taken)
+	if len(d.state.Requests) > 0 && age > withWaiters || len(d.state.Claims) > 0 && age > withHolders {
+		d.cards.request()
+	}
+}
+
+// refresh waits for a probe that begins after the call, but for no longer than patience.
+func (d *daemon) refresh(ctx context.Context, patience time.Duration) error {
+	var landed chan struct{}
+	err := d.inTurn(ctx, func() error {
+		if !d.cards.declared {
+			landed = d.cards.next
+			ring(d.cards.wanted)
+		}
+		if !d.cards.probed {
+			patience *= 2
+			if d.cards.current != nil {
+				landed = d.cards.current
+			}
+		}
+		return nil
+	})
+	if landed != nil {
+		select {
+		case <-landed:
+		case <-time.After(patience):
+		case <-ctx.Done():
+		}
+	}
+	return err
+}
+
+func (d *daemon) probeOnDemand(prober *gpu.Prober) {
+	var owners map[lease.PID]lease.HoldID
+	for {
+		select {
+		case <-d.cards.wanted:
+		case <-d.life.Done():
+			return
+		}
+		var suspects []lease.Hold
+		landed := make(chan struct{})
+		_ = d.inTurn(d.life, func() error {
+			landed, d.cards.next = d.cards.next, landed
+			d.cards.current, suspects = landed, d.suspects()
+			return nil
+		})
+		result := prober.Probe(d.life)
+		_ = d.inTurn(d.life, func() error {
+			suspects = append(suspects, d.suspects()...)
+			return nil
+		})
+		owners = attribute(result.Slots, suspects, owners)
+		d.update(func() {
+			d.cards.land(result)
+			d.cards.current = nil
+		})
+		close(landed)
+	}
+}
+
+// suspects are the holds, and the adopting requests, to which a process on a card could belong.
+func (d *daemon) suspects() []lease.Hold {
+	holds := slices.Collect(maps.Values(d.state.Claims))
+	for _, request := range d.state.Requests {
+		if request.Adopts() {
+			holds = append(holds, lease.Hold{Request: request})
+		}
+	}
+	return holds
+}
+
+// attribute says whose each process on a card is. One that has just exited keeps the owner that it had before.
+func attribute(slots []lease.Slot, suspects []lease.Hold, before map[lease.PID]lease.HoldID) map[lease.PID]lease.HoldID {
+	owners := map[lease.PID]lease.HoldID{}
+	for _, slot := range slots {
+		for i := range slot.Reading.Uses {
+			use := &slot.Reading.Uses[i]
+			use.Hold = before[use.PID]
+			if facts, err := holder.Describe(use.PID); err == nil {
+				use.User, use.Since, use.Hold = facts.User, facts.Since, ownerOf(use.PID, suspects)
+			}
+			owners[use.PID] = use.Hold
+		}
+	}
+	return owners
+}
+
+func ownerOf(pid lease.PID, suspects []lease.Hold) lease.HoldID {
+	if h, ok := enclosing(holder.Lineage(pid), suspects); ok {
+		return h.ID
+	}
+	for _, h := range suspects {
+		if h.Kind == lease.Run && holder.Marked(pid, h.ID) {
+			return h.ID
+		}
+	}
+	return ""
+}
+
+// enclosing returns the innermost hold whose tree a process with this lineage is in.
+func enclosing(lineage []lease.Process, holds []lease.Hold) (lease.Hold, bool) {
+	for _, p := range lineage {
+		if i := slices.IndexFunc(holds, func(h lease.Hold) bool { return h.Holder == p || slices.Contains(h.Descendants, p) }); i >= 0 {
+			return holds[i], true
+		}
+	}
+	return lease.Hold{}, false
+}

@@ -1,0 +1,128 @@
+package coordinator
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// watch follows one holder. It reads /proc outside the daemon's turn, because
+// a read there can hang on a process that is stuck in the GPU driver.
+type watch struct {
+	examining sync.Mutex
+	subject   *holder.Watch
+	latest    atomic.Pointer[holder.Finding]
+	examined  chan struct{}
+	cancel    context.CancelFunc
+}
+
+func (d *daemon) newWatch(h lease.Hold) *holder.Watch {
+	return holder.NewWatch(h, d.folders.Run.Lifelines(), d.config.IgnoredLeftovers)
+}
+
+// examine judges the holder now. Death is final: the lifeline that proved it may be removed.
+func (w *watch) examine() holder.Finding {
+	w.examining.Lock()
+	defer w.examining.Unlock()
+	last := w.latest.Load()
+	if last != nil && last.Verdict == lease.Dead {
+		return *last
+	}
+	finding := w.subject.Examine()
+	w.latest.Store(&finding)
+	if last == nil {
+		close(w.examined)
+	}
+	return finding
+}
+
+// track keeps one watch for each hold, and for each forced holder that may still live.
+func (d *daemon) track() {
+	start := func(h lease.Hold) {
+		if d.watches[h.ID] == nil {
+			ctx, cancel := context.WithCancel(d.life)
+			d.watches[h.ID] = &watch{subject: d.newWatch(h), examined: make(chan struct{}), cancel: cancel}
+			go d.follow(ctx, h, d.watches[h.ID], d.state.Vouches[h.ID])
+		}
+	}
+	for _, h := range d.state.Claims {
+		start(h)
+	}
+	for _, force := range d.state.Forced {
+		start(force.Hold)
+	}
+	for id, w := range d.watches {
+		_, held := d.state.Claims[id]
+		if _, forced := d.state.Forced[id]; !held && !forced {
+			w.cancel()
+			delete(d.watches, id)
+		}
+	}
+}
+
+// follow examines a holder whenever its oldest process exits, and otherwise now and then.
+func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease.Judgement) {
+	const quickly, slowly = 50 * time.Millisecond, time.Second
+	for ctx.Err() == nil {
+		finding := w.examine()
+		if finding.Judgement != known {
+			known = finding.Judgement
+			d.update(func() {})
+		}
+		if finding.Verdict == lease.Dead || h.Timed() {
+			return
+		}
+		pause := slowly
+		// No event comes when a lifeline is unlocked, or when an adopted process starts a child.
+		if finding.Verdict == lease.Alive && len(finding.Living) == 0 {
+			pause = quickly
+		} else if h.Adopts() {
+			pause = slowly / 4
+		}
+		waiting, cancel := context.WithTimeout(ctx, pause)
+		if len(finding.Living) == 0 {
+			<-waiting.Done()
+		} else if holder.AwaitExit(waiting, finding.Living[0]) && holder.Judge(finding.Living[0]).Verdict != lease.Dead {
+			time.Sleep(quickly) // a zombie that /proc hides would otherwise spin this loop
+		}
+		cancel()
+	}
+}
+
+// awaitFindings gives each watch a moment for its first look, so that a restart shows no live hold as undecidable.
+func (d *daemon) awaitFindings() {
+	ctx, cancel := context.WithTimeout(d.life, time.Second)
+	defer cancel()
+	for _, w := range d.watches {
+		select {
+		case <-w.examined:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// nextDeath returns the ending of a hold whose holder is proven dead.
+func (d *daemon) nextDeath() (lease.Ending, bool) {
+	for id, h := range d.state.Claims {
+		if finding := d.watches[id].latest.Load(); finding != nil && finding.Verdict == lease.Dead {
+			return deathOf(h, *finding), true
+		}
+	}
+	return lease.Ending{}, false
+}
+
+func deathOf(h lease.Hold, finding holder.Finding) lease.Ending {
+	e := lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.ProvedDead, Judgement: finding.Judgement}
+	if record := finding.Record; !record.Ended.IsZero() {
+		e.How, e.ExitCode = lease.Released, record.ExitCode
+		// The run may have ended while no coordinator ran.
+		if record.Ended.After(h.Granted) && record.Ended.Before(e.At) {
+			e.At = record.Ended.UTC()
+		}
+	}
+	return e
+}
