@@ -1,0 +1,53 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var check protocol.Check
+	command := &cobra.Command{
+		Use:   "check [--gpu ID] [--lane NAME]",
+		Short: "Say whether a card could be used now, and take nothing",
+		Long: `Say whether a card could be used now, and take nothing.
+
+The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if dibs cannot decide.`,
+		Args: cobra.NoArgs,
+		RunE: a.action(func(command *cobra.Command, _ []string) error {
+			if command.Flags().Changed("gpu") && check.Card == "" {
+				return usage("--gpu names no card")
+			}
+			check.Lane = a.config.Lane
+			checked, err := a.client.Check(command.Context(), check)
+			if err != nil {
+				return err
+			}
+			usable := checked.Answer == protocol.Free || checked.Answer == protocol.Yours
+			page := ""
+			for _, card := range checked.Cards {
+				if sentence := card.ID + " is " + card.Reason; usable {
+					page += render.Text(sentence) + "\n"
+				} else {
+					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h -- ...")...)
+				}
+			}
+			if len(checked.Cards) == 0 {
+				say("the first probe of the cards has not answered yet", "to see what is wrong:  dibs doctor")
+			}
+			switch err := show(a, checked, page); {
+			case err != nil || usable:
+				return err
+			case checked.Answer == protocol.Taken:
+				return exitError{code: exitNotNow}
+			default:
+				return exitError{code: exitCannotDecide}
+			}
+		}),
+	}
+	command.Flags().StringVar(&check.Card, "gpu", "", "ask about the card with this `ID` (default: any card)")
+	addLaneFlag(command.Flags())
+	return command
+}

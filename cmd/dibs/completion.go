@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/client"
+)
+
+func completionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:       "completion SHELL",
+		Short:     "Print the completion script for bash, zsh, fish or powershell",
+		Example:   "  source <(dibs completion bash)",
+		ValidArgs: []string{"bash", "zsh", "fish", "powershell"},
+		Args:      cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			switch root := command.Root(); args[0] {
+			case "bash":
+				return root.GenBashCompletionV2(os.Stdout, true)
+			case "zsh":
+				return root.GenZshCompletion(os.Stdout)
+			case "fish":
+				return root.GenFishCompletion(os.Stdout, true)
+			case "powershell":
+				return root.GenPowerShellCompletionWithDesc(os.Stdout)
+			default:
+				return usage("there is no completion for %q: choose bash, zsh, fish or powershell", args[0])
+			}
+		},
+	}
+}
+
+// completeHolds offers the ids of the current holds. Pressing Tab starts no coordinator.
+func completeHolds(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	home, err := config.Home()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+	defer cancel()
+	status, _ := client.New(client.Options{Home: home, NoAutostart: true}).Status(ctx)
+	var holds []cobra.Completion
+	for _, card := range status.Cards {
+		for _, h := range card.Holders {
+			holds = append(holds, cobra.CompletionWithDesc(string(h.Hold), render.Text(h.Lane+" on "+card.ID)))
+		}
+	}
+	return holds, cobra.ShellCompDirectiveNoFileComp
+}

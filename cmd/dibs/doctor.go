@@ -1,0 +1,51 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the config, the coordinator, its store and the cards",
+		Long:  "Check the config, the coordinator, its store and the cards. A problem makes it fail, and a warning does not.",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			diagnosis, code := a.diagnose(command)
+			diagnosis.Stamp()
+			if err := show(a, diagnosis, render.Diagnosis(diagnosis, style())); err != nil {
+				return err
+			}
+			return exitError{code: code}
+		},
+	}
+}
+
+func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, code int) {
+	failed := func(subject string, err error) (protocol.Diagnosis, int) {
+		failure := protocol.AsError(err, protocol.Failed)
+		remedies := slices.DeleteFunc(failure.Remedies, func(remedy string) bool { return strings.HasSuffix(remedy, "dibs doctor") })
+		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{Subject: subject, Level: protocol.Problem, Detail: failure.Message, Remedies: remedies})
+		return diagnosis, exitCodeOf(failure.Code)
+	}
+	if err := a.setUp(command); err != nil {
+		return failed("config", err)
+	}
+	diagnosis.Findings = []protocol.Finding{{Subject: "config", Level: protocol.Fine, Detail: cmp.Or(strings.Join(a.config.Files, ", then "), "no config file")}}
+	theirs, err := a.client.Doctor(command.Context(), protocol.Doctor{Settings: a.config.CoordinatorSettings})
+	if err != nil {
+		return failed("coordinator", err)
+	}
+	diagnosis.Findings = append(diagnosis.Findings, theirs.Findings...)
+	if slices.ContainsFunc(diagnosis.Findings, func(f protocol.Finding) bool { return f.Level == protocol.Problem }) {
+		code = exitFailed
+	}
+	return diagnosis, code
+}

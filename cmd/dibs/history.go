@@ -1,0 +1,50 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+func (a *app) historyCommand() *cobra.Command {
+	const shownByDefault = 50
+	var query protocol.HistoryQuery
+	var since duration
+	command := &cobra.Command{
+		Use:   "history [--since DUR] [--lane NAME] [--limit N]",
+		Short: "List the holds that have ended, and how",
+		Args:  cobra.NoArgs,
+		RunE: a.action(func(command *cobra.Command, _ []string) error {
+			limited := command.Flags().Changed("limit")
+			if limited && query.Limit < 1 {
+				return usage("--limit must be at least 1")
+			}
+			brief := !limited && !since.given && !a.json
+			if brief {
+				query.Limit = shownByDefault
+			}
+			if since.given {
+				query.Since = time.Now().Add(-since.Duration)
+			}
+			history, err := a.client.History(command.Context(), query)
+			if err != nil {
+				return err
+			}
+			if len(history.Holds) == 0 && !a.json {
+				say("no holds to show")
+				return nil
+			}
+			if brief && len(history.Holds) == shownByDefault {
+				defer say("these are the latest; --limit and --since show more")
+			}
+			return show(a, history, render.History(history, style()))
+		}),
+	}
+	command.Flags().Var(&since, "since", "list those that ended within this long")
+	command.Flags().StringVar(&query.Lane, "lane", "", "list only the lane with this `NAME`")
+	command.Flags().IntVar(&query.Limit, "limit", 0, "list the latest `N` (default: 50, or all with --since or --json)")
+	return command
+}

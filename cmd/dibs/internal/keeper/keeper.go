@@ -1,0 +1,76 @@
+// Package keeper runs a command under a hold.
+//
+// The keeper is a second dibs process. It is started before the grant, so the
+// hold can name it. It is the command's parent and subreaper, and lives until the
+// last descendant has exited. The dibs run that started it, the wrapper, can
+// therefore return or be killed without losing sight of anything.
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Argument, as the first one, makes dibs a keeper.
+const Argument = "keep"
+
+// The exit codes of timeout(1).
+const (
+	ExitTimedOut      = 124
+	ExitNotExecutable = 126
+	ExitNotFound      = 127
+	// ExitSignal plus n is the code for signal n.
+	ExitSignal = 128
+)
+
+// Start is the order to start the command.
+type Start struct {
+	Hold        lease.HoldID
+	Environment []lease.Variable
+	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
+	Timeout, Grace time.Duration
+	KillLeftovers  bool
+	// Ignored names the programs that do not count as leftovers.
+	Ignored []string
+}
+
+// Outcome is how the command ended.
+type Outcome struct {
+	Code     int
+	TimedOut bool
+	// Failure says why the command did not start, or why Code is not its own.
+	Failure string
+	// Leftovers names the descendants that keep the hold.
+	Leftovers []string
+}
+
+// Find returns the path of a command or, if it cannot be run, the exit code that says why.
+func Find(name string) (path string, code int, err error) {
+	path, err = exec.LookPath(name)
+	switch {
+	case err == nil, errors.Is(err, exec.ErrDot):
+		return path, 0, nil
+	case errors.Is(err, exec.ErrNotFound) && onPath(name):
+		return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, fs.ErrPermission)
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return "", ExitNotFound, fmt.Errorf("cannot run %s: command not found", name)
+	default:
+		return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, errors.Unwrap(err))
+	}
+}
+
+func onPath(name string) bool {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			return true
+		}
+	}
+	return false
+}

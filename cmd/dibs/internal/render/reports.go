@@ -1,0 +1,134 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Status lists the cards, with one row for each holder, and then the queue.
+func Status(status protocol.Status, now time.Time, style Style) string {
+	cards := newTable(3, "CARD", "NAME", "MEMORY", "STATE", "HOLD", "LANE", "USER", "FOR", "PID", "WHAT", "NOTE")
+	for _, c := range status.Cards {
+		about := []string{c.ID, *cmp.Or(c.Name, new("")), memory(c), string(c.State)}
+		if len(c.Holders) == 0 {
+			cards.add(about...)
+		}
+		explain := c.State != lease.CardFree && c.State != lease.CardHeld
+		for _, h := range c.Holders {
+			cards.add(append(about, string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
+			about = make([]string, len(about))
+			explain = explain || h.Overdue || h.Conflict || h.Verdict == lease.Undecidable
+		}
+		if explain {
+			cards.note(c.Reason)
+			cards.note(c.Remedies...)
+		}
+		for _, warning := range c.Warnings {
+			cards.note("warning: " + warning)
+		}
+	}
+	page := ""
+	if len(status.Cards) > 0 {
+		page = cards.render(style)
+	}
+	if len(status.Queue) > 0 {
+		queue := newTable(noColumn, "QUEUE", "ID", "LANE", "USER", "GPUS", "WAITING", "NOTE", "BECAUSE")
+		for i, q := range status.Queue {
+			queue.add(strconv.Itoa(i+1), string(q.ID), q.Lane, q.User, strconv.Itoa(q.GPUs), lease.Span(now.Sub(q.Since)), brief(q.Note), q.Reason)
+		}
+		page += "\n" + queue.render(style)
+	}
+	for _, box := range status.Boxes {
+		if box.Notice != "" {
+			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
+		}
+	}
+	return page
+}
+
+func memory(c protocol.Card) string {
+	switch {
+	case !c.Probed:
+		return "unprobed"
+	case c.MemoryTotalMiB == nil && c.MemoryUsedMiB == nil:
+		return "unknown"
+	default:
+		return cmp.Or(number(c.MemoryUsedMiB), "?") + "/" + cmp.Or(number(c.MemoryTotalMiB), "?") + " MiB"
+	}
+}
+
+func what(h protocol.Holder, idle bool, now time.Time) string {
+	facts := []string{strings.TrimSpace(string(h.Kind) + " " + h.Program)}
+	if h.Overdue {
+		facts = append(facts, "overdue")
+	} else if h.Deadline != nil {
+		facts = append(facts, lease.Span(h.Deadline.Sub(now))+" left")
+	}
+	if h.Conflict {
+		facts = append(facts, "conflict")
+	}
+	if idle {
+		facts = append(facts, "idle")
+	}
+	return strings.Join(facts, ", ")
+}
+
+func number[N ~int | ~int64](n *N) string {
+	if n == nil {
+		return ""
+	}
+	return strconv.FormatInt(int64(*n), 10)
+}
+
+// History lists ended holds, in local time.
+func History(history protocol.History, style Style) string {
+	t := newTable(6, "ENDED", "HOLD", "CARDS", "LANE", "USER", "FOR", "HOW", "EXIT", "WHAT", "NOTE")
+	for _, e := range history.Holds {
+		kind := strings.TrimSpace(string(e.Kind) + " " + e.Program)
+		if e.DespiteBusy {
+			kind += ", despite busy"
+		}
+		t.add(e.Until.Local().Format(time.DateTime), string(e.Hold), strings.Join(e.Cards, ","), e.Lane, e.User,
+			lease.Span(e.Until.Sub(e.Since)), string(e.How), number(e.ExitCode), kind, brief(e.Note))
+		if e.ForcedBy != nil && e.ForceReason != nil {
+			t.note(fmt.Sprintf("forced by %s while %s: %s", *e.ForcedBy, e.Verdict, *e.ForceReason))
+		}
+	}
+	return t.render(style)
+}
+
+// Diagnosis lists the doctor's findings.
+func Diagnosis(diagnosis protocol.Diagnosis, style Style) string {
+	t := newTable(0, "RESULT", "CHECK", "DETAIL")
+	for _, f := range diagnosis.Findings {
+		t.add(string(f.Level), f.Subject, f.Detail)
+		t.note(f.Remedies...)
+	}
+	return t.render(style)
+}
+
+// Exports writes an environment as lines for a POSIX shell to eval.
+func Exports(env []lease.Variable) string {
+	var lines strings.Builder
+	for _, v := range env {
+		if v.Value == "" {
+			fmt.Fprintf(&lines, "unset %s\n", v.Name)
+		} else {
+			fmt.Fprintf(&lines, "export %s=%s\n", v.Name, shellWord(v.Value))
+		}
+	}
+	return lines.String()
+}
+
+func shellWord(text string) string {
+	if strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

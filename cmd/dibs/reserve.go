@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// reserved is the JSON form of a new reservation.
+type reserved struct {
+	protocol.Envelope
+	Hold        lease.HoldID     `json:"hold"`
+	Cards       []string         `json:"cards"`
+	Deadline    *time.Time       `json:"deadline"`
+	Environment []lease.Variable `json:"environment"`
+}
+
+func (a *app) reserveCommand() *cobra.Command {
+	var choice choosing
+	var period duration
+	var pid int
+	var exports bool
+	command := &cobra.Command{
+		Use:   "reserve (--for DUR | --pid PID) [flags]",
+		Short: "Hold a card for a time, or for a process that already runs",
+		Long: `Hold a card for a time, or for a process that already runs, and print the hold's id.
+
+Runs in the same lane use a timed reservation, one at a time. A card that is still
+in use at the deadline stays held, as overdue, until it is idle.`,
+		Example: `  eval "$(dibs reserve --for 2h --env)"
+  dibs reserve --pid 4120 --note "started by hand"`,
+		Args: cobra.NoArgs,
+		RunE: a.action(func(command *cobra.Command, _ []string) error {
+			want, err := choice.want(command, a.config.Lane)
+			request := protocol.Acquire{Want: want, Kind: lease.Reservation, For: period.Duration, Within: enclosingHold()}
+			switch {
+			case err != nil:
+				return err
+			case period.given == command.Flags().Changed("pid"):
+				return usage("give either --for DUR or --pid PID").With("for example:  dibs reserve --for 2h")
+			case period.given && period.Duration == 0:
+				return usage("--for must be longer than 0")
+			case !period.given:
+				if request.Holder, err = holder.Identify(lease.PID(pid)); err != nil {
+					return usage("cannot reserve for that process: %w", err)
+				}
+				facts, _ := holder.Describe(request.Holder.PID)
+				request.Program = facts.Name
+			}
+			return a.reserve(command, request, exports)
+		}),
+	}
+	command.Flags().Var(&period, "for", "hold the card for this long, such as 90m or 1d")
+	command.Flags().IntVar(&pid, "pid", 0, "hold the card until process `PID` and its children have exited")
+	choice.addFlags(command)
+	command.Flags().BoolVar(&exports, "env", false, "print lines for a shell to eval, instead of the id")
+	return command
+}
+
+func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports bool) error {
+	waiting, stop := interruptible(command.Context(), keeper.Signals(), nil)
+	story := narrator{began: time.Now()}
+	grant, err := a.client.Acquire(waiting, request, story.waiting)
+	if err = cmp.Or(stop(), err); err == nil {
+		story.granted(grant)
+		err = a.showReservation(grant, exports)
+	}
+	// Nobody would know of a reservation whose id was never printed.
+	if err != nil && grant.Hold != "" {
+		return errors.Join(err, a.client.Withdraw(command.Context(), grant.Hold))
+	}
+	return err
+}
+
+func (a *app) showReservation(grant protocol.Grant, exports bool) error {
+	report := reserved{Hold: grant.Hold, Environment: a.environment(grant)}
+	report.Stamp()
+	for _, card := range grant.Cards {
+		report.Cards = append(report.Cards, card.ID())
+	}
+	until := "that process and its children have exited"
+	if !grant.Deadline.IsZero() {
+		report.Deadline, until = &grant.Deadline, grant.Deadline.Local().Format(time.DateTime)
+	}
+	if a.config.Lane != "" {
+		report.Environment = append(report.Environment, lease.Variable{Name: "DIBS_LANE", Value: a.config.Lane})
+	}
+	page := string(grant.Hold) + "\n"
+	if exports {
+		page = render.Exports(report.Environment)
+	}
+	if err := show(a, report, page); err != nil {
+		return fmt.Errorf("cannot print the reservation, so it was given back: %w", err)
+	}
+	say(fmt.Sprintf("reserved %s until %s", lease.CardIDs(grant.Cards), until))
+	return nil
+}

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	var choice choosing
+	var timeout duration
+	var killLeftovers bool
+	command := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Wait for a card, run a command, and give the card back",
+		Long: `Wait for a card, run a command, and give the card back.
+
+The terminal, stdin, stdout, signals and the exit code are the command's. The card
+stays held until every process that the command started has exited.`,
+		Example: `  dibs run --lane judge --note "200 rows" -- python eval.py
+  dibs run --gpus 2 --wait 1h --timeout 6h -- torchrun train.py`,
+		RunE: a.action(func(command *cobra.Command, argv []string) error {
+			want, err := choice.want(command, a.config.Lane)
+			switch {
+			case err != nil:
+				return err
+			case len(argv) == 0:
+				return usage("there is no command to run").With("for example:  dibs run -- python train.py")
+			case timeout.given && timeout.Duration == 0:
+				return usage("--timeout must be longer than 0; leave it out for no limit")
+			}
+			if _, code, err := keeper.Find(argv[0]); err != nil {
+				return exitError{code, err}
+			}
+			return a.run(command.Context(), want, argv, keeper.Start{
+				Timeout: timeout.Duration, Grace: a.config.KillGrace, KillLeftovers: killLeftovers, Ignored: a.config.IgnoredLeftovers,
+			})
+		}),
+	}
+	choice.addFlags(command)
+	command.Flags().SetInterspersed(false)
+	command.Flags().Var(&timeout, "timeout", "after this long, send the command's tree TERM and then KILL, and exit with 124")
+	command.Flags().BoolVar(&killLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
+	return command
+}
+
+func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start keeper.Start) error {
+	if err := a.client.Connect(ctx); err != nil {
+		return err
+	}
+	signals := keeper.Signals()
+	id, lifelines := protocol.NewHoldID(), protocol.Locate(a.config.Home).Lifelines()
+	k, err := keeper.Spawn(lifelines, id, argv)
+	if errors.Is(err, syscall.ENOSPC) {
+		return protocol.Errorf(protocol.Failed, "%w", err).With("free some space on that disk, then try again")
+	} else if err != nil {
+		return err
+	}
+
+	waiting, stop := interruptible(ctx, signals, k.Gone())
+	story := narrator{began: time.Now()}
+	grant, err := a.client.Acquire(waiting, protocol.Acquire{
+		Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: enclosingHold(),
+	}, story.waiting)
+	if err = cmp.Or(stop(), err); err != nil {
+		k.Dismiss()
+		a.giveBack(ctx, id, lifelines)
+		return err
+	}
+	story.granted(grant)
+
+	start.Hold, start.Environment = grant.Hold, a.environment(grant)
+	stopFollowing := a.follow(ctx, grant)
+	outcome := k.Run(start, signals)
+	stopFollowing()
+	if len(outcome.Leftovers) == 0 {
+		a.giveBack(ctx, id, lifelines)
+		k.Wait()
+	}
+	narrateOutcome(outcome, grant, start.Timeout)
+	return exitError{code: outcome.Code}
+}
+
+func enclosingHold() lease.HoldID {
+	if id := lease.HoldID(os.Getenv(lease.HoldVariable)); id.Valid() {
+		return id
+	}
+	return ""
+}
+
+func (a *app) environment(grant protocol.Grant) []lease.Variable {
+	env := lease.Environment(grant.Hold, grant.Cards, a.config.DeviceIDs == config.ByUUID)
+	if a.config.Home != os.Getenv("DIBS_HOME") {
+		// A relative one would name another box as soon as the command changed its folder.
+		env = append(env, lease.Variable{Name: "DIBS_HOME", Value: a.config.Home})
+	}
+	return env
+}
+
+// giveBack has the hold ended before dibs returns. If no coordinator answers, the lifeline stays, and tells the next one.
+func (a *app) giveBack(ctx context.Context, id lease.HoldID, lifelines string) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if a.client.Withdraw(ctx, id) == nil {
+		_ = os.Remove(holder.LifelinePath(lifelines, id))
+	}
+}
+
+// follow tells the user of what happens to the hold while the command runs. A short command is spared the connection.
+func (a *app) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(200*time.Millisecond, func() {
+		a.client.Follow(ctx, grant.Hold, func(news protocol.News) {
+			if news.Over || grant.Nested {
+				return
+			}
+			if news.Ended {
+				news.Message += "; the command runs on, but others may now get its card"
+			}
+			// The hold may be gone only because the command has just ended, which we are about to hear.
+			select {
+			case <-ctx.Done():
+			case <-time.After(100 * time.Millisecond):
+				say(news.Message)
+			}
+		})
+	})
+	return func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.Duration) {
+	const mostNamed = 10
+	if outcome.Failure != "" {
+		say(outcome.Failure)
+	}
+	if outcome.TimedOut {
+		say(fmt.Sprintf("the command was ended at its time limit of %v", timeout))
+	}
+	if len(outcome.Leftovers) == 0 {
+		return
+	}
+	names := strings.Join(outcome.Leftovers[:min(len(outcome.Leftovers), mostNamed)], ", ")
+	if more := len(outcome.Leftovers) - mostNamed; more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
+	}
+	say(fmt.Sprintf("the command has exited, but %s stays held (%s) until these end: pid %s", lease.CardIDs(grant.Cards), grant.Hold, names),
+		"to have them ended another time:  dibs run --kill-leftovers -- ...")
+}

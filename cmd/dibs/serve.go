@@ -1,0 +1,77 @@
+package main
+
+import (
+	"log/slog"
+	"os"
+	"os/exec"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/dibs-gpu/dibs/coordinator"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var detach, detached bool
+	command := &cobra.Command{
+		Use:   "serve [--detach]",
+		Short: "Run this box's coordinator",
+		Long: `Run this box's coordinator, with its log on stderr.
+
+Most people never need this: the first command that needs a coordinator starts one.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			report := func(error) {}
+			if detached {
+				var once sync.Once
+				report = func(cause error) { once.Do(func() { coordinator.ReportStart(cause) }) }
+			}
+			if err = a.setUp(command); err == nil && detach {
+				return a.detach(command)
+			} else if err == nil {
+				err = a.serve(command, report)
+			}
+			report(err)
+			return err
+		},
+	}
+	flags := command.Flags()
+	flags.BoolVar(&detach, "detach", false, "start it in the background, unless one runs, and return once it serves")
+	flags.Int("cards", 0, "declare `N` cards, and probe nothing")
+	flags.String("box", "", "the `NAME` that the box takes at its first start")
+	flags.BoolVar(&detached, "detached", false, "this is the process that --detach started")
+	flags.Lookup("detached").Hidden = true
+	return command
+}
+
+func (a *app) detach(command *cobra.Command) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	child := exec.Command(self, "serve", "--detached")
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Name != "detach" {
+			child.Args = append(child.Args, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	return coordinator.Detach(command.Context(), a.config, child)
+}
+
+func (a *app) serve(command *cobra.Command, report func(error)) error {
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return coordinator.Serve(ctx, coordinator.Options{
+		Config:  a.config,
+		Release: release(),
+		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
+		Ready:   func() { report(nil) },
+		Fatal: func(cause error) {
+			report(cause)
+			os.Exit(a.finish(command, cause))
+		},
+	})
+}
