@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/viper"
 )
@@ -91,10 +92,11 @@ func parseDeviceIDs(text string) (DeviceIDs, error) {
 	return "", fmt.Errorf("%q is neither %s nor %s", text, ByIndex, ByUUID)
 }
 
-var boxName = regexp.MustCompile(`^[\pL\pN._-]{0,63}$`)
-
 func parseBoxName(text string) (string, error) {
-	if !boxName.MatchString(text) {
+	foreign := func(r rune) bool {
+		return !unicode.In(r, unicode.Letter, unicode.Number) && !strings.ContainsRune("._-", r)
+	}
+	if utf8.RuneCountInString(text) > 63 || strings.ContainsFunc(text, foreign) {
 		return "", fmt.Errorf("%q is not a name of up to 63 letters, digits, dots, dashes and underscores", text)
 	}
 	return text, nil

@@ -6,14 +6,9 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-
-	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 )
 
 func main() {
-	if len(os.Args) > 1 && os.Args[1] == keeper.Argument {
-		os.Exit(keeper.Main(os.Args[2:]))
-	}
 	a := &app{}
 	command, err := a.root().ExecuteContextC(context.Background())
 	os.Exit(a.finish(command, err))

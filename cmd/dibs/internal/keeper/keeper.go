@@ -18,9 +18,6 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// Argument, as the first one, makes dibs a keeper.
-const Argument = "keep"
-
 // The exit codes of timeout(1).
 const (
 	ExitTimedOut      = 124

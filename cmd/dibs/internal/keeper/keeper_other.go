@@ -21,9 +21,6 @@ type Keeper struct {
 // Spawn refuses: a hold that cannot follow its tree would be unsafe.
 func Spawn(string, lease.HoldID, []string) (*Keeper, error) { return nil, errUnsupported }
 
-// Main refuses to be a keeper.
-func Main([]string) int { return 1 }
-
 // Signals returns a channel on which nothing arrives.
 func Signals() <-chan os.Signal { return nil }
 

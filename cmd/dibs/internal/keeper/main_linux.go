@@ -14,8 +14,20 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-// Main is the keeper process. args are the descriptors of the link, the record and the lock, and then the command.
-func Main(args []string) int {
+const keepArgument = "keep"
+
+// A keeper takes over its process here and not in main. It then never
+// initialises etcd's packages, which would double the time that it takes to start.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == keepArgument {
+		// Not on this goroutine, which is tied to one thread and so is slow to wake.
+		go func() { os.Exit(keeperMain(os.Args[2:])) }()
+		select {}
+	}
+}
+
+// keeperMain takes the descriptors of the link, the record and the lock, and then the command.
+func keeperMain(args []string) int {
 	var fds [3]int
 	for i := range fds {
 		if len(args) > len(fds) {

@@ -60,7 +60,7 @@ func (k *Keeper) spawn(lock *os.File, argv []string) error {
 	// The three go at free, high numbers. The caller's own descriptors then reach
 	// the command unmoved, and a script's "exec 3>log" does not close the lock.
 	const lowest = 100
-	args := []string{self, Argument}
+	args := []string{self, keepArgument}
 	for _, fd := range []uintptr{uintptr(pair[1]), k.line.record.Fd(), lock.Fd()} {
 		if k.line.lockFD, err = unix.FcntlInt(fd, unix.F_DUPFD, lowest); err != nil {
 			return err

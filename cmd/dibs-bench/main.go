@@ -1,0 +1,83 @@
+// Command dibs-bench measures dibs beside flock and etcdctl lock, in one run on one disk.
+// docs/performance.md describes each measurement.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"text/tabwriter"
+	"time"
+)
+
+// bench is one run.
+type bench struct {
+	dibs, dir string
+	rounds    int
+	idle      time.Duration
+}
+
+func main() {
+	var b bench
+	flag.StringVar(&b.dibs, "dibs", "dibs", "the dibs binary to measure")
+	flag.StringVar(&b.dir, "dir", os.TempDir(), "a folder on the disk to measure; tmpfs would make fsync free")
+	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
+	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch an idle coordinator")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := b.run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "dibs-bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (b bench) run(ctx context.Context) (err error) {
+	if b.rounds < 1 || b.idle <= 0 {
+		return errors.New("-rounds and -idle must be above 0")
+	}
+	if b.dibs, err = exec.LookPath(b.dibs); err != nil {
+		return fmt.Errorf("%w; build it with go build ./cmd/dibs, and pass -dibs ./dibs", err)
+	}
+	if b.dir, err = os.MkdirTemp(b.dir, "dibs-bench-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	tools, err := b.startTools(ctx)
+	defer func() {
+		for _, t := range tools {
+			t.stop()
+		}
+	}()
+	if err != nil {
+		return err
+	}
+
+	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprint(table, "\trounds")
+	for _, t := range tools {
+		fmt.Fprint(table, "\t", t.name)
+	}
+	for _, m := range b.measurements() {
+		results, err := m.compare(ctx, tools)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(table, "\n%s\t%d", m.name, m.rounds)
+		for _, result := range results {
+			fmt.Fprint(table, "\t", result)
+		}
+	}
+	fmt.Fprintln(table)
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	return b.reportIdle(ctx, tools[0])
+}
