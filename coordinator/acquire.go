@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
@@ -105,6 +106,7 @@ func (d *daemon) deliver(h lease.Hold) {
 		return
 	}
 	d.answer(h.ID, protocol.Update{Grant: d.grantOf(h)})
+	runtime.Gosched() // the reply goes out before the log and the tidying up
 	if h.DespiteBusy {
 		d.log.Warn("granted despite busy", "hold", h.ID, "lane", h.Lane, "user", h.User.Name, "cards", lease.CardIDs(h.Cards))
 	} else {

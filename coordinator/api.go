@@ -32,7 +32,11 @@ type api struct {
 	stoppers []net.Conn
 }
 
-type connKey struct{}
+// identifier is in each connection's context, under peerKey.
+type (
+	identifier func() (peer.Peer, error)
+	peerKey    struct{}
+)
 
 func serveAPI(d *daemon) *api {
 	a := &api{daemon: d, routes: map[protocol.Route]handler{
@@ -52,7 +56,7 @@ func serveAPI(d *daemon) *api {
 		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelWarn),
 		BaseContext:       func(net.Listener) context.Context { return d.life },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, conn)
+			return context.WithValue(ctx, peerKey{}, identifier(sync.OnceValues(func() (peer.Peer, error) { return peer.Of(conn) })))
 		},
 	}
 	go func() { d.stop(a.server.Serve(d.folders.Listener)) }()
@@ -113,8 +117,8 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, send func(protoco
 		send(&protocol.Probe{Release: a.daemon.options.Release, PID: lease.PID(os.Getpid()), Ready: a.daemon.ready.Load()})
 		return nil
 	}
-	conn, _ := r.Context().Value(connKey{}).(net.Conn)
-	who, err := peer.Of(conn)
+	identify, _ := r.Context().Value(peerKey{}).(identifier)
+	who, err := identify()
 	if err != nil {
 		return protocol.Errorf(protocol.NotAllowed, "%w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +52,7 @@ type daemon struct {
 	followers map[*follower]struct{}
 	noticed   map[lease.UserID]string
 	lastOrder int64
+	lastWrite time.Time
 
 	// plan is the last pass that found nothing to write.
 	plan lease.Plan
@@ -178,6 +180,11 @@ func (d *daemon) tick() {
 	d.mirror()
 	d.announce()
 	d.probeIfDue()
+	// Go would keep the memory of a busy spell for minutes. The box's jobs have more use for it.
+	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {
+		d.lastWrite = time.Time{}
+		go debug.FreeOSMemory()
+	}
 }
 
 func (d *daemon) close() {

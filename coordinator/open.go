@@ -29,7 +29,7 @@ func (d *daemon) open() error {
 	if err := d.rediscover(); err != nil {
 		return explainDisk(err)
 	}
-	d.started = time.Now()
+	d.started, d.lastWrite = time.Now(), time.Now()
 	for _, request := range d.state.Requests {
 		d.lastOrder = max(d.lastOrder, request.Order)
 	}

@@ -91,7 +91,7 @@ func (d *daemon) rediscover() (err error) {
 func (d *daemon) reconcile(c *store.Change, entry journal.Entry) {
 	h := entry.Hold
 	stored, held := d.state.Claims[h.ID]
-	if _, forced := d.state.Forced[h.ID]; forced {
+	if _, forced := d.state.Forced[h.ID]; forced || entry.Abandoned {
 		return
 	}
 	if entry.Damage != nil {

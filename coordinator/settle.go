@@ -32,6 +32,7 @@ func (d *daemon) commit(change *store.Change) error {
 		d.stop(err)
 		return errStopped // the client starts the next coordinator, which reports the cause
 	}
+	d.lastWrite = time.Now()
 	err := change.Commit(d.life)
 	if synced := d.sync(); err == nil {
 		return synced
@@ -77,9 +78,11 @@ func (d *daemon) step() (wrote bool, err error) {
 func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	change := d.store.Begin()
 	if ending != nil {
-		// The journal goes first: an entry that outlasted its hold would bring the hold back.
-		if err := d.unrecord(ending.Hold.ID); err != nil {
-			return false, err
+		// An entry that outlasted its hold would bring the hold back. One of a dead process would only be judged dead again, so it can wait.
+		if ending.Judgement.Verdict != lease.Dead || ending.Hold.Timed() {
+			if err := d.unrecord(ending.Hold.ID); err != nil {
+				return false, err
+			}
 		}
 		d.cards.vacate(*ending)
 		change.End(*ending)
@@ -211,6 +214,8 @@ func (d *daemon) ended(e lease.Ending) {
 		d.log.Warn("forced", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards), "by", e.By.Name, "reason", e.Reason, "verdict", e.Judgement.Verdict)
 	} else {
 		d.log.Info("ended", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards), "how", e.How, "reason", e.Judgement.Reason)
+	}
+	if d.unrecord(h.ID) == nil && e.How != lease.Forced {
 		d.removeLifeline(h.ID)
 	}
 	d.tell(h.ID, protocol.News{Message: endingNews(e), Ended: true, Over: e.Judgement.Verdict == lease.Dead})

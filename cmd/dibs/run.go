@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -59,6 +60,7 @@ stays held until every process that the command started has exited.`,
 }
 
 func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start keeper.Start) error {
+	runtime.GOMAXPROCS(1) // as in the keeper
 	if err := a.client.Connect(ctx); err != nil {
 		return err
 	}

@@ -13,8 +13,10 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3/raftpb"
 )
 
 // Options configure the server.
@@ -48,8 +50,10 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	c.Name, c.InitialCluster = "dibs", "dibs="+nowhere.String()
 	c.AdvertisePeerUrls, c.AdvertiseClientUrls = []url.URL{nowhere}, nil
 	c.ListenPeerUrls, c.ListenClientUrls = nil, nil
-	// A restart waits for one election timeout, and every tick costs idle CPU.
-	c.TickMs, c.ElectionMs = 50, 250
+	// Every tick costs idle CPU. With this timing, etcd rounds a shorter lease up to 2 s.
+	c.TickMs, c.ElectionMs = 250, 1250
+	// A write is durable once it is in the log, so the database can follow at leisure.
+	c.BackendBatchInterval = time.Second
 	// The raft log stays in memory until a snapshot.
 	c.SnapshotCount, c.SnapshotCatchUpEntries, c.MaxWalFiles = 2000, 500, 2
 	c.QuotaBackendBytes = options.Quota
@@ -61,6 +65,9 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	starting, started := context.WithCancel(ctx)
+	defer started()
+	go campaign(starting, etcd.Server)
 	select {
 	case <-etcd.Server.ReadyNotify():
 		return &Server{Client: v3client.New(etcd.Server), etcd: etcd}, nil
@@ -74,6 +81,16 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	etcd.Server.HardStop()
 	etcd.Close()
 	return nil, err
+}
+
+// campaign spares the only member the wait for an election timeout. Raft
+// ignores the call while the log is being replayed, so it is repeated.
+func campaign(ctx context.Context, server *etcdserver.EtcdServer) {
+	self := uint64(server.MemberID())
+	for ctx.Err() == nil && server.Lead() != self {
+		_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // checkWhole catches a lost log. etcd would begin a new one over the old

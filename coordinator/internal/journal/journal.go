@@ -5,12 +5,14 @@
 package journal
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -19,6 +21,8 @@ import (
 const (
 	format       = 1
 	largestEntry = 4 << 20
+	// A request has a file name of its own, because renaming over a file makes ext4 flush it, which would slow each grant.
+	queuedSuffix = ".queued"
 )
 
 // Entry is a hold, or a request if Hold has no cards.
@@ -29,6 +33,8 @@ type Entry struct {
 	// Damage says why the file could not be read. Only Hold.ID and Written are set then.
 	Damage  error     `json:"-"`
 	Written time.Time `json:"-"`
+	// Abandoned marks a request whose file could not be read. Its client will ask again.
+	Abandoned bool `json:"-"`
 }
 
 // Journal is a folder with one file for each entry.
@@ -55,15 +61,17 @@ func (j *Journal) Put(h lease.Hold) error {
 	if err != nil {
 		return err
 	}
-	draft := string(h.ID) + ".new"
-	_ = j.root.Remove(draft)
+	name, draft := string(h.ID), string(h.ID)+"."+rand.Text()
+	if len(h.Cards) == 0 {
+		name += queuedSuffix
+	}
 	file, err := j.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err == nil {
 		_, err = file.Write(data)
 		err = errors.Join(err, file.Chmod(0o644), file.Close())
 	}
 	if err == nil {
-		err = j.root.Rename(draft, string(h.ID))
+		err = j.root.Rename(draft, name)
 	}
 	if err != nil {
 		_ = j.root.Remove(draft)
@@ -74,8 +82,10 @@ func (j *Journal) Put(h lease.Hold) error {
 
 // Remove deletes an entry, if it exists.
 func (j *Journal) Remove(id lease.HoldID) error {
-	if err := j.root.Remove(string(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
+	for _, name := range []string{string(id) + queuedSuffix, string(id)} {
+		if err := j.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
+		}
 	}
 	return nil
 }
@@ -88,8 +98,10 @@ func (j *Journal) Entries() ([]Entry, error) {
 	}
 	var entries []Entry
 	for _, file := range files {
-		id := lease.HoldID(file.Name())
-		if !id.Valid() {
+		name, queued := strings.CutSuffix(file.Name(), queuedSuffix)
+		id := lease.HoldID(name)
+		// The names are sorted, so a hold comes just before the request that it was.
+		if !id.Valid() || len(entries) > 0 && entries[len(entries)-1].Hold.ID == id {
 			continue
 		}
 		info, err := j.root.Lstat(file.Name())
@@ -97,7 +109,9 @@ func (j *Journal) Entries() ([]Entry, error) {
 			return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
 		}
 		entry, err := j.read(info)
-		if err != nil {
+		if err != nil && queued {
+			entry = Entry{Abandoned: true}
+		} else if err != nil {
 			entry = Entry{Damage: fmt.Errorf("cannot read %s: %w", filepath.Join(j.root.Name(), file.Name()), err)}
 		}
 		entry.Hold.ID, entry.Written = id, info.ModTime()

@@ -33,6 +33,9 @@ func receive[Message order | report](link *os.File) (<-chan Message, <-chan stru
 	go func() {
 		defer close(gone)
 		defer close(messages)
+		// The first use of a type is slow in encoding/json, and should not fall in the hand-off.
+		_, _ = json.Marshal(order{})
+		_, _ = json.Marshal(report{})
 		for decoder := json.NewDecoder(link); ; {
 			var message Message
 			if decoder.Decode(&message) != nil {

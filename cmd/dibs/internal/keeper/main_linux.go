@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -46,6 +47,7 @@ func keeperMain(args []string) int {
 }
 
 func keep(link *os.File, line lifeline, argv []string) {
+	runtime.GOMAXPROCS(1) // a second thread would only spin, on a core that the next job wants
 	signals := Signals()
 	orders, _ := receive[order](link)
 	m := newMinder(Start{}, line, 0, func(r report) { send(link, r) })
