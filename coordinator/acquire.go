@@ -89,6 +89,9 @@ func (d *daemon) enqueue(r lease.Request) error {
 		return protocol.Errorf(protocol.QueueFull, "the queue is full: %d requests wait, which is the limit", len(d.state.Requests)).
 			With("try again later, or raise queue.limit in the config, then:  dibs stop")
 	}
+	if r.Adopts() {
+		r.Since = time.Now().UTC() // an earlier probe did not look for the process
+	}
 	if err := d.record(lease.Hold{Request: r}); err != nil {
 		return err
 	}

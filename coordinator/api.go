@@ -98,6 +98,9 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).Flush()
 	}
 	err := a.dispatch(w, r, send)
+	if err != nil && a.daemon.life.Err() != nil {
+		err = a.daemon.gone()
+	}
 	if errors.Is(err, errStopped) {
 		panic(http.ErrAbortHandler) // a client takes a lost connection as its cue to find the next coordinator
 	}

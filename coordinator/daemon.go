@@ -110,10 +110,11 @@ func (d *daemon) update(change func()) {
 	})
 }
 
+// gone is the answer of a daemon that has stopped. Unless it could not even start, the next one will do better.
 func (d *daemon) gone() error {
 	cause := context.Cause(d.life)
-	if errors.Is(cause, errStopped) {
-		return cause
+	if d.ready.Load() || errors.Is(cause, errStopped) {
+		return errStopped
 	}
 	failure := protocol.AsError(cause, protocol.Unavailable)
 	return protocol.Errorf(protocol.Unavailable, "%w", cause).With(failure.Remedies...)

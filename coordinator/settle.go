@@ -30,7 +30,7 @@ func (d *daemon) commit(change *store.Change) error {
 	}
 	if err := d.folders.Intact(); err != nil {
 		d.stop(err)
-		return errStopped // the client starts the next coordinator, which reports the cause
+		return err
 	}
 	d.lastWrite = time.Now()
 	err := change.Commit(d.life)

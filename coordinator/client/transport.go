@@ -37,13 +37,19 @@ func noCoordinator(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTDIR)
 }
 
+// cutOff is true of a call to a coordinator that was just exiting.
+func cutOff(err error) bool {
+	return errors.Is(err, errLost) && !noCoordinator(err) && !errors.Is(err, fs.ErrPermission) &&
+		!errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
+}
+
 func (c *Client) connect(ctx context.Context, mayStart bool) error {
 	if c.probed.Load() {
 		return nil
 	}
 	err := c.probe(ctx)
-	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.EOF) {
-		err = c.probe(ctx) // it was just exiting
+	if cutOff(err) {
+		err = c.probe(ctx)
 	}
 	if !noCoordinator(err) {
 		return err
@@ -146,11 +152,13 @@ func (c *Client) post(ctx context.Context, route protocol.Route, message protoco
 
 func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
+	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
+	harmless := route != protocol.RouteExtend && route != protocol.RouteRelease
 	for retried := false; ; retried = true {
 		if err := c.Connect(ctx); err != nil {
 			return err
 		}
-		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) {
+		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) && (!harmless || !cutOff(err)) {
 			return err
 		}
 	}

@@ -70,6 +70,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	go campaign(starting, etcd.Server)
 	select {
 	case <-etcd.Server.ReadyNotify():
+		unpopulate(filepath.Join(options.Dir, "member", "snap", "db"))
 		return &Server{Client: v3client.New(etcd.Server), etcd: etcd}, nil
 	case <-etcd.Server.StopNotify():
 		err = errors.New("etcd stopped while it was starting")

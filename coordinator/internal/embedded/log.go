@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -54,7 +55,12 @@ func (c *core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 			cause = fmt.Errorf("%s: %w", entry.Message, err)
 		}
 	}
-	c.log.Log(context.Background(), slogLevel(entry.Level), entry.Message, "fields", values.Fields)
+	level := slogLevel(entry.Level)
+	// A new store is ready before etcd has flushed its first term. etcd tries again by itself.
+	if strings.Contains(cause.Error(), "missing term information") {
+		level = slog.LevelDebug
+	}
+	c.log.Log(context.Background(), level, entry.Message, "fields", values.Fields)
 	if entry.Level >= zapcore.PanicLevel {
 		c.fatal(cause)
 	}

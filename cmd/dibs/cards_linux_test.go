@@ -1,0 +1,195 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// nvidiaSMI answers from the files beside it, and notes each call.
+const nvidiaSMI = `#!/bin/sh
+cd "${0%/*}"
+echo "$*" >>calls
+[ -e hang ] && exec sleep 600
+[ -e error ] && { cat error; exit 18; }
+case $1 in
+--query-gpu=*) cat gpus ;;
+--query-compute-apps=*) cat apps ;;
+esac
+`
+
+const twoCards = "0, GPU-aaaa, 24564, 3, P8, [N/A], NVIDIA GeForce RTX 4090\n1, GPU-bbbb, 24564, 3, P8, [N/A], NVIDIA GeForce RTX 4090\n"
+
+// newProbedBox makes a box whose PATH has a stand-in for nvidia-smi, and no real vendor's tool.
+func newProbedBox(t *testing.T, env ...string) *box {
+	t.Helper()
+	b := newBox(t, env...)
+	b.write("tools/nvidia-smi", nvidiaSMI)
+	b.write("tools/gpus", twoCards)
+	b.write("tools/apps", "")
+	for _, program := range []string{"dibs", "job", "cat", "sleep", "true"} {
+		path, err := exec.LookPath(program)
+		must(t, err)
+		must(t, os.Symlink(path, b.path("tools/"+program)))
+	}
+	return b.with("DIBS_CARDS=", "PATH="+b.path("tools"))
+}
+
+func (b *box) computes(uuid string, p lease.Process) {
+	b.write("tools/apps", fmt.Sprintf("%s, %d, 9000, /usr/bin/python3\n", uuid, p.PID))
+}
+
+func (b *box) probes() int { return strings.Count(b.read("tools/calls"), "--query-gpu") }
+
+func TestUnmanagedUseBlocksACardAndTheRefusalSaysHowToClearIt(t *testing.T) {
+	b := newProbedBox(t)
+	server := b.outsider("server")
+	b.computes("GPU-aaaa", server.Process)
+	b.dibs(exitNotNow, "run", "--gpu", "0", "--no-wait", "--", "true").says(
+		fmt.Sprintf("atlas/0 is busy: pid %d (python3, user ", server.Process.PID), "running for", "9000 MiB",
+		fmt.Sprintf("kill %d", server.Process.PID), "gpu.exempt", "--despite-busy")
+	b.dibs(exitNotNow, "check", "--gpu", "GPU-aaaa")
+	_, job := b.hold("elsewhere")
+	equal(t, "the card", job.Cards, "atlas/1")
+
+	b.dibs(0, "run", "--despite-busy", "--no-wait", "--", "true")
+	equal(t, "the history's flag", b.history()[0].DespiteBusy, true)
+	contains(t, b.read("home/logs/coordinator.log"), "granted despite busy")
+	b.dibs(exitNotNow, "run", "--gpu", "1", "--despite-busy", "--no-wait", "--", "true")
+
+	b.enqueue("next")
+	b.write("tools/apps", "")
+	equal(t, "the card", b.started("next").Cards, "atlas/0")
+}
+
+func TestConfigClearsABusyCardAsTheRefusalSays(t *testing.T) {
+	b := newProbedBox(t)
+	b.computes("GPU-aaaa", b.outsider("server").Process)
+	b.write("tools/gpus", strings.Replace(twoCards, "GPU-bbbb, 24564, 3", "GPU-bbbb, 24564, 3300", 1))
+	b.dibs(exitNotNow, "check", "--gpu", "0").says(`gpu.exempt: ["python3"]`)
+	b.dibs(exitNotNow, "check", "--gpu", "1").says("3300 MiB in use, owner unknown", `gpu.idle_memory: ["1=4096M"]`)
+
+	b.write("home/config.yaml", "gpu.exempt: [\"python3\"]\ngpu.idle_memory: [\"1=4096M\"]\n")
+	contains(t, b.dibs(0, "doctor").stdout(), "started without gpu.exempt=python3", "dibs stop")
+	b.dibs(0, "stop")
+	b.dibs(0, "run", "--gpus", "2", "--no-wait", "--", "true")
+}
+
+func TestReserveAdoptsTheCardThatAProcessAlreadyUses(t *testing.T) {
+	b := newProbedBox(t)
+	server := b.outsider("server", "-child", "plain")
+	b.computes("GPU-bbbb", b.started("server-child").Process)
+	b.reserve("--pid", fmt.Sprint(server.Process.PID), "--no-wait")
+	card := b.card(1)
+	equal(t, "the state", card.State, lease.CardHeld)
+	equal(t, "the pid", *card.Holders[0].PID, server.Process.PID)
+}
+
+func TestReservationInUseAtItsDeadlineIsOverdue(t *testing.T) {
+	b := newProbedBox(t)
+	b.reserve("--for", "1h", "--gpu", "1", "--lane", "idle")
+	equal(t, "idle", b.card(1).Idle, true)
+
+	server := b.outsider("server")
+	b.computes("GPU-aaaa", server.Process)
+	b.reserve("--for", "200ms", "--lane", "forgetful", "--despite-busy")
+	b.enqueue("next", "--despite-busy")
+	b.await("it is overdue", func() bool { return b.card(0).Holders[0].Overdue })
+	contains(t, b.dibs(0, "status").stdout(), "overdue", "idle", fmt.Sprint("pid ", server.Process.PID))
+	b.stillWaits("next")
+
+	// A probe that fails does not show the card idle.
+	b.write("tools/error", "NVIDIA-SMI has failed\n")
+	b.write("tools/apps", "")
+	equal(t, "the holder", b.card(0).Holders[0].Lane, "forgetful")
+	must(t, os.Remove(b.path("tools/error")))
+	b.started("next")
+}
+
+func TestHandOffNeitherWaitsForAProbeNorBlamesTheHolderThatLeft(t *testing.T) {
+	b := newProbedBox(t, "DIBS_GPU_PROBE_TIMEOUT=5m")
+	_, job := b.hold("first", "--gpu", "0")
+	b.enqueue("next", "--gpu", "0")
+	b.computes("GPU-aaaa", job.Process)
+	equal(t, "idle", b.card(0).Idle, false)
+
+	b.write("tools/hang", "")
+	b.end("first")
+	b.startsAlone("next")
+}
+
+func TestIdleCardIsNotGrantedOnAnOldProbe(t *testing.T) {
+	b := newProbedBox(t)
+	b.dibs(0, "run", "--", "true")
+	b.status()
+	probes := b.probes()
+	b.throughout(lease.ProbeLife+time.Second, func() { equal(t, "the probes of an idle box", b.probes(), probes) })
+	b.computes("GPU-aaaa", b.outsider("server").Process)
+	b.dibs(exitNotNow, "run", "--gpu", "0", "--no-wait", "--", "true")
+}
+
+func TestStatusFlagsWorkOnACardThatWasNotGranted(t *testing.T) {
+	b := newProbedBox(t)
+	b.hold("stray", "--gpu", "0", "--", "-child", "hidden")
+	b.computes("GPU-bbbb", b.started("stray-child").Process)
+	equal(t, "the state", b.card(1).State, lease.CardBusy)
+	contains(t, b.dibs(0, "status").stdout(), "warning:", "belongs to lane stray", "which was granted atlas/0")
+}
+
+func TestReorderedIndicesMoveNoHold(t *testing.T) {
+	b := newProbedBox(t)
+	b.hold("first", "--gpu", "0")
+	b.write("tools/gpus", strings.NewReplacer("aaaa", "bbbb", "bbbb", "aaaa").Replace(twoCards))
+	card := b.card(1)
+	equal(t, "the held card", *card.UUID+" "+string(card.State), "GPU-aaaa held")
+	_, job := b.with("DIBS_DEVICE_IDS=uuid").hold("next")
+	equal(t, "the device", job.Devices, "GPU-bbbb")
+}
+
+func TestFailingToolIsAFaultAndHoldsStay(t *testing.T) {
+	b := newProbedBox(t)
+	b.hold("first", "--gpu", "0")
+	b.write("tools/error", "Failed to initialize NVML: Driver/library version mismatch\n")
+	for range 2 {
+		status := b.status()
+		equal(t, "the states", fmt.Sprint(status.Cards[0].State, " ", status.Cards[1].State), "held fault")
+		b.dibs(exitNotNow, "run", "--no-wait", "--despite-busy", "--", "true").says("version mismatch")
+		b.dibs(exitCannotDecide, "check", "--gpu", "1")
+		contains(t, b.dibs(exitFailed, "doctor").stdout(), "problem", "version mismatch")
+		b.dibs(0, "stop")
+	}
+	b.enqueue("next")
+	must(t, os.Remove(b.path("tools/error")))
+	equal(t, "the card", b.started("next").Cards, "atlas/1")
+}
+
+func TestToolThatFailsFromTheStartIsNoFallback(t *testing.T) {
+	b := newProbedBox(t)
+	b.write("tools/error", "No devices were found\n")
+	equal(t, "the state", b.card(0).State, lease.CardFault)
+	b.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("No devices were found")
+}
+
+func TestStatusAnswersWhileAProbeHangs(t *testing.T) {
+	b := newProbedBox(t, "DIBS_GPU_PROBE_TIMEOUT=5m")
+	b.hold("first", "--gpu", "0")
+	b.write("tools/hang", "")
+	b.awaitState(1, lease.CardUndecidable)
+	equal(t, "the held card", b.card(0).State, lease.CardHeld)
+	probes := b.probes()
+	b.status()
+	equal(t, "the probes while one is in flight", b.probes(), probes)
+}
+
+func TestBoxWithNoToolOffersOneCardAndSaysSo(t *testing.T) {
+	b := newProbedBox(t)
+	must(t, os.Remove(b.path("tools/nvidia-smi")))
+	b.dibs(0, "run", "--", "true").says("one unprobed card")
+	contains(t, b.dibs(0, "status").stdout(), "one unprobed card")
+	b.dibs(exitUsage, "run", "--gpus", "2", "--", "true")
+}

@@ -1,0 +1,282 @@
+//go:build root
+
+// These tests need root, to act as other users and to make namespaces and mounts.
+// Each mount is made in a mount namespace of the test's own.
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// Two ids that need no account.
+const ana, bob = "54301", "54302"
+
+// newSharedBox makes a box whose programs any user can run.
+func newSharedBox(t *testing.T, env ...string) *box {
+	t.Helper()
+	b := newBox(t, env...)
+	self, err := exec.LookPath("dibs")
+	must(t, err)
+	b.spawn(b.command("sh", "-c", `mkdir -m 755 bin && install "$0" bin/dibs && ln bin/dibs bin/job`, self)).exits(0)
+	return b.with("PATH=" + b.path("bin") + ":/usr/sbin:/usr/bin:/sbin:/bin").under("env")
+}
+
+func (b *box) under(prefix ...string) *box {
+	other := *b
+	other.prefix = slices.Concat(b.prefix, prefix)
+	return &other
+}
+
+// as runs with a strict umask, which must not shut other users out.
+func (b *box) as(user string) *box {
+	return b.under("setpriv", "--reuid", user, "--regid", user, "--clear-groups", "sh", "-c", `umask 077; exec "$@"`, "sh")
+}
+
+// after runs each command in a new mount namespace, once setUp has run there.
+func (b *box) after(setUp string) *box {
+	return b.under("unshare", "--mount", "sh", "-c", setUp+` && exec "$@"`, "sh")
+}
+
+// inside runs every command in one lasting set of new namespaces.
+func (b *box) inside(setUp string, flags ...string) *box {
+	b.t.Helper()
+	anchor := b.spawn(b.command(slices.Concat([]string{"unshare", "--mount"}, flags, []string{"sh", "-c", setUp + " && echo ready >&2 && while :; do sleep 1; done"})...)).says("ready")
+	prefix := []string{"nsenter", fmt.Sprintf("--mount=/proc/%d/ns/mnt", anchor.identity.PID)}
+	if slices.Contains(flags, "--pid") {
+		prefix = append(prefix, fmt.Sprintf("--pid=/proc/%d/ns/pid_for_children", anchor.identity.PID))
+	}
+	return b.under(prefix...)
+}
+
+// find returns a process as it is seen from outside every namespace.
+func (b *box) find(argument string) lease.Process {
+	b.t.Helper()
+	for _, p := range processesOf(b.dir) {
+		if args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID)); strings.Contains(string(args), argument) {
+			return p
+		}
+	}
+	b.t.Fatalf("no process has the argument %q", argument)
+	return lease.Process{}
+}
+
+func (b *box) keeper() lease.Process { return b.find("/dibs\x00keep\x00") }
+
+func TestSecondUserSharesTheQueueAndCannotTouchAnothersHold(t *testing.T) {
+	b := newSharedBox(t, "USER=root", "LOGNAME=root")
+	anas, bobs := b.as(ana), b.as(bob)
+	id := anas.reserve("--for", "1h")
+	equal(t, "the user", bobs.card(0).Holders[0].User, ana)
+	bobs.enqueue("bobs").says("lane " + ana)
+
+	bobs.dibs(exitNotAllowed, "release", id).says("belongs to lane " + ana)
+	bobs.dibs(exitNotAllowed, "release", id, "--force", "--reason", "mine now")
+	bobs.dibs(exitNotAllowed, "extend", id, "--for", "1h")
+	bobs.dibs(0, "release", "--lane", ana).says("no reservation")
+	bobs.dibs(exitNotNow, "run", "--lane", ana, "--no-wait", "--", "true")
+	bobs.dibs(exitNotNow, "check", "--lane", ana)
+	bobs.dibs(exitNotAllowed, "run", "--priority", "1", "--", "true")
+	bobs.dibs(exitNotAllowed, "reserve", "--pid", fmt.Sprint(os.Getpid()))
+	bobs.dibs(exitNotAllowed, "stop")
+	b.dibs(exitNotAllowed, "release", id).says("--force --reason")
+	b.stillWaits("bobs")
+
+	b.dibs(0, "release", id, "--force", "--reason", "ana is on holiday")
+	b.started("bobs")
+	equal(t, "who forced it", *b.history()[0].ForcedBy, "root")
+}
+
+func TestAnotherUsersCoordinatorFindsTheLiveWork(t *testing.T) {
+	// The real box-wide folders, on a /tmp and a /run of the test's own.
+	b := newSharedBox(t, "DIBS_HOME=")
+	b = b.inside(fmt.Sprintf("mount -t tmpfs none /run && mkdir /run/box && mount --bind %[1]s /run/box && mount -t tmpfs none /tmp && mkdir -p %[1]s && mount --bind /run/box %[1]s", b.dir))
+	anas, bobs := b.with("HOME="+b.path("home/ana")).as(ana), b.with("HOME="+b.path("home/bob")).as(bob)
+	wrapper, job := anas.hold("anas")
+	contains(t, bobs.dibs(0, "doctor").stdout(), "user "+ana, "/tmp/dibs/dibs.sock", "system service")
+	b.kill(anas.coordinator(), wrapper.identity, job.Parent)
+
+	bobs.enqueue("bobs").says("held by lane anas (" + ana)
+	contains(t, bobs.dibs(0, "doctor").stdout(), "user "+bob, b.path("home/bob/.local/state/dibs"))
+	b.end("anas")
+	b.startsAlone("bobs")
+}
+
+func TestHidepidNeverMakesALiveHolderDead(t *testing.T) {
+	b := newSharedBox(t)
+	blind := b.after("mount -t proc -o hidepid=2 proc /proc").as(ana)
+	contains(t, blind.dibs(0, "doctor").stdout(), "hidepid")
+	wrapper, job := b.as(bob).hold("first", "--", "-child", "hidden")
+	child := b.started("first-child")
+	b.await("the keeper has seen the child", func() bool {
+		return strings.Contains(b.read("home/run/lifelines/"+string(job.Hold)), fmt.Sprintf(`"pid":%d,`, child.Process.PID))
+	})
+	b.enqueue("next")
+	b.as(bob).refusesRelease(job.Hold)
+
+	// What is left has no lifeline, and its marks cannot be read. Signal 0 still finds it.
+	b.kill(wrapper.identity, job.Parent, job.Process)
+	b.awaitState(0, lease.CardUndecidable)
+	b.stillWaits("next")
+	b.end("first-child")
+	b.startsAlone("next")
+}
+
+func TestClientInAnotherPidNamespace(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"own proc": {"--pid", "--fork", "--mount-proc"}, "outer proc": {"--pid", "--fork"}} {
+		t.Run(name, func(t *testing.T) {
+			b := newSharedBox(t)
+			sandbox := b.inside("true", flags...)
+
+			// It cannot see the holder's pid, and must not take its card.
+			outer, _ := b.hold("outer")
+			sandbox.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("alive")
+			b.end("outer")
+			outer.exits(0)
+
+			_, job := sandbox.hold("first")
+			keeper := b.keeper()
+			equal(t, "the pid in the status", *b.card(0).Holders[0].PID, keeper.PID)
+			b.enqueue("next")
+			b.kill(holder.Lineage(keeper.PID)[1], keeper)
+			b.refusesRelease(job.Hold)
+			b.end("first")
+			b.started("next")
+		})
+	}
+}
+
+func TestCoordinatorThatCannotSeeItsClientGoesByTheLifeline(t *testing.T) {
+	b := newSharedBox(t)
+	b.inside("true", "--pid", "--fork", "--mount-proc").dibs(0, "serve", "--detach")
+	b.dibs(exitUsage, "reserve", "--pid", fmt.Sprint(os.Getpid())).says("cannot watch")
+	wrapper, job := b.hold("first")
+	next := b.enqueue("next", "--", "-child", "hidden")
+	b.kill(wrapper.identity, job.Parent)
+	b.refusesRelease(job.Hold)
+	b.end("first")
+	b.startsAlone("next")
+
+	// A process that dropped the lifeline can be neither seen nor ruled out.
+	job = b.started("next")
+	b.await("the keeper has seen the child", func() bool { return strings.Contains(b.read("home/run/lifelines/"+string(job.Hold)), `"loose":true`) })
+	b.kill(next.identity, job.Parent, job.Process)
+	b.awaitState(0, lease.CardUndecidable)
+}
+
+// A time namespace moves the boot time and the start times in /proc, as a step of the clock moves what is derived from them.
+func TestShiftedClockNeverMakesALiveHolderDead(t *testing.T) {
+	b := newSharedBox(t)
+	shifted := b.under("unshare", "--time", "--boottime", "86400", "--fork")
+	b.status()
+	wrapper, job := shifted.hold("first")
+	b.refusesRelease(job.Hold)
+
+	b.dibs(0, "stop")
+	shifted.dibs(0, "serve", "--detach")
+	b.refusesRelease(job.Hold)
+	b.run("next").says("waiting")
+	b.end("first")
+	wrapper.exits(0)
+	b.started("next")
+}
+
+func TestSteppedWallClockNeverMakesALiveHolderDead(t *testing.T) {
+	b := newSharedBox(t)
+	_, job := b.hold("first")
+	b.dibs(0, "stop")
+	// btime is all that a step of the clock changes in /proc.
+	b.after(`sed 's/^btime .*/btime 1000000000/' /proc/stat >stat && mount --bind stat /proc/stat`).dibs(0, "serve", "--detach")
+	b.refusesRelease(job.Hold)
+	equal(t, "the reason", b.card(0).Holders[0].Reason, fmt.Sprintf("pid %d is running", job.Parent.PID))
+}
+
+func TestRecycledPidIsDead(t *testing.T) {
+	b := newSharedBox(t).inside("true", "--pid", "--fork", "--mount-proc")
+	b.spawn(b.command("sh", "-ec", `
+		sleep 600 & old=$!
+		dibs reserve --pid $old
+		dibs stop
+		kill $old; wait $old || true
+		until [ "$new" = $old ]; do
+			echo $((old - 1)) >/proc/sys/kernel/ns_last_pid
+			sleep 600 & new=$!
+		done
+		dibs check --lane other`)).exits(0)
+	contains(t, b.history()[0].Reason, "now belongs to another process")
+}
+
+func TestHoldsOfAnEarlierBootAreDead(t *testing.T) {
+	b := newSharedBox(t, "DIBS_CARDS=2")
+	// The process is still there, as a new one with the same pid and start ticks could be.
+	b.reserve("--pid", fmt.Sprint(b.outsider("server").Process.PID))
+	wrapper, job := b.hold("first")
+	b.kill(b.coordinator(), wrapper.identity, job.Parent, job.Process)
+
+	b.write("boot_id", "00000000-0000-4000-8000-000000000000\n")
+	rebooted := b.after("mount --bind boot_id /proc/sys/kernel/random/boot_id")
+	rebooted.dibs(0, "run", "--gpus", "2", "--no-wait", "--", "true")
+	for _, ended := range rebooted.history()[:2] {
+		contains(t, ended.Reason, "the box has restarted")
+	}
+}
+
+func TestStoreOpensAfterAChangeOfHostNameAndAddress(t *testing.T) {
+	b := newSharedBox(t, "DIBS_BOX=")
+	named := func(name string) *box {
+		return b.under("unshare", "--uts", "--net", "sh", "-c", "echo "+name+` >/proc/sys/kernel/hostname && exec "$@"`, "sh")
+	}
+	id := named("atlas.lab.example").reserve("--for", "1h")
+	b.dibs(0, "stop")
+	card := named("zeus").card(0)
+	equal(t, "the card and its hold", card.ID+" "+string(card.Holders[0].Hold), "atlas/0 "+id)
+}
+
+func TestFullDiskStartsNothingAndLosesNothing(t *testing.T) {
+	b := newSharedBox(t, "DIBS_CARDS=2")
+	b = b.inside("mount -t tmpfs -o size=300m none " + b.home)
+	shell := func(script string) { b.spawn(b.command("sh", "-c", script, b.home)).exits(0) }
+	b.hold("first")
+	shell(`cat /dev/zero >"$0/filler"; true`)
+
+	b.run("next").exits(exitFailed).says("no space left on device", "free some space")
+	b.dibs(exitFailed, "reserve", "--for", "1h").says("no space left on device", "free some space")
+	b.dibs(0, "stop")
+	shell(`cat /dev/zero >>"$0/filler"; true`)
+	b.run("next").exits(exitCannotDecide).says("no space left on device", "free some space")
+	b.notStarted("next")
+
+	shell(`rm "$0/filler"`)
+	_, job := b.hold("next")
+	equal(t, "the card", job.Cards, "atlas/1")
+}
+
+func TestStoreWriteThatFailsIsReportedByTheNextCommand(t *testing.T) {
+	b := newSharedBox(t, "DIBS_CARDS=2")
+	b = b.inside(fmt.Sprintf("mkdir %[1]s && mount -t tmpfs -o size=300m none %[1]s", b.path("home/data")))
+	b.hold("first")
+	coordinator := b.coordinator()
+	b.spawn(b.command("sh", "-c", `cat /dev/zero >"$0/filler"; true`, b.path("home/data"))).exits(0)
+	// The log has its space already. The database has not, and etcd exits when it cannot grow.
+	b.await("etcd fails", func() bool {
+		run := b.with(noAutostart).command("dibs", "run", "--note", strings.Repeat("x", 4000), "--", "true")
+		run.Stdout, run.Stderr = io.Discard, io.Discard
+		return run.Run() != nil
+	})
+	b.awaitDeath(coordinator)
+	b.with(noAutostart).dibs(exitCannotDecide, "status").says("the last one failed", syscall.ENOSPC.Error())
+
+	b.spawn(b.command("rm", b.path("home/data/filler"))).exits(0)
+	b.dibs(exitNotNow, "check", "--gpu", "0").says("the last one failed", "held by lane first")
+}
