@@ -36,27 +36,37 @@ var errStopped = errors.New("the coordinator is stopping")
 
 // Serve runs the box's coordinator until ctx ends or a client stops it.
 func Serve(ctx context.Context, options Options) error {
-	layout, err := locate(options.Config)
+	d, err := occupy(ctx, options)
 	if err != nil {
 		return err
 	}
+	defer context.AfterFunc(ctx, func() { d.stop(errStopped) })()
+	return d.serve()
+}
+
+func occupy(ctx context.Context, options Options) (*daemon, error) {
+	layout, err := locate(options.Config)
+	if err != nil {
+		return nil, err
+	}
 	tenancy, err := layout.Occupy(ctx)
 	if errors.Is(err, folders.ErrOccupied) {
-		return protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")
+		return nil, protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")
 	}
 	if err != nil {
-		return explainDisk(err)
+		return nil, explainDisk(err)
 	}
-	d := newDaemon(tenancy, options)
-	defer context.AfterFunc(ctx, func() { d.stop(errStopped) })()
-	api := serveAPI(d)
+	return newDaemon(tenancy, options), nil
+}
 
+func (d *daemon) serve() error {
+	api := serveAPI(d)
 	if err := d.open(); err != nil {
 		d.stop(err)
 	} else {
-		d.log.Info("serving", "box", d.name, "pid", os.Getpid(), "version", options.Release, "socket", layout.Run.Socket(), "data", layout.Data)
-		if options.Ready != nil {
-			options.Ready()
+		d.log.Info("serving", "box", d.name, "pid", os.Getpid(), "version", d.options.Release, "socket", d.folders.Run.Socket(), "data", d.folders.Data)
+		if d.options.Ready != nil {
+			d.options.Ready()
 		}
 		d.run()
 	}
@@ -65,12 +75,12 @@ func Serve(ctx context.Context, options Options) error {
 	if errors.Is(cause, errStopped) {
 		cause = nil
 	} else {
-		tenancy.RecordFailure(cause)
+		d.folders.RecordFailure(cause)
 	}
 	api.shutDown(time.Second)
 	d.close()
 	d.log.Info("stopped")
-	tenancy.Close()
+	d.folders.Close()
 	api.hangUp()
 	return cause
 }

@@ -1,0 +1,44 @@
+version: "2"
+
+run:
+  build-tags: [root, captures]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - exhaustive
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    errcheck:
+      # Closing a file that was only read, and printing to the terminal.
+      exclude-functions: [(*os.File).Close, (io.Closer).Close, (*net/http.Server).Close, golang.org/x/sys/unix.Close, os.RemoveAll, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    exhaustive:
+      default-signifies-exhaustive: true
+    depguard:
+      rules:
+        rules-are-pure:
+          files: ["**/lease/*.go", "!$test"]
+          allow: [$gostd]
+        config-stands-alone:
+          files: ["**/config/*.go", "!$test"]
+          deny: [{pkg: github.com/dibs-gpu/dibs}]
+        client-is-light:
+          files: ["**/coordinator/client/*.go", "**/coordinator/protocol/*.go", "!$test"]
+          allow: [$gostd, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

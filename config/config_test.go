@@ -1,0 +1,130 @@
+package config_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
+
+	"github.com/dibs-gpu/dibs/config"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	for _, assignment := range os.Environ() {
+		if name, _, _ := strings.Cut(assignment, "="); strings.HasPrefix(name, "DIBS_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	os.Exit(m.Run())
+}
+
+func load(t *testing.T, name, content string) (config.Config, error) {
+	t.Helper()
+	home := t.TempDir()
+	t.Setenv("DIBS_HOME", home)
+	if err := os.WriteFile(filepath.Join(home, name), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return config.Load(nil)
+}
+
+func sameSettings(t *testing.T, what string, got, want config.Config) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(config.Config{}, "Home", "Files")); diff != "" {
+		t.Errorf("%s differs (-want +got):\n%s", what, diff)
+	}
+}
+
+func TestExampleConfigHasTheDefaults(t *testing.T) {
+	example, err := os.ReadFile("../deploy/config.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := load(t, "config.yaml", string(example))
+	defaults, _ := load(t, "unrelated", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	sameSettings(t, "the example", got, defaults)
+}
+
+func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
+	const yaml = "lane: josé\ncards: 2\ngpu:\n  exempt: [ollama, \"jupyter*\"]\n  idle_memory: 0=3g\n"
+	const toml = "lane = \"josé\"\ncards = 2\n[gpu]\nexempt = [\"ollama\", \"jupyter*\"]\nidle_memory = [\"0=3g\"]\n"
+	want, err := load(t, "config.yaml", yaml)
+	if err != nil || want.Lane != "josé" || want.Cards != 2 || fmt.Sprint(want.Exempt, want.IdleMemory) != "[ollama jupyter*] [{0 3221225472}]" {
+		t.Fatalf("got %+v, %v", want, err)
+	}
+	for name, text := range map[string]string{"config.yaml": yaml, "config.toml": toml} {
+		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+		for how, saved := range map[string]string{
+			"plain": text, "with a byte-order mark": "\ufeff" + text, "with CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "as UTF-16": utf16,
+			"with capitals": strings.ReplaceAll(text, "cards", "Cards"), "with no last line end": strings.TrimSpace(text),
+		} {
+			got, err := load(t, name, saved)
+			if err != nil {
+				t.Errorf("%s %s: %v", name, how, err)
+			}
+			sameSettings(t, name+" "+how, got, want)
+		}
+	}
+}
+
+func TestMistakeIsNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		"crads: 2":                  `unknown key "crads"`,
+		"gpu: ollama":               `unknown key "gpu"`,
+		"cards: two":                "bad value for cards",
+		"cards: 257":                "from 0 to 256",
+		"cards: [1, 2]":             "not a list",
+		"cards: 1\ncards: 2":        "already defined",
+		"lease_ttl: 10":             "give a number and a unit",
+		"lane: 1.10":                "put it in quotes",
+		"box: a/b":                  "bad value for box",
+		"autostart: maybe":          "neither true nor false",
+		"gpu:\n\texempt: [a]":       "line 2",
+		"gpu:\n  idle_memory: 3000": "SIZE or CARD=SIZE",
+		strings.Repeat("#", 2<<20):  "at most 1 MiB",
+	} {
+		if _, err := load(t, "config.yaml", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") {
+			t.Errorf("%.40q gives %v, want %q and the file's name", text, err, want)
+		}
+	}
+}
+
+func TestUnits(t *testing.T) {
+	for text, want := range map[string]time.Duration{"0": 0, "90s": 90 * time.Second, "2H": 2 * time.Hour, "0.5d": 12 * time.Hour, "1d30m": 24*time.Hour + 30*time.Minute} {
+		if got, err := config.ParseDuration(text); err != nil || got != want {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for _, text := range []string{"", "90", "-1s", "d", "1d5", "1w", "3651d", "9999999999999h"} {
+		if got, err := config.ParseDuration(text); err == nil {
+			t.Errorf("%q is accepted as %v", text, got)
+		}
+	}
+	for text, want := range map[string]config.Size{"8G": 8 * config.GiB, "8gib": 8 * config.GiB, "512M": 512 * config.MiB, "1.5 GB": 1536 * config.MiB} {
+		if got, err := config.ParseSize(text); err != nil || got != want {
+			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestDurationReadsBack(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		days, rest := rapid.IntRange(0, 3000).Draw(t, "days"), time.Duration(rapid.Int64Range(0, int64(48*time.Hour)).Draw(t, "rest"))
+		text := fmt.Sprintf("%dd%v", days, rest)
+		if got, err := config.ParseDuration(text); err != nil || got != time.Duration(days)*24*time.Hour+rest {
+			t.Fatalf("%q is %v, %v", text, got, err)
+		}
+	})
+}

@@ -1,0 +1,55 @@
+//go:build captures && unix
+
+package gpu_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/gpu"
+)
+
+// TestCaptures replays real nvidia-smi output, collected by the contributors of utkuozdemir/nvidia_gpu_exporter.
+// CAPTURES_ROOT is a folder with the files in captures/, and the program that replays them in tools/.
+func TestCaptures(t *testing.T) {
+	root := os.Getenv("CAPTURES_ROOT")
+	files, _ := filepath.Glob(filepath.Join(root, "captures", "*__*.txt"))
+	if root == "" || len(files) == 0 {
+		t.Skip("CAPTURES_ROOT names no captures")
+	}
+	t.Setenv("PATH", filepath.Join(root, "tools")+":"+os.Getenv("PATH"))
+	for _, file := range files {
+		want := map[string]string{"idle": "0 free", "load": "0 busy"}
+		if strings.Contains(file, "-mig_") {
+			// The load is on the second slice, which shares its memory with the first.
+			want = map[string]string{"idle": "0:0 free 0:1 free 0:2 free 0:3 free 0:4 free", "load": "0:0 busy 0:1 busy 0:2 free 0:3 free 0:4 free"}
+		}
+		for state, want := range want {
+			t.Run(filepath.Base(file)+" "+state, func(t *testing.T) {
+				t.Setenv("NVSMI_CAPTURE", file)
+				t.Setenv("NVSMI_STATE", state)
+				result := gpu.NewProber("box", "atlas", nil, config.Config{ProbeTimeout: time.Minute}).Probe(t.Context())
+				var got []string
+				for _, slot := range result.Slots {
+					r := slot.Reading
+					if r.Fault != "" || r.Total == nil || r.Used == nil || slot.Card.UUID == "" || slot.Card.Name == "" {
+						t.Errorf("a card is not fully read: %+v", slot)
+					}
+					state := "free"
+					if len(r.Uses) > 0 || r.Unexplained > 0 {
+						state = "busy"
+					}
+					got = append(got, fmt.Sprint(slot.Card.Index, " ", state))
+				}
+				if strings.Join(got, " ") != want {
+					t.Errorf("want %s, got:\n%s", want, summary(result))
+				}
+			})
+		}
+	}
+}

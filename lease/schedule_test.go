@@ -1,0 +1,173 @@
+package lease_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
+
+// TestTranscripts plays the scenarios in testdata. Each is a snapshot, a line of dashes, and the plan for it:
+//
+//	card INDEX [unprobed] [fault] [probed=AGE] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
+//	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
+//	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD]
+func TestTranscripts(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txt")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no transcripts: %v", err)
+	}
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for scenario := range strings.SplitSeq(string(data), "\n\n") {
+			title, _, _ := strings.Cut(scenario, "\n")
+			t.Run(strings.TrimPrefix(title, "# "), func(t *testing.T) {
+				given, want, _ := strings.Cut(scenario, "----\n")
+				if diff := cmp.Diff(strings.TrimSpace(want), describe(lease.Schedule(parse(t, given), now))); diff != "" {
+					t.Errorf("the plan differs (-want +got):\n%s", diff)
+				}
+			})
+		}
+	}
+}
+
+func describe(plan lease.Plan) string {
+	var lines []string
+	for _, h := range plan.Grants {
+		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("grant %s %s in %s", h.ID, lease.CardIDs(h.Cards), h.Parent), " in "))
+	}
+	for _, w := range plan.Waits {
+		lines = append(lines, fmt.Sprintf("%s waits: %s", w.Request.ID, plan.Explain(w).Reason))
+	}
+	for _, id := range plan.Expired {
+		lines = append(lines, "expire "+string(id))
+	}
+	if plan.Probe {
+		lines = append(lines, "probe")
+	}
+	return strings.Join(lines, "\n")
+}
+
+// words is a line's options, as name=value or a bare name.
+type words []string
+
+func (w words) has(name string) bool { return slices.Contains(w, name) }
+
+func (w words) text(name, fallback string) string {
+	for _, word := range w {
+		if value, ok := strings.CutPrefix(word, name+"="); ok {
+			return value
+		}
+	}
+	return fallback
+}
+
+func (w words) number(name string) int {
+	n, _ := strconv.Atoi(w.text(name, "0"))
+	return n
+}
+
+func (w words) duration(name string) time.Duration {
+	d, _ := time.ParseDuration(w.text(name, "0s"))
+	return d
+}
+
+func card(index string) lease.Card {
+	return lease.Card{Key: lease.CardKey("GPU-" + index), Box: "box", BoxName: "atlas", Index: index, Vendor: lease.NVIDIA, Device: index}
+}
+
+func parse(t *testing.T, text string) (s lease.Snapshot) {
+	t.Helper()
+	for line := range strings.Lines(text) {
+		switch w := words(strings.Fields(line)); w[0] {
+		case "#":
+		case "card":
+			s.Slots = append(s.Slots, parseSlot(w))
+		case "hold":
+			s.Holds = append(s.Holds, parseHold(w))
+		case "wait":
+			s.Queue = append(s.Queue, parseWaiter(w, len(s.Queue)))
+		default:
+			t.Fatalf("cannot read %q", line)
+		}
+	}
+	return s
+}
+
+func parseSlot(w words) lease.Slot {
+	probed := now.Add(-w.duration("probed"))
+	slot := lease.Slot{Card: card(w[1]), Reading: lease.Reading{Began: probed, Taken: probed, Unexplained: lease.MiB(w.number("memory"))}}
+	if w.has("unprobed") {
+		slot.Card.Vendor, slot.Card.Key = lease.Unprobed, lease.CardKey("unprobed-"+w[1])
+	}
+	if gpu := w.text("slice", ""); gpu != "" {
+		slot.Card.Parent = card(gpu).Key
+	}
+	if w.has("fault") {
+		slot.Reading.Fault = "lost"
+	}
+	if use := w.text("use", ""); use != "" {
+		slot.Reading.Uses = []lease.Use{{PID: 4120, Program: "python", Hold: lease.HoldID(strings.Trim(use, "-"))}}
+	}
+	if age := w.duration("left") + w.duration("forced"); age > 0 {
+		slot.Vacated = lease.Vacancy{At: now.Add(-age), Emptied: w.duration("left") > 0}
+	}
+	return slot
+}
+
+func parseRequest(w words) lease.Request {
+	user := w.text("user", "ana")
+	r := lease.Request{ID: lease.HoldID(w[1]), Kind: lease.Run, Lane: w.text("lane", w[1]), User: lease.User{ID: lease.UserID(user), Name: user}}
+	if w.has("pid") {
+		r.Kind, r.Holder = lease.Reservation, lease.Process{PID: 4120}
+	}
+	return r
+}
+
+func parseHold(w words) lease.Held {
+	h := lease.Held{Hold: lease.Hold{Request: parseRequest(w), Granted: now.Add(-5 * time.Hour), Parent: lease.HoldID(w.text("in", ""))}}
+	for index := range strings.SplitSeq(w[2], ",") {
+		h.Cards = append(h.Cards, card(index))
+	}
+	if left := w.duration("deadline"); left != 0 {
+		h.Kind, h.Deadline = lease.Reservation, now.Add(left)
+	}
+	switch h.Judgement = lease.Alive.Because("seen"); {
+	case w.has("undecidable"):
+		h.Judgement = lease.Undecidable.Because("unseen")
+	case w.has("dead"):
+		h.Judgement = lease.Dead.Because("gone")
+	}
+	return h
+}
+
+func parseWaiter(w words, order int) lease.Waiter {
+	waiter := lease.Waiter{Request: parseRequest(w), Presence: lease.Present}
+	waiter.Order, waiter.Since, waiter.Count, waiter.Priority = int64(order), now.Add(-time.Second), w.number("gpus"), w.number("priority")
+	waiter.DespiteBusy, waiter.Within = w.has("despite"), lease.HoldID(w.text("within", ""))
+	if waiter.For = w.duration("for"); waiter.For > 0 {
+		waiter.Kind = lease.Reservation
+	}
+	for index := range strings.FieldsFuncSeq(w.text("gpu", ""), func(r rune) bool { return r == ',' }) {
+		waiter.Named = append(waiter.Named, card(index).Key)
+	}
+	for name, presence := range map[string]lease.Presence{"stopped": lease.Stopped, "absent": lease.Absent, "returning": lease.Returning} {
+		if w.has(name) {
+			waiter.Presence = presence
+		}
+	}
+	return waiter
+}

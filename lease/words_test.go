@@ -1,0 +1,42 @@
+package lease_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+func TestUnknownVerdictIsUndecidable(t *testing.T) {
+	for text, want := range map[string]lease.Verdict{`"alive"`: lease.Alive, `"dead"`: lease.Dead, `"Dead"`: lease.Undecidable, `"zombie"`: lease.Undecidable, `null`: lease.Undecidable} {
+		var got lease.Verdict
+		if err := json.Unmarshal([]byte(text), &got); err != nil || got != want {
+			t.Errorf("%s reads as %v, %v; want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestSpan(t *testing.T) {
+	for d, want := range map[time.Duration]string{-time.Second: "0s", 59600 * time.Millisecond: "1m00s", 192 * time.Minute: "3h12m", 52 * time.Hour: "2d4h"} {
+		if got := lease.Span(d); got != want {
+			t.Errorf("%v is written %s, want %s", d, got, want)
+		}
+	}
+}
+
+func TestEnvironment(t *testing.T) {
+	slice := lease.Card{BoxName: "atlas", Index: "0:1", Vendor: lease.NVIDIA, Parent: "GPU-0", Device: "MIG-1", DeviceUUID: "MIG-1"}
+	whole := lease.Card{BoxName: "atlas", Index: "1", Vendor: lease.NVIDIA, Device: "1", DeviceUUID: "GPU-1"}
+	amd := lease.Card{BoxName: "atlas", Index: "0", Vendor: lease.AMD, Device: "3"}
+	for want, cards := range map[string][]lease.Card{
+		"[{DIBS_GPUS atlas/1} {CUDA_VISIBLE_DEVICES 1} {CUDA_DEVICE_ORDER PCI_BUS_ID}]":                     {whole},
+		"[{DIBS_GPUS atlas/0:1,atlas/1} {CUDA_VISIBLE_DEVICES MIG-1,GPU-1} {CUDA_DEVICE_ORDER PCI_BUS_ID}]": {slice, whole},
+		"[{DIBS_GPUS atlas/0} {CUDA_VISIBLE_DEVICES } {HIP_VISIBLE_DEVICES 3} {ROCR_VISIBLE_DEVICES }]":     {amd},
+	} {
+		if got := fmt.Sprint(lease.Environment("id", cards, false)[1:]); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
