@@ -124,3 +124,18 @@ func checkKey(file *viper.Viper, key string) error {
 	}
 	return fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(known, ", "))
 }
+
+// UnknownVariables lists the DIBS_ variables that are set but mean nothing, which is likely a typing mistake.
+func UnknownVariables() []string {
+	known := []string{"DIBS_HOME", "DIBS_CONFIG", "DIBS_HOLD", "DIBS_GPUS"}
+	for _, s := range new(Config).settings() {
+		known = append(known, variable(s.key))
+	}
+	var unknown []string
+	for _, assignment := range os.Environ() {
+		if name, _, _ := strings.Cut(assignment, "="); strings.HasPrefix(name, "DIBS_") && !slices.Contains(known, name) {
+			unknown = append(unknown, name)
+		}
+	}
+	return unknown
+}

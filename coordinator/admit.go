@@ -36,7 +36,10 @@ func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
 		r.Holder = holder.Localize(a.Holder, who.PID)
 	}
 	if r.Kind == lease.Reservation && r.For == 0 {
-		return r, checkAdoption(who, r.Holder)
+		if err := checkAdoption(who, r.Holder); err != nil {
+			return r, err
+		}
+		holder.MarkAdopted(r.Holder)
 	}
 	return r, nil
 }
@@ -97,7 +100,7 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 }
 
 func impossible(reason string) error {
-	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status")
+	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status", "if you have changed DIBS_CARDS, restart the coordinator:  dibs stop")
 }
 
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
@@ -125,6 +128,10 @@ func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Gran
 	}
 	if r.Count == 0 && len(r.Named) == 0 {
 		cards = outer.Cards
+	} else if w := d.watches[outer.ID]; w != nil && r.Count > 0 {
+		// Runs that a script starts side by side are dealt the outer cards in turn.
+		cards = r.Pick(slices.Concat(outer.Cards[w.dealt:], outer.Cards[:w.dealt]))
+		w.dealt = (w.dealt + r.Count) % len(outer.Cards)
 	}
 	return &protocol.Grant{Hold: outer.ID, Cards: cards, Nested: true}, nil
 }

@@ -76,19 +76,19 @@ func (r running) await(what string, condition func(protocol.Status) bool) {
 	}
 }
 
-func (r running) hold(lane string) *client.Hold {
+func (r running) hold() *client.Hold {
 	r.t.Helper()
-	h, err := r.client.Hold(r.t.Context(), protocol.Want{Lane: lane})
+	h, err := r.client.Hold(r.t.Context(), protocol.Want{Lane: "first"})
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = h.Release(context.Background()) })
 	return h
 }
 
-func (r running) enqueue(ctx context.Context, lane string) <-chan error {
+func (r running) enqueue(ctx context.Context) <-chan error {
 	r.t.Helper()
 	queued, result := make(chan struct{}, 8), make(chan error, 1)
 	go func() {
-		_, err := r.client.Acquire(ctx, protocol.Acquire{Want: protocol.Want{Lane: lane}, Kind: lease.Reservation, Self: true}, func(protocol.Waiting) { ring(queued) })
+		_, err := r.client.Acquire(ctx, protocol.Acquire{Want: protocol.Want{Lane: "next"}, Kind: lease.Reservation, Self: true}, func(protocol.Waiting) { ring(queued) })
 		result <- err
 	}()
 	select {
@@ -101,8 +101,8 @@ func (r running) enqueue(ctx context.Context, lane string) <-chan error {
 
 func TestRevokingEveryLeaseFreesNothing(t *testing.T) {
 	r := serveForTest(t, testConfig(t))
-	first := r.hold("first")
-	next := r.enqueue(t.Context(), "next")
+	first := r.hold()
+	next := r.enqueue(t.Context())
 	for range 3 {
 		leases, err := r.etcd.Client.Leases(t.Context())
 		if must(t, err); len(leases.Leases) == 0 {
@@ -130,7 +130,7 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			c := testConfig(t)
 			c.StoreQuota = 4 * config.MiB
 			r := serveForTest(t, c)
-			first := r.hold("first")
+			first := r.hold()
 			// Old revisions of one key fill the quota.
 			var err error
 			for err == nil {
@@ -145,7 +145,7 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 				r.halt()
 				r = serveForTest(t, c)
 			}
-			next := r.enqueue(t.Context(), "next")
+			next := r.enqueue(t.Context())
 			must(t, first.Release(t.Context()))
 			must(t, <-next)
 			alarms, err := r.etcd.Client.AlarmList(t.Context())
@@ -219,7 +219,7 @@ func TestBadRequestIsRefusedBeforeAnyWrite(t *testing.T) {
 func TestHoldsContextEndsWithTheHoldAndNotWithTheCoordinator(t *testing.T) {
 	c := testConfig(t)
 	r := serveForTest(t, c)
-	h := r.hold("first")
+	h := r.hold()
 	r.halt()
 	r = serveForTest(t, c)
 	r.await("the hold is back", func(s protocol.Status) bool { return s.Cards[0].State == lease.CardHeld })
@@ -235,9 +235,9 @@ func TestHoldsContextEndsWithTheHoldAndNotWithTheCoordinator(t *testing.T) {
 
 func TestCancelledWaitLeavesNothing(t *testing.T) {
 	r := serveForTest(t, testConfig(t))
-	r.hold("first")
+	r.hold()
 	ctx, cancel := context.WithCancel(t.Context())
-	result := r.enqueue(ctx, "next")
+	result := r.enqueue(ctx)
 	cancel()
 	if err := <-result; !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v", err)

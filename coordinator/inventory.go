@@ -68,8 +68,8 @@ func (v *inventory) land(result gpu.Result) {
 }
 
 func (v *inventory) vacate(e lease.Ending) {
-	// What ran beside a holder, or in the reservation around it, has not left with it.
-	emptied := e.Judgement.Verdict == lease.Dead && !e.Hold.Timed() && !e.Hold.DespiteBusy && e.Hold.Parent == ""
+	// Only a keeper has seen the whole tree. What ran beside it, or in the reservation around it, has not left with it.
+	emptied := e.Judgement.Verdict == lease.Dead && e.Hold.Kind == lease.Run && !e.Hold.DespiteBusy && e.Hold.Parent == ""
 	for i, slot := range v.slots {
 		if e.Hold.Covers(slot.Card) {
 			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied}

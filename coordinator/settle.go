@@ -11,7 +11,11 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-const mostConflicts = 8
+const (
+	mostConflicts = 8
+	// mostSteps is far above what one event leads to. It keeps a record that never reads back as written from hanging the box.
+	mostSteps = 2000
+)
 
 // write commits the change that build describes, and builds it again if the store moved meanwhile.
 func (d *daemon) write(build func(*store.Change)) error {
@@ -44,8 +48,10 @@ func (d *daemon) commit(change *store.Change) error {
 // If it cannot, the next event or tick tries again.
 func (d *daemon) settle() {
 	var err error
-	for wrote, conflicts := true, 0; wrote && err == nil; {
-		if wrote, err = d.step(); errors.Is(err, store.ErrConflict) && conflicts < mostConflicts {
+	for wrote, steps, conflicts := true, 0, 0; wrote && err == nil; steps++ {
+		if steps == mostSteps {
+			err = errors.New("the store does not come to rest")
+		} else if wrote, err = d.step(); errors.Is(err, store.ErrConflict) && conflicts < mostConflicts {
 			wrote, err, conflicts = true, nil, conflicts+1
 		}
 	}

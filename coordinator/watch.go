@@ -18,6 +18,8 @@ type watch struct {
 	latest    atomic.Pointer[holder.Finding]
 	examined  chan struct{}
 	cancel    context.CancelFunc
+	// dealt is the card that the next nested run gets first. The daemon's turn guards it.
+	dealt int
 }
 
 func (d *daemon) newWatch(h lease.Hold) *holder.Watch {
@@ -67,10 +69,10 @@ func (d *daemon) track() {
 // follow examines a holder whenever its oldest process exits, and otherwise now and then.
 func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease.Judgement) {
 	const quickly, slowly = 50 * time.Millisecond, time.Second
-	for ctx.Err() == nil {
+	for changed := time.Now(); ctx.Err() == nil; {
 		finding := w.examine()
 		if finding.Judgement != known {
-			known = finding.Judgement
+			known, changed = finding.Judgement, time.Now()
 			d.update(func() {})
 		}
 		if finding.Verdict == lease.Dead || h.Timed() {
@@ -79,7 +81,7 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 		pause := slowly
 		// No event comes when a lifeline is unlocked, or when an adopted process starts a child.
 		if finding.Verdict == lease.Alive && len(finding.Living) == 0 {
-			pause = quickly
+			pause = min(slowly/2, quickly+time.Since(changed)/10)
 		} else if h.Adopts() {
 			pause = slowly / 4
 		}

@@ -46,16 +46,14 @@ func TestNoCardIsEverBookedTwice(t *testing.T) {
 		plan := lease.Schedule(s, now)
 		for i, grant := range plan.Grants {
 			for _, h := range s.Holds {
-				// A lane's own reservation is the one exception. Random holds may overlap it, as after a conflict.
-				if grant.Parent == "" && slices.ContainsFunc(grant.Cards, h.Covers) {
+				// The one exception is a run in its own lane's reservation.
+				own := grant.Kind == lease.Run && h.User == grant.User && h.Lane == grant.Lane && h.Timed() && !h.Overdue(now)
+				if !own && slices.ContainsFunc(grant.Cards, h.Covers) {
 					t.Fatalf("%s is granted a card of %s", grant.ID, h.ID)
-				}
-				if grant.Parent == h.ID && (h.User != grant.User || h.Lane != grant.Lane || !h.Timed() || h.Overdue(now)) {
-					t.Fatalf("%s shares %s, which is not its own", grant.ID, h.ID)
 				}
 			}
 			for _, earlier := range plan.Grants[:i] {
-				if earlier.ID != grant.Parent && slices.ContainsFunc(grant.Cards, earlier.Covers) {
+				if own := earlier.Timed() && earlier.User == grant.User && earlier.Lane == grant.Lane; !own && slices.ContainsFunc(grant.Cards, earlier.Covers) {
 					t.Fatalf("%s and %s are granted one card", earlier.ID, grant.ID)
 				}
 			}

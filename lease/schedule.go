@@ -95,12 +95,12 @@ func (b *board) offer(w *Waiter) offer {
 	if w.Presence == Absent || w.Presence == Stopped {
 		return offer{cause: PassedOver}
 	}
-	if o, ok := b.offerShared(w); ok {
-		return o
-	}
 	wanted := b.where(func(s *seat) bool { return w.accepts(s.Card) })
 	if len(wanted) < w.Needs() && !b.partial {
 		return offer{cause: Impossible}
+	}
+	if o, ok := b.offerShared(w, wanted); ok {
+		return o
 	}
 	if o, ok := b.offerAdopted(w, wanted); ok {
 		return o
@@ -154,7 +154,7 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 	}
 	var own []*seat
 	for _, s := range wanted {
-		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) {
+		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) && !w.Since.After(b.now) {
 			return offer{cause: Probing, blockers: []*seat{s}}, true
 		}
 		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
@@ -172,23 +172,38 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 
 // offerShared serves a request from a hold that is already its own: the one it
 // was made within, or its lane's timed reservation. A reservation takes one run at a time.
-func (b *board) offerShared(w *Waiter) (offer, bool) {
-	var blockers []*seat
+func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
+	var own []*Held
 	for _, h := range b.holds {
-		if !b.mayShare(w, h.Hold) {
-			continue
+		if b.mayShare(w, h.Hold) && h.ID == w.Within {
+			own = slices.Insert(own, 0, h)
+		} else if b.mayShare(w, h.Hold) {
+			own = append(own, h)
 		}
-		seats := b.under(h.Hold)
-		cards := w.Pick(cardsOf(slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" })))
-		if cards == nil {
-			continue
-		}
-		if h.Kind == Run || !slices.ContainsFunc(b.holds, func(other *Held) bool { return other.Parent == h.ID }) {
-			return offer{cards: cards, parent: h.ID}, true
-		}
-		blockers = append(blockers, seats...)
 	}
-	return offer{blockers: blockers}, blockers != nil
+	var blockers, toward []*seat
+	var parent HoldID
+	for _, h := range own {
+		seats := b.under(h.Hold)
+		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !w.accepts(s.Card) })
+		cards := w.Pick(cardsOf(usable))
+		vacant := h.Kind == Run || !slices.ContainsFunc(seats, func(s *seat) bool { return len(s.holders) > 1 })
+		switch {
+		case vacant && cards != nil:
+			return offer{cards: cards, parent: h.ID}, true
+		case cards != nil:
+			blockers = append(blockers, seats...)
+		case vacant && len(usable) > 0:
+			toward, parent = append(toward, usable...), h.ID
+		}
+	}
+	if blockers != nil || toward == nil {
+		return offer{blockers: blockers}, blockers != nil
+	}
+	// Its reservations are too small. They count toward the request, which would otherwise wait for itself.
+	o := offerFree(w, wanted, toward[:min(len(toward), w.Needs())])
+	o.parent = parent
+	return o, true
 }
 
 func (b *board) mayShare(w *Waiter, h Hold) bool {

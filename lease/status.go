@@ -158,9 +158,9 @@ func (b *board) warnings(s *seat) []string {
 	if len(s.holders) > 0 && s.usage.fault != "" {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
 	}
-	// Whatever runs under a timed reservation was started by hand, and is taken to be its owner's.
-	byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Timed() })
 	for _, use := range s.usage.uses {
+		// What a timed reservation's owner starts by hand is in no tree.
+		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Timed() && h.User.Name == use.User })
 		h := b.hold(use.Hold)
 		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand {
 			warnings = append(warnings, b.describeUse(use))

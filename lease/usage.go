@@ -71,9 +71,9 @@ func (s Slot) usage(now time.Time) usage {
 	}
 
 	// The probe is older than the last departure, so it may show the holder that left.
+	// What is not known to be that holder's is neither blamed nor excused: a new probe decides.
 	if s.Vacated.Emptied {
 		u.uses = slices.DeleteFunc(u.uses, func(use Use) bool { return use.Hold != "" })
-		u.unexplained = 0
 		u.stale = u.stale && now.Sub(s.Vacated.At) > ProbeLife
 	}
 	return usage{stale: u.stale || u.busy()}

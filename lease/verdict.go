@@ -3,6 +3,7 @@ package lease
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Verdict answers whether a holder still lives.
@@ -39,7 +40,8 @@ type Judgement struct {
 	Reason  string  `json:"reason"`
 }
 
-// Because returns the verdict with a formatted reason.
+// Because returns the verdict with a formatted reason. The reason is made valid
+// UTF-8, so that it reads back from the store as it was written.
 func (v Verdict) Because(format string, args ...any) Judgement {
-	return Judgement{Verdict: v, Reason: fmt.Sprintf(format, args...)}
+	return Judgement{Verdict: v, Reason: strings.ToValidUTF8(fmt.Sprintf(format, args...), "?")}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -42,6 +43,12 @@ type box struct {
 func newBox(t *testing.T, env ...string) *box {
 	t.Helper()
 	t.Parallel()
+	// Under nohup or in a script's background these are ignored, and dibs would inherit that.
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	dir, err := os.MkdirTemp("", "dibs-test-")
 	must(t, err)
 	b := &box{t: t, dir: dir, home: filepath.Join(dir, "home"), jobs: filepath.Join(dir, "jobs")}

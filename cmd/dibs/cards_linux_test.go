@@ -69,7 +69,7 @@ func TestUnmanagedUseBlocksACardAndTheRefusalSaysHowToClearIt(t *testing.T) {
 
 func TestConfigClearsABusyCardAsTheRefusalSays(t *testing.T) {
 	b := newProbedBox(t)
-	b.computes("GPU-aaaa", b.outsider("server").Process)
+	b.computes("GPU-aaaa", b.outsider("notebook").Process)
 	b.write("tools/gpus", strings.Replace(twoCards, "GPU-bbbb, 24564, 3", "GPU-bbbb, 24564, 3300", 1))
 	b.dibs(exitNotNow, "check", "--gpu", "0").says(`gpu.exempt: ["python3"]`)
 	b.dibs(exitNotNow, "check", "--gpu", "1").says("3300 MiB in use, owner unknown", `gpu.idle_memory: ["1=4096M"]`)
@@ -192,4 +192,14 @@ func TestBoxWithNoToolOffersOneCardAndSaysSo(t *testing.T) {
 	b.dibs(0, "run", "--", "true").says("one unprobed card")
 	contains(t, b.dibs(0, "status").stdout(), "one unprobed card")
 	b.dibs(exitUsage, "run", "--gpus", "2", "--", "true")
+}
+
+func TestBoxWithNoToolKeepsItsDeclaredCardsThroughARestart(t *testing.T) {
+	b := newProbedBox(t)
+	must(t, os.Remove(b.path("tools/nvidia-smi")))
+	b.with("DIBS_CARDS=2").hold("first")
+	b.enqueue("both", "--gpus", "2")
+	b.dibs(0, "stop")
+	b.end("first")
+	equal(t, "the devices", b.started("both").Devices, "0,1")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -39,6 +40,9 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 		return failed("config", err)
 	}
 	diagnosis.Findings = []protocol.Finding{{Subject: "config", Level: protocol.Fine, Detail: cmp.Or(strings.Join(a.config.Files, ", then "), "no config file")}}
+	for _, name := range config.UnknownVariables() {
+		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{Subject: "config", Level: protocol.Warning, Detail: name + " is set, but is no setting of dibs"})
+	}
 	theirs, err := a.client.Doctor(command.Context(), protocol.Doctor{Settings: a.config.CoordinatorSettings})
 	if err != nil {
 		return failed("coordinator", err)

@@ -3,15 +3,16 @@ package main
 
 import (
 	"context"
-	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 )
 
 func main() {
 	a := &app{}
 	command, err := a.root().ExecuteContextC(context.Background())
-	os.Exit(a.finish(command, err))
+	keeper.Exit(a.finish(command, err))
 }
 
 func (a *app) root() *cobra.Command {

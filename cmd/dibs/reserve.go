@@ -53,6 +53,7 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 				if request.Holder, err = holder.Identify(lease.PID(pid)); err != nil {
 					return usage("cannot reserve for that process: %w", err)
 				}
+				holder.MarkAdopted(request.Holder) // the coordinator may be another user's, and then cannot
 				facts, _ := holder.Describe(request.Holder.PID)
 				request.Program = facts.Name
 			}

@@ -254,7 +254,8 @@ func TestFullDiskStartsNothingAndLosesNothing(t *testing.T) {
 	b.dibs(exitFailed, "reserve", "--for", "1h").says("no space left on device", "free some space")
 	b.dibs(0, "stop")
 	shell(`cat /dev/zero >>"$0/filler"; true`)
-	b.run("next").exits(exitCannotDecide).says("no space left on device", "free some space")
+	// Whether a new coordinator can start depends on what the old one freed. The run cannot.
+	b.awaitDeath(b.run("next").says("no space left on device", "free some space").identity)
 	b.notStarted("next")
 
 	shell(`rm "$0/filler"`)

@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -155,4 +156,27 @@ func TestColourOnlyOnATerminalAndNeverWithNoColor(t *testing.T) {
 	term.press(ctrlC)
 	term.expect("prompt> ")
 	term.press(ctrlD)
+}
+
+func TestCtrlCEndsAScriptOfRuns(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("only bash carries on after a command that merely exits")
+	}
+	b := newBox(t)
+	term := b.openTerminal()
+	term.press(`bash -c 'for name in a b; do dibs run -- job $JOBS $name; done'` + "\n")
+	b.started("a")
+	term.press(ctrlC)
+	term.expectExit("130")
+	b.notStarted("b")
+}
+
+func TestInterruptSentToAForegroundWrapperIsPassedOn(t *testing.T) {
+	b := newBox(t)
+	term := b.openTerminal()
+	term.press("dibs run -- job $JOBS first\n")
+	job := b.started("first")
+	b.awaitWitness()
+	b.signal(holder.Lineage(job.Parent.PID)[1], syscall.SIGINT)
+	term.expectExit("130")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -255,4 +256,48 @@ func TestAdoptedProcessHoldsTheCardWithItsChildren(t *testing.T) {
 	b.stillWaits("next")
 	b.end("server-child")
 	b.startsAlone("next")
+}
+
+func TestAdoptedLauncherThatBackgroundsItsJobAndExits(t *testing.T) {
+	b := newBox(t)
+	// The kernel cuts the job's name at 15 bytes, inside a character.
+	b.write("a模型训练脚本.sh", "#!/bin/sh\njob \"$1\" orphan\n:\n")
+	launcher := b.spawn(b.command("sh", "-c", `job "$0" gate; ./a模型训练脚本.sh "$0" &`, b.jobs))
+	b.started("gate")
+	b.reserve("--pid", fmt.Sprint(launcher.identity.PID))
+	// With no coordinator to look, only the mark can tell whose the orphan is.
+	b.dibs(0, "stop")
+	b.end("gate")
+	launcher.exits(0)
+	b.started("orphan")
+
+	b.enqueue("next")
+	contains(t, b.card(0).Holders[0].Reason, "a模型训练?", "outlived")
+	b.end("orphan")
+	b.startsAlone("next")
+}
+
+// awaitWitness waits until a wrapper can tell a signal to its group from one to itself.
+func (b *box) awaitWitness() {
+	b.t.Helper()
+	b.await("the witness is listening", func() bool {
+		return slices.ContainsFunc(processesOf(b.dir), func(p lease.Process) bool {
+			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID))
+			folder, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", p.PID))
+			return strings.HasSuffix(string(args), "\x00witness\x00") && folder == "/"
+		})
+	})
+}
+
+func TestSignalToTheGroupReachesEachProcessOnce(t *testing.T) {
+	b := newBox(t)
+	wrapper := b.start("run", "--", "sh", "-c", `setsid job "$0" away -stubborn & exec job "$0" first -stubborn`, b.jobs)
+	b.started("first")
+	b.started("away")
+	b.awaitWitness()
+	must(t, syscall.Kill(-int(wrapper.identity.PID), syscall.SIGTERM))
+	b.await("the one outside the group has it", func() bool { return b.read("jobs/away.signals") == "terminated\n" })
+	b.signal(wrapper.identity, syscall.SIGUSR1)
+	b.await("a later signal has arrived", func() bool { return strings.Contains(b.read("jobs/first.signals"), "user") })
+	equal(t, "the signals", b.read("jobs/first.signals"), "terminated\nuser defined signal 1\n")
 }

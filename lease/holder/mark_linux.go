@@ -38,12 +38,31 @@ func setLockLimit(soft uint64) error {
 	return nil
 }
 
-// Marked reports whether a process carries either mark of a hold.
-func Marked(pid lease.PID, id lease.HoldID) bool {
-	if limit := procLine(pid, "limits", "Max file locks"); len(limit) > 0 && limit[0] == strconv.FormatUint(limitMark(id), 10) {
-		return true
+// adoptionMark is made from the process, not the hold, so that two reservations for one process agree on it.
+func adoptionMark(p lease.Process) uint64 { return 1<<61 | (p.Start<<22|uint64(p.PID))&(1<<60-1) }
+
+// MarkAdopted marks a running process and its children, where the caller is allowed
+// to. What they start from now on is then found even if it is orphaned at once.
+func MarkAdopted(root lease.Process) {
+	living, _ := NewTree(root).Scan()
+	for _, p := range living {
+		var limit unix.Rlimit
+		// The mark of a run that it is part of matters more.
+		if unix.Prlimit(int(p.PID), unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur>>60 != 1 {
+			limit.Cur = min(adoptionMark(root), limit.Max)
+			_ = unix.Prlimit(int(p.PID), unix.RLIMIT_LOCKS, &limit, nil)
+		}
 	}
-	return hasVariable(pid, lease.HoldVariable+"="+string(id))
+}
+
+// Marked reports whether a process carries either mark of a run.
+func Marked(pid lease.PID, id lease.HoldID) bool {
+	return hasLimit(pid, limitMark(id)) || hasVariable(pid, lease.HoldVariable+"="+string(id))
+}
+
+func hasLimit(pid lease.PID, mark uint64) bool {
+	limit := procLine(pid, "limits", "Max file locks")
+	return len(limit) > 0 && limit[0] == strconv.FormatUint(mark, 10)
 }
 
 func hasVariable(pid lease.PID, assignment string) bool {

@@ -58,3 +58,9 @@ func (w *Watch) examine() Finding { return Finding{Judgement: Judge(w.hold.Holde
 
 // Blindness says what keeps this process from seeing others.
 func Blindness() string { return "dibs cannot follow process trees on " + runtime.GOOS }
+
+// MarkAdopted does nothing: this system has no mark.
+func MarkAdopted(lease.Process) {}
+
+// Tree would follow a process and its descendants.
+type Tree struct{}

@@ -17,8 +17,8 @@ type Tree struct {
 	strangers map[lease.PID]bool
 	// daemons are the coordinators that were started from inside the tree.
 	daemons []lease.Process
-	// mark also admits any process that carries this hold's mark and started at or after markedSince.
-	mark        lease.HoldID
+	// marked, if it is set, also admits a process that started at or after markedSince.
+	marked      func(lease.PID) bool
 	markedSince uint64
 }
 
@@ -49,7 +49,7 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		switch {
 		case t.members[pid] == s.process() && s.session != pid:
 			verdicts[pid] = true
-		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, t.mark != "" && s.start >= t.markedSince && Marked(pid, t.mark):
+		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, t.marked != nil && s.start >= t.markedSince && t.marked(pid):
 			if verdicts[pid] = s.session != pid || !hasVariable(pid, DaemonMark); !verdicts[pid] {
 				t.daemons = append(t.daemons, s.process())
 			}

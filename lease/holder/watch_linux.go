@@ -20,6 +20,9 @@ func (w *Watch) examineAdopted() Finding {
 	root := w.hold.Holder
 	if w.adopted == nil {
 		w.adopted = NewTree(append([]lease.Process{root}, w.hold.Descendants...)...)
+		if inOurNamespace(root) {
+			w.adopted.marked, w.adopted.markedSince = func(pid lease.PID) bool { return hasLimit(pid, adoptionMark(root)) }, root.Start
+		}
 	}
 	// The root is judged first: once it is dead it can start nothing that the scan would miss.
 	judgement := Judge(root)
@@ -53,7 +56,7 @@ func (w *Watch) examineRun() Finding {
 	local := inOurNamespace(h.Holder)
 	// A recorded pid of our namespace is followed. One of another is skipped by NewTree.
 	tree := NewTree(line.Descendants...)
-	tree.mark = h.ID
+	tree.marked = func(pid lease.PID) bool { return Marked(pid, h.ID) }
 	if local {
 		tree.markedSince = h.Holder.Start
 	}

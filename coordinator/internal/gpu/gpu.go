@@ -81,7 +81,12 @@ func (p *Prober) Probe(ctx context.Context) Result {
 		devices = append(devices, found...)
 	}
 	if len(devices) == 0 {
-		return Result{Slots: p.declared(1), Notice: "neither nvidia-smi nor amd-smi was found, so this box offers one unprobed card (set DIBS_CARDS=N for more)"}
+		const noTool = "neither nvidia-smi nor amd-smi was found, so this box offers "
+		// Whoever restarts the coordinator may lack the variable, and the box must not shrink under its queue.
+		if n := len(p.knownOf(lease.Unprobed)); n > 1 {
+			return Result{Slots: p.declared(n), Notice: fmt.Sprintf(noTool+"the %d unprobed cards last declared (set DIBS_CARDS=N to change that)", n)}
+		}
+		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (set DIBS_CARDS=N for more)"}
 	}
 
 	taken := time.Now()

@@ -51,7 +51,7 @@ func (r *runner) run(ctx context.Context, tool string, args ...string) (string, 
 			said := cmp.Or(firstLine(stdout.String()), firstLine(stderr.String()), "no output")
 			err = fmt.Errorf("%s failed (%w): %s", tool, err, said)
 		}
-		return stdout.String(), err
+		return strings.ToValidUTF8(stdout.String(), "?"), err
 	case <-ctx.Done():
 	case <-time.After(r.timeout):
 	}

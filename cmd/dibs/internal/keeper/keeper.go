@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -56,6 +57,8 @@ func Find(name string) (path string, code int, err error) {
 		return path, 0, nil
 	case errors.Is(err, exec.ErrNotFound) && onPath(name):
 		return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, fs.ErrPermission)
+	case errors.Is(err, exec.ErrNotFound) && strings.ContainsAny(name, "= "):
+		return "", ExitNotFound, fmt.Errorf("cannot run %q: command not found; for a variable or a shell line, use env or sh -c", name)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		return "", ExitNotFound, fmt.Errorf("cannot run %s: command not found", name)
 	default:

@@ -40,3 +40,6 @@ func (*Keeper) Dismiss() {}
 
 // Wait has nothing to wait for.
 func (*Keeper) Wait() {}
+
+// Exit ends this process.
+func Exit(code int) { os.Exit(code) }

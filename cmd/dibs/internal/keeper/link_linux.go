@@ -13,6 +13,8 @@ import (
 type order struct {
 	Start  *Start         `json:",omitempty"`
 	Signal syscall.Signal `json:",omitempty"`
+	// Except is a process group that has had the signal already.
+	Except int `json:",omitempty"`
 }
 
 // report goes from the keeper to the wrapper. One with an Outcome is the last.
@@ -51,7 +53,7 @@ func receive[Message order | report](link *os.File) (<-chan Message, <-chan stru
 // ignored on entry, as under nohup, is left so, and the command inherits that.
 func Signals() <-chan os.Signal {
 	signals := make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2} {
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGABRT} {
 		if !signal.Ignored(sig) {
 			signal.Notify(signals, sig)
 		}
@@ -61,7 +63,9 @@ func Signals() <-chan os.Signal {
 
 // Ends reports whether a signal asks a process to end. Those go to the whole
 // tree. The others are messages, which would kill a worker that does not expect them.
-func Ends(sig os.Signal) bool { return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 }
+func Ends(sig os.Signal) bool {
+	return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && sig != syscall.SIGALRM
+}
 
 func number(sig os.Signal) syscall.Signal {
 	n, _ := sig.(syscall.Signal)

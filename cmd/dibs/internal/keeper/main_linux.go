@@ -20,6 +20,9 @@ const keepArgument = "keep"
 // A keeper takes over its process here and not in main. It then never
 // initialises etcd's packages, which would double the time that it takes to start.
 func init() {
+	if len(os.Args) == 2 && os.Args[1] == witnessArgument {
+		witnessMain()
+	}
 	if len(os.Args) > 1 && os.Args[1] == keepArgument {
 		// Not on this goroutine, which is tied to one thread and so is slow to wake.
 		go func() { os.Exit(keeperMain(os.Args[2:])) }()

@@ -98,7 +98,7 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 			if !more {
 				orders = nil
 			} else if o.Signal != 0 {
-				m.signal(o.Signal)
+				m.signalOutside(o.Except, o.Signal)
 			}
 		case sig := <-signals:
 			m.signal(number(sig))
@@ -122,7 +122,7 @@ func (m *minder) note(c child) {
 	switch {
 	case c.pid != m.command:
 	case c.status.Stopped():
-		m.report(report{Suspended: true})
+		m.report(report{Suspended: c.status.StopSignal() == unix.SIGTSTP})
 	default:
 		m.command, m.exited, m.outcome = 0, time.Now(), &Outcome{Code: c.status.ExitStatus(), TimedOut: m.timedOut}
 		if m.timedOut {
@@ -188,18 +188,25 @@ func (m *minder) terminate() {
 	}
 }
 
-func (m *minder) signal(sigs ...syscall.Signal) {
+func (m *minder) signal(sigs ...syscall.Signal) { m.signalOutside(0, sigs...) }
+
+// signalOutside leaves out the process group that has had the signal already, if there is one.
+func (m *minder) signalOutside(group int, sigs ...syscall.Signal) {
+	spared := func(pid lease.PID) bool {
+		theirs, err := unix.Getpgid(int(pid))
+		return group != 0 && err == nil && theirs == group
+	}
 	var others []lease.Process
 	if Ends(sigs[0]) {
 		// Listed first: the command's children are easier to find while it lives.
 		others, _ = m.survey()
 	}
 	for _, sig := range sigs {
-		if m.command != 0 {
+		if m.command != 0 && !spared(m.command) {
 			_ = unix.Kill(int(m.command), sig)
 		}
 		for _, p := range others {
-			if p.PID != m.command {
+			if p.PID != m.command && !spared(p.PID) {
 				_ = holder.Signal(p, sig)
 			}
 		}

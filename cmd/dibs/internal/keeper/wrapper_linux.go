@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strconv"
 	"syscall"
 	"time"
@@ -59,7 +60,9 @@ func (k *Keeper) spawn(lock *os.File, argv []string) error {
 
 	// The three go at free, high numbers. The caller's own descriptors then reach
 	// the command unmoved, and a script's "exec 3>log" does not close the lock.
-	const lowest = 100
+	limit := unix.Rlimit{Cur: 200}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	lowest := int(min(100, limit.Cur/2))
 	args := []string{self, keepArgument}
 	for _, fd := range []uintptr{uintptr(pair[1]), k.line.record.Fd(), lock.Fd()} {
 		if k.line.lockFD, err = unix.FcntlInt(fd, unix.F_DUPFD, lowest); err != nil {
@@ -103,17 +106,27 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 	_ = unix.Kill(int(k.Process.PID), unix.SIGCONT) // it was stopped with us, and we may have been resumed alone
 
 	var command lease.Process
-	reports, forward := k.reports, func(sig syscall.Signal) { send(k.link, order{Signal: sig}) }
+	var group witness
+	defer group.dismiss()
+	// A command that is over in a moment is spared the witness, and so is the hand-off.
+	summon := time.After(10 * time.Millisecond)
+	reports, forward := k.reports, func(o order) { send(k.link, o) }
 	for {
 		select {
+		case <-summon:
+			group.summon()
 		case sig := <-signals:
-			// The terminal has already sent its own signals to the command, and a second Ctrl-C cuts a clean-up short.
-			if sig != syscall.SIGINT && sig != syscall.SIGQUIT || !inForeground() {
-				forward(number(sig))
+			// A second signal would cut a clean-up short. And Ctrl-C is not for children that have left the terminal.
+			if !group.received(number(sig)) {
+				forward(order{Signal: number(sig)})
+			} else if !fromKeyboard(sig) {
+				forward(order{Signal: number(sig), Except: unix.Getpgrp()})
 			}
 		case r, more := <-reports:
 			switch {
 			case !more:
+				summon = nil
+				group.dismiss() // it would count as one of the command's processes
 				reports, forward = k.takeOver(start, command, began)
 			case r.Outcome != nil:
 				return *r.Outcome
@@ -128,12 +141,28 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 }
 
 // takeOver does a killed keeper's work in this process.
-func (k *Keeper) takeOver(start Start, command lease.Process, began time.Time) (<-chan report, func(syscall.Signal)) {
-	reports, signals := make(chan report, 16), make(chan os.Signal, 16)
+func (k *Keeper) takeOver(start Start, command lease.Process, began time.Time) (<-chan report, func(order)) {
+	reports, orders := make(chan report, 16), make(chan order, 16)
 	m := newMinder(start, k.line, command.PID, func(r report) { reports <- r })
 	m.began, m.notBefore = began, k.Process.Start
-	go m.mind(nil, signals)
-	return reports, func(sig syscall.Signal) { signals <- sig }
+	go m.mind(orders, nil)
+	return reports, func(o order) { orders <- o }
+}
+
+// fromKeyboard reports whether a signal could be the terminal's.
+func fromKeyboard(sig os.Signal) bool {
+	return (sig == syscall.SIGINT || sig == syscall.SIGQUIT) && inForeground()
+}
+
+// Exit ends this process. After Ctrl-C under a shell it dies of that signal, which the shell
+// shows as the same code: a shell carries on with its script if a command merely exits.
+func Exit(code int) {
+	if session, err := unix.Getsid(0); code == ExitSignal+int(unix.SIGINT) && err == nil && session != os.Getpid() && inForeground() && !signal.Ignored(unix.SIGINT) {
+		signal.Reset(unix.SIGINT)
+		_ = unix.Kill(os.Getpid(), unix.SIGINT)
+		time.Sleep(time.Second)
+	}
+	os.Exit(code)
 }
 
 func inForeground() bool {
