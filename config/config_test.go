@@ -64,7 +64,7 @@ func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 	if err != nil || want.Lane != "josé" || want.Cards != 2 || fmt.Sprint(want.Exempt, want.IdleMemory) != "[ollama jupyter*] [{0 3221225472}]" {
 		t.Fatalf("got %+v, %v", want, err)
 	}
-	for name, text := range map[string]string{"config.yaml": yaml, "config.toml": toml} {
+	for name, text := range map[string]string{"config.yaml": yaml, "config.toml": toml, "Config.TOML": toml} {
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		for how, saved := range map[string]string{
 			"plain": text, "with a byte-order mark": "\ufeff" + text, "with CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "as UTF-16": utf16,

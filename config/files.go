@@ -6,9 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/viper"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -48,11 +49,21 @@ func findFiles(home string) ([]string, error) {
 		if _, err := os.Stat(dir + string(filepath.Separator) + "."); err != nil {
 			continue
 		}
+		// A name in other capitals would otherwise be ignored without a word.
+		names := []string{"config.yaml", "config.yml", "config.toml"}
+		if entries, err := os.ReadDir(dir); err == nil {
+			spelled := []string{}
+			for _, entry := range entries {
+				if slices.Contains(names, strings.ToLower(entry.Name())) {
+					spelled = append(spelled, entry.Name())
+				}
+			}
+			names = spelled
+		}
 		var found []string
-		for _, name := range []string{"config.yaml", "config.yml", "config.toml"} {
-			path := filepath.Join(dir, name)
-			if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-				found = append(found, path)
+		for _, name := range names {
+			if _, err := os.Lstat(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+				found = append(found, filepath.Join(dir, name))
 			}
 		}
 		if len(found) > 1 {
@@ -83,6 +94,10 @@ func readFile(path string) (*viper.Viper, error) {
 		v.SetConfigType("toml")
 	}
 	if err := v.ReadConfig(transform.NewReader(file, unicode.BOMOverride(transform.Nop))); err != nil {
+		if mistake, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := mistake.Position()
+			path = fmt.Sprintf("%s, line %d", path, line)
+		}
 		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
 	}
 	return v, nil

@@ -68,7 +68,7 @@ func (d *daemon) track() {
 
 // follow examines a holder whenever its oldest process exits, and otherwise now and then.
 func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease.Judgement) {
-	const quickly, slowly = 50 * time.Millisecond, time.Second
+	const quickly, slowly = 5 * time.Millisecond, time.Second
 	for changed := time.Now(); ctx.Err() == nil; {
 		finding := w.examine()
 		if finding.Judgement != known {
@@ -89,7 +89,7 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 		if len(finding.Living) == 0 {
 			<-waiting.Done()
 		} else if holder.AwaitExit(waiting, finding.Living[0]) && holder.Judge(finding.Living[0]).Verdict != lease.Dead {
-			time.Sleep(quickly) // a zombie that /proc hides would otherwise spin this loop
+			time.Sleep(slowly / 20) // a zombie that /proc hides would otherwise spin this loop
 		}
 		cancel()
 	}

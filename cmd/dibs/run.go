@@ -91,8 +91,8 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 	stopFollowing()
 	if len(outcome.Leftovers) == 0 {
 		a.giveBack(ctx, id, lifelines)
-		k.Wait()
 	}
+	k.Wait()
 	narrateOutcome(outcome, grant, start.Timeout)
 	return exitError{code: outcome.Code}
 }

@@ -22,7 +22,7 @@ type Watch struct {
 	hold      lease.Hold
 	lifelines string
 	ignored   []string
-	adopted   *Tree
+	adopted   *Tree //nolint:unused,nolintlint // only where trees can be followed
 }
 
 // NewWatch watches a hold whose lifeline, if it has one, is in the folder

@@ -57,7 +57,7 @@ func (r *runner) run(ctx context.Context, tool string, args ...string) (string, 
 	}
 	kill()
 	select {
-	case <-exited:
+	case <-exited: //nolint:errcheck // it was killed
 	case <-time.After(200 * time.Millisecond):
 		r.abandoned[line] = exited
 	}

@@ -23,6 +23,9 @@ type Keeper struct {
 	reports <-chan report
 	gone    <-chan struct{}
 	line    lifeline
+	witness witness
+	// lingering says that the keeper stays on, for leftovers.
+	lingering bool
 }
 
 // lifeline is the file that a keeper records its tree in, and the descriptor by which the tree holds its lock.
@@ -88,9 +91,10 @@ func (k *Keeper) Dismiss() {
 	_ = holder.Record{Ended: time.Now().UTC()}.Write(k.line.record)
 }
 
-// Wait reaps a keeper that is about to exit.
+// Wait reaps the processes that the wrapper is done with.
 func (k *Keeper) Wait() {
-	for {
+	k.witness.dismiss()
+	for !k.lingering {
 		if _, err := unix.Wait4(int(k.Process.PID), nil, 0, nil); !errors.Is(err, unix.EINTR) {
 			return
 		}
@@ -106,18 +110,16 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 	_ = unix.Kill(int(k.Process.PID), unix.SIGCONT) // it was stopped with us, and we may have been resumed alone
 
 	var command lease.Process
-	var group witness
-	defer group.dismiss()
 	// A command that is over in a moment is spared the witness, and so is the hand-off.
 	summon := time.After(10 * time.Millisecond)
 	reports, forward := k.reports, func(o order) { send(k.link, o) }
 	for {
 		select {
 		case <-summon:
-			group.summon()
+			k.witness.summon()
 		case sig := <-signals:
 			// A second signal would cut a clean-up short. And Ctrl-C is not for children that have left the terminal.
-			if !group.received(number(sig)) {
+			if !k.witness.received(number(sig)) {
 				forward(order{Signal: number(sig)})
 			} else if !fromKeyboard(sig) {
 				forward(order{Signal: number(sig), Except: unix.Getpgrp()})
@@ -126,9 +128,10 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 			switch {
 			case !more:
 				summon = nil
-				group.dismiss() // it would count as one of the command's processes
+				k.witness.dismiss() // it would count as one of the command's processes
 				reports, forward = k.takeOver(start, command, began)
 			case r.Outcome != nil:
+				k.lingering = len(r.Outcome.Leftovers) > 0
 				return *r.Outcome
 			case !r.Started.IsZero():
 				command = r.Started
