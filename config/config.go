@@ -36,6 +36,8 @@ type Config struct {
 	ProbeTimeout time.Duration
 	Exempt       []string
 	IdleMemory   []Baseline
+	Legacy       Legacy
+	Runtime      Runtime
 
 	// Files are the config files that were read.
 	Files []string
@@ -77,7 +79,7 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 			return Config{}, err
 		}
 		for _, key := range file.AllKeys() {
-			if err := checkKey(file, key); err != nil {
+			if err := checkKey(file, key, c.settings()); err != nil {
 				return Config{}, fmt.Errorf("%s: %w", path, err)
 			}
 			sources[key] = path
@@ -97,12 +99,9 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 			v.Set(s.key, flags.Lookup(s.key).Value.String())
 			sources[s.key] = "--" + s.key
 		}
-		text, err := s.text(v)
-		if err == nil {
-			err = s.parse(text)
-		}
+		text, err := s.read(v)
 		if err != nil {
-			return Config{}, fmt.Errorf("%s: bad value for %s: %w", sources[s.key], s.key, err)
+			return Config{}, fmt.Errorf("%s: %w", sources[s.key], err)
 		}
 		if s.coordinator {
 			c.CoordinatorSettings = append(c.CoordinatorSettings, s.key+"="+text)
@@ -113,9 +112,9 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 
 func variable(key string) string { return "DIBS_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_")) }
 
-func checkKey(file *viper.Viper, key string) error {
+func checkKey(file *viper.Viper, key string, settings []setting) error {
 	var known []string
-	for _, s := range new(Config).settings() {
+	for _, s := range settings {
 		known = append(known, s.key)
 	}
 	emptySection := !file.IsSet(key) && slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(k, key+".") })

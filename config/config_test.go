@@ -81,23 +81,49 @@ func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestMistakeIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"crads: 2":                  `unknown key "crads"`,
-		"gpu: ollama":               `unknown key "gpu"`,
-		"cards: two":                "bad value for cards",
-		"cards: 257":                "from 0 to 256",
-		"cards: [1, 2]":             "not a list",
-		"cards: 1\ncards: 2":        "already defined",
-		"lease_ttl: 10":             "give a number and a unit",
-		"lane: 1.10":                "put it in quotes",
-		"box: a/b":                  "bad value for box",
-		"autostart: maybe":          "neither true nor false",
-		"gpu:\n\texempt: [a]":       "line 2",
-		"gpu:\n  idle_memory: 3000": "SIZE or CARD=SIZE",
-		strings.Repeat("#", 2<<20):  "at most 1 MiB",
+		"crads: 2":                     `unknown key "crads"`,
+		"gpu: ollama":                  `unknown key "gpu"`,
+		"cards: two":                   "bad value for cards",
+		"cards: 257":                   "from 0 to 256",
+		"cards: [1, 2]":                "not a list",
+		"cards: 1\ncards: 2":           "already defined",
+		"lease_ttl: 10":                "give a number and a unit",
+		"lane: 1.10":                   "put it in quotes",
+		"box: a/b":                     "bad value for box",
+		"autostart: maybe":             "neither true nor false",
+		"gpu:\n\texempt: [a]":          "line 2",
+		"gpu:\n  idle_memory: 3000":    "SIZE or CARD=SIZE",
+		"legacy:\n  locks: [gpu.lock]": "must be absolute",
+		"legacy:\n  locks: [{path: /a, trustpid: no}]": `entry 1: unknown key "trustpid"`,
+		"legacy:\n  locks: [/a, /a/]":                  "listed twice",
+		"legacy:\n  pattern: (\\d+)":                   "named groups",
+		"runtime:\n  ollama: localhost:11434":          "not a URL",
+		"runtime:\n  unload: true":                     "needs runtime.ollama",
+		strings.Repeat("#", 2<<20):                     "at most 1 MiB",
 	} {
 		if _, err := load(t, "config.yaml", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") {
 			t.Errorf("%.40q gives %v, want %q and the file's name", text, err, want)
 		}
+	}
+}
+
+func TestLockEntryOverridesTheKeysAboveIt(t *testing.T) {
+	want := []config.Lock{
+		{Path: "/a", Dialect: config.Dialect{DistrustPID: true}},
+		{Path: "/b", Cards: []string{"0", "1"}, Dialect: config.Dialect{StaleAfter: 6 * time.Hour}},
+	}
+	for name, text := range map[string]string{
+		"config.yaml": "legacy:\n  trust_pid: no\n  locks:\n    - /a\n    - {Path: /b, gpu: [0, 1], trust_pid: true, stale_after: 6h}\n",
+		"config.toml": "[legacy]\ntrust_pid = false\n[[legacy.locks]]\npath = '/a'\n[[legacy.locks]]\npath = '/b'\ngpu = '0,1'\ntrust_pid = true\nstale_after = '6h'\n",
+	} {
+		got, err := load(t, name, text)
+		if diff := cmp.Diff(want, got.Legacy.Locks); err != nil || diff != "" {
+			t.Errorf("%s: %v (-want +got):\n%s", name, err, diff)
+		}
+	}
+	t.Setenv("DIBS_LEGACY_LOCKS", "/c, /d")
+	if got, err := load(t, "unrelated", ""); err != nil || len(got.Legacy.Locks) != 2 || got.Legacy.Locks[1].Path != "/d" {
+		t.Errorf("the variable gives %v, %v", got.Legacy.Locks, err)
 	}
 }
 

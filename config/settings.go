@@ -1,9 +1,11 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +21,9 @@ type setting struct {
 	parse         func(string) error
 	// list allows a list in a file. verbatim refuses a number there, because YAML reads 1.10 as 1.1.
 	list, verbatim bool
-	coordinator    bool
+	// optional leaves the field alone if the value is empty. records allows a list of tables, which is parsed as JSON.
+	optional, records bool
+	coordinator       bool
 }
 
 const (
@@ -28,8 +32,8 @@ const (
 )
 
 func (c *Config) settings() []setting {
-	return []setting{
-		{key: "lane", verbatim: true, parse: into(&c.Lane, func(s string) (string, error) { return s, nil })},
+	return slices.Concat([]setting{
+		{key: "lane", verbatim: true, parse: into(&c.Lane, verbatim)},
 		{key: "autostart", fallback: "true", parse: into(&c.Autostart, parseSwitch)},
 		{key: "device_ids", fallback: string(ByIndex), parse: into(&c.DeviceIDs, parseDeviceIDs)},
 		{key: "kill_grace", fallback: "10s", parse: into(&c.KillGrace, ParseDuration)},
@@ -44,14 +48,34 @@ func (c *Config) settings() []setting {
 		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
+	}, c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
+		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
+	})
+}
+
+// read parses the setting's value, and returns it as text.
+func (s setting) read(v *viper.Viper) (string, error) {
+	text, err := s.text(v)
+	if err == nil && (text != "" || !s.optional) {
+		err = s.parse(text)
 	}
+	if err != nil {
+		return "", fmt.Errorf("bad value for %s: %w", s.key, err)
+	}
+	return text, nil
 }
 
 func (s setting) text(v *viper.Viper) (string, error) {
 	switch v.Get(s.key).(type) {
-	case string:
+	case string, nil:
 		return strings.TrimSpace(v.GetString(s.key)), nil
 	case []any:
+		if s.records && fmt.Sprint(v.Get(s.key)) == "[]" {
+			return "", nil
+		} else if s.records {
+			data, err := json.Marshal(v.Get(s.key))
+			return string(data), err
+		}
 		items := v.GetStringSlice(s.key)
 		if !s.list {
 			return "", errors.New("it takes one value, not a list")

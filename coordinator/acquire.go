@@ -2,9 +2,11 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"time"
 
+	"github.com/dibs-gpu/dibs/compat"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -101,11 +103,19 @@ func (d *daemon) enqueue(r lease.Request) error {
 	})
 }
 
-// deliver tells a waiter of its grant, once a coordinator with another store would find the hold too.
+// deliver tells a waiter of its grant, once legacy lanes and a coordinator with another store would find the hold too.
 func (d *daemon) deliver(h lease.Hold) {
-	if err := d.record(h); err != nil {
-		d.answer(h.ID, protocol.Update{Failure: failure(err)})
-		d.giveBack(h, "its grant could not be journaled")
+	err := d.secure(h)
+	if errors.Is(err, compat.ErrChanged) {
+		if err = d.write(func(c *store.Change) { c.Requeue(h) }); err == nil {
+			return
+		}
+	} else if err == nil {
+		err = d.record(h)
+	}
+	if err != nil {
+		d.answer(h.ID, protocol.Update{Failure: failure(explainDisk(err))})
+		d.giveBack(h, "its grant could not be recorded: "+err.Error())
 		return
 	}
 	d.answer(h.ID, protocol.Update{Grant: d.grantOf(h)})

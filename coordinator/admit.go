@@ -82,15 +82,12 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 	if want.Box != "" && !strings.EqualFold(want.Box, d.name) {
 		return protocol.Errorf(protocol.Impossible, "there is no box %q; this one is %s", want.Box, d.name).With("leave out --box")
 	}
+	cards, err := d.cards.findAll(want.Cards)
+	if err != nil {
+		return err
+	}
 	r.Named = nil
-	for _, name := range want.Cards {
-		card, err := d.cards.find(name)
-		if err != nil {
-			return err
-		}
-		if slices.Contains(r.Named, card.Key) {
-			return protocol.Errorf(protocol.InvalidRequest, "%s is named twice", card.ID())
-		}
+	for _, card := range cards {
 		r.Named = append(r.Named, card.Key)
 	}
 	if r.Needs() > len(d.cards.slots) && !d.cards.partial {

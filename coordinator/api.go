@@ -49,6 +49,11 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteStatus:   call(d.status),
 		protocol.RouteHistory:  call(d.history),
 		protocol.RouteDoctor:   call(d.doctor),
+
+		protocol.RouteLegacyImport:  call(d.importLock),
+		protocol.RouteLegacyCutover: call(d.cutOver),
+		protocol.RouteLegacyForget:  call(d.forgetLock),
+		protocol.RouteLegacyList:    call(d.listLocks),
 	}}
 	a.server = &http.Server{
 		Handler:           a,

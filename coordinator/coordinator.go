@@ -49,6 +49,9 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkTemplates(options.Config.Legacy); err != nil {
+		return nil, err
+	}
 	tenancy, err := layout.Occupy(ctx)
 	if errors.Is(err, folders.ErrOccupied) {
 		return nil, protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")

@@ -13,8 +13,10 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/embedded"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
+	"github.com/dibs-gpu/dibs/coordinator/internal/models"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -54,6 +56,16 @@ type daemon struct {
 	lastOrder int64
 	lastWrite time.Time
 
+	locks map[string]*watchedLock
+	// booted is the boot time as the clock first gave it. clockStepped says that it has moved since.
+	booted       time.Time
+	clockStepped bool
+
+	runtime *models.Runtime
+	// unloader is held while the runtime is being asked to unload.
+	unloader    sync.Mutex
+	unloadAsked time.Time
+
 	// plan is the last pass that found nothing to write.
 	plan lease.Plan
 	// trouble is why the last pass could not finish.
@@ -74,6 +86,9 @@ func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 		absentees: map[lease.HoldID]lease.Presence{},
 		watches:   map[lease.HoldID]*watch{},
 		followers: map[*follower]struct{}{},
+		locks:     map[string]*watchedLock{},
+		booted:    holder.Booted(),
+		runtime:   models.New(options.Config.Runtime),
 		noticed:   map[lease.UserID]string{},
 	}
 	d.life, d.stop = context.WithCancelCause(context.Background())
@@ -129,6 +144,7 @@ func (d *daemon) sync() error {
 		return protocol.Errorf(protocol.Unavailable, "%w", err).With("to see what is wrong:  dibs doctor")
 	}
 	d.state = state
+	d.trackLocks()
 	return nil
 }
 
@@ -158,7 +174,7 @@ func (d *daemon) run() {
 		case <-tick.C:
 			pause := relaxed
 			_ = d.inTurn(d.life, func() error {
-				if d.tick(); len(d.state.Requests) > 0 {
+				if d.tick(); len(d.state.Requests) > 0 || len(d.locks) > 0 && len(d.state.Claims) > 0 || d.unloading() {
 					pause = hurried
 				}
 				return nil
@@ -193,6 +209,9 @@ func (d *daemon) close() {
 		d.turn <- struct{}{}
 	}
 	d.workers.Wait()
+	for _, l := range d.locks {
+		l.file.Close()
+	}
 	if d.store != nil {
 		d.store.Close()
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/shirou/gopsutil/v4/disk"
@@ -24,13 +23,13 @@ func finding(subject string, level protocol.Level, detail string, remedies ...st
 func (d *daemon) doctor(ctx context.Context, _ peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
 	diagnosis := &protocol.Diagnosis{}
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCards())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
 
 func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
-	user := peer.Named(lease.UserID(strconv.Itoa(os.Geteuid()))).Name
+	user := self().Name
 	findings := []protocol.Finding{finding("coordinator", protocol.Fine,
 		fmt.Sprintf("dibs %s, protocol %d, pid %d, user %s, box %s, socket %s", d.options.Release, protocol.Version, os.Getpid(), user, d.name, d.folders.Run.Socket()))}
 
@@ -79,4 +78,28 @@ func (d *daemon) examineCards() []protocol.Finding {
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+func (d *daemon) examineLegacy() []protocol.Finding {
+	var findings []protocol.Finding
+	for _, l := range d.describeLocks() {
+		switch {
+		case l.Problem != "":
+			findings = append(findings, finding("legacy", protocol.Problem, l.Path+": "+l.Problem))
+		case l.Notice != "":
+			findings = append(findings, finding("legacy", protocol.Warning, l.Path+": "+l.Notice, "once no lane writes it by hand:  dibs legacy cutover "+shellQuote(l.Path)))
+		default:
+			findings = append(findings, finding("legacy", protocol.Fine, l.Path+": dibs writes it"))
+		}
+	}
+	if d.runtime == nil {
+		return findings
+	}
+	f := finding("runtime", protocol.Fine, d.cards.answer.String())
+	if _, err := d.cards.findAll(d.config.Runtime.Cards); err != nil {
+		f.Level, f.Detail = protocol.Problem, "runtime.gpu: "+err.Error()
+	} else if d.cards.answer.State == lease.NoAnswer {
+		f.Level, f.Remedies = protocol.Warning, []string{"until it does, no line is stale, and no reservation on a probed card expires"}
+	}
+	return append(findings, f)
 }

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -23,6 +24,11 @@ func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.
 			f.news <- protocol.News{Message: endingNews(force), Ended: true}
 		} else if !d.live(f.hold) {
 			f.news <- protocol.News{Message: fmt.Sprintf("the coordinator has no hold %s", f.hold), Ended: true}
+		}
+		for _, l := range d.locks {
+			if l.held != nil && slices.Contains(l.conflicts, f.hold) && len(f.news) < cap(f.news) {
+				f.news <- conflictNews(l)
+			}
 		}
 		return nil
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/gpu"
+	"github.com/dibs-gpu/dibs/coordinator/internal/models"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -18,9 +19,10 @@ type inventory struct {
 	slots   []lease.Slot
 	partial bool
 	notice  string
-	// probed is false while slots only repeats the store. declared cards are never probed again.
+	// probed is false while slots only repeats the store. A declared inventory has nothing to probe or ask.
 	probed, declared bool
 	taken            time.Time
+	answer           models.Answer
 
 	wanted chan struct{}
 	// current is closed when the probe in flight has landed, and next when the one after it has.
@@ -30,15 +32,14 @@ type inventory struct {
 func (d *daemon) openInventory() {
 	known := d.state.Boxes[d.id].Cards
 	prober := gpu.NewProber(d.id, d.name, known, d.config)
-	d.cards = inventory{partial: true, declared: d.config.Cards > 0, wanted: make(chan struct{}, 1), next: make(chan struct{})}
-	if d.cards.declared {
-		d.cards.land(prober.Probe(d.life))
-		return
-	}
+	d.cards = inventory{partial: true, declared: d.config.Cards > 0 && d.runtime == nil, wanted: make(chan struct{}, 1), next: make(chan struct{})}
 	for _, card := range known {
 		if card.Vendor != lease.Unprobed {
 			d.cards.slots = append(d.cards.slots, lease.Slot{Card: card})
 		}
+	}
+	if d.config.Cards > 0 {
+		d.land(prober.Probe(d.life, 0), models.Answer{Models: lease.Models{State: lease.NoAnswer, Detail: "it has not been asked yet"}})
 	}
 	d.workers.Go(func() { d.probeOnDemand(prober) })
 }
@@ -53,18 +54,23 @@ func (v *inventory) list() []lease.Card {
 
 // request asks for a probe, unless one is in flight: its landing leads to a new decision anyway.
 func (v *inventory) request() {
-	if v.current == nil {
+	if v.current == nil && !v.declared {
 		ring(v.wanted)
 	}
 }
 
-func (v *inventory) land(result gpu.Result) {
-	for i, slot := range result.Slots {
+func (d *daemon) land(result gpu.Result, answer models.Answer) {
+	v := &d.cards
+	for i := range result.Slots {
+		slot := &result.Slots[i]
 		if j := slices.IndexFunc(v.slots, func(old lease.Slot) bool { return old.Card.Key == slot.Card.Key }); j >= 0 {
-			result.Slots[i].Vacated = v.slots[j].Vacated
+			slot.Vacated, slot.Unloading = v.slots[j].Vacated, v.slots[j].Unloading
+		}
+		if d.config.Runtime.Uses(slot.Card.AnswersTo) {
+			slot.Models = answer.Models
 		}
 	}
-	v.slots, v.partial, v.notice, v.probed, v.taken = result.Slots, result.Partial, result.Notice, true, time.Now()
+	v.slots, v.partial, v.notice, v.answer, v.probed, v.taken = result.Slots, result.Partial, result.Notice, answer, true, time.Now()
 }
 
 func (v *inventory) vacate(e lease.Ending) {
@@ -90,11 +96,25 @@ func (v *inventory) find(name string) (lease.Card, error) {
 	return lease.Card{}, protocol.Errorf(protocol.Impossible, "there is no card %q; this box has %s", name, lease.CardIDs(cards)).With("to see them:  dibs status")
 }
 
+func (v *inventory) findAll(names []string) (cards []lease.Card, err error) {
+	for _, name := range names {
+		card, err := v.find(name)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(cards, card) {
+			return nil, protocol.Errorf(protocol.InvalidRequest, "%s is named twice", card.ID())
+		}
+		cards = append(cards, card)
+	}
+	return cards, nil
+}
+
 // probeIfDue keeps a probe in hand for the next hand-off. An idle box is not probed.
 func (d *daemon) probeIfDue() {
 	const withWaiters, withHolders = time.Second, 5 * time.Second
 	age := time.Since(d.cards.taken)
-	if len(d.state.Requests) > 0 && age > withWaiters || len(d.state.Claims) > 0 && age > withHolders {
+	if len(d.state.Requests) > 0 && age > withWaiters || len(d.state.Claims) > 0 && age > withHolders || d.unloading() {
 		d.cards.request()
 	}
 }
@@ -140,14 +160,16 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 			d.cards.current, suspects = landed, d.suspects()
 			return nil
 		})
-		result := prober.Probe(d.life)
+		answer := d.runtime.Ask(d.life)
+		result := prober.Probe(d.life, answer.Memory)
 		_ = d.inTurn(d.life, func() error {
 			suspects = append(suspects, d.suspects()...)
 			return nil
 		})
 		owners = attribute(result.Slots, suspects, owners)
 		d.update(func() {
-			d.cards.land(result)
+			d.land(result, answer)
+			d.reviewUnload()
 			d.cards.current = nil
 		})
 		close(landed)

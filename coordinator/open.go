@@ -29,6 +29,10 @@ func (d *daemon) open() error {
 	if err := d.rediscover(); err != nil {
 		return explainDisk(err)
 	}
+	if err := d.rediscoverLocks(); err != nil {
+		return explainDisk(err)
+	}
+	d.trackLocks()
 	d.started, d.lastWrite = time.Now(), time.Now()
 	for _, request := range d.state.Requests {
 		d.lastOrder = max(d.lastOrder, request.Order)
@@ -128,7 +132,7 @@ func explainDisk(err error) error {
 	case diskFull(err):
 		return protocol.Errorf(protocol.Failed, "%w", err).With("free some space on that disk, then try again; running jobs keep their cards")
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
-		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable for this user, or have its owner start the coordinator:  dibs serve --detach")
+		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, or have its owner start the coordinator:  dibs serve --detach")
 	default:
 		return err
 	}

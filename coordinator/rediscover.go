@@ -100,9 +100,7 @@ func (d *daemon) reconcile(c *store.Change, entry journal.Entry) {
 		}
 	}
 	h.Box = d.id
-	for i := range h.Cards {
-		h.Cards[i].Box, h.Cards[i].BoxName = d.id, d.name
-	}
+	d.rebind(h.Cards)
 	switch {
 	case len(h.Cards) == 0 && !d.live(h.ID):
 		c.Enqueue(h.Request)
@@ -115,6 +113,13 @@ func (d *daemon) reconcile(c *store.Change, entry journal.Entry) {
 		}
 		stored.Descendants = append(stored.Descendants, h.Descendants...)
 		c.Amend(stored)
+	}
+}
+
+// rebind claims cards that another store knew under another id for this box.
+func (d *daemon) rebind(cards []lease.Card) {
+	for i := range cards {
+		cards[i].Box, cards[i].BoxName = d.id, d.name
 	}
 }
 

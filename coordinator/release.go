@@ -57,7 +57,11 @@ func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, err
 	if prefix = strings.ToLower(strings.TrimSpace(prefix)); len(prefix) < shortestPrefix {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "%q names no hold: give at least the first %d digits of its id", prefix, shortestPrefix).With(remedy)
 	}
-	ids = slices.AppendSeq(slices.Collect(maps.Keys(d.state.Claims)), maps.Keys(d.state.Requests))
+	d.readLocks()
+	ids = slices.Collect(maps.Keys(d.state.Requests))
+	for _, h := range d.holders() {
+		ids = append(ids, h.ID)
+	}
 	switch ids = slices.DeleteFunc(ids, func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), prefix) }); len(ids) {
 	case 0:
 		return nil, protocol.Errorf(protocol.NotFound, "there is no hold %q; it may have ended", prefix).With(remedy)
@@ -72,7 +76,13 @@ func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, err
 func (d *daemon) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *protocol.Release) (ended []protocol.Holder, err error) {
 	var w *watch
 	var h lease.Hold
-	err = d.inTurn(ctx, func() error {
+	err = d.inTurn(ctx, func() (err error) {
+		for _, l := range d.locks {
+			if l.held != nil && l.held.ID == id {
+				ended, err = d.releaseLine(who, l, r)
+				return err
+			}
+		}
 		if request, queued := d.state.Requests[id]; queued {
 			if err := authorize(who, request, r.Force); err != nil {
 				return err

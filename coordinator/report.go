@@ -33,6 +33,7 @@ func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) 
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
 	return status, d.look(ctx, func() error {
 		status.Boxes = []protocol.Box{{Name: d.name, State: protocol.BoxUp, PID: lease.PID(os.Getpid()), Notice: d.notice()}}
+		status.Legacy = d.describeLocks()
 		for _, card := range d.plan.Cards() {
 			status.Cards = append(status.Cards, cardOf(card))
 		}
@@ -65,6 +66,10 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 	lineage := holder.Lineage(who.PID)
 	mine := func(h lease.Held) bool {
 		_, inside := enclosing(lineage, []lease.Hold{h.Hold})
+		if h.Kind == lease.Legacy {
+			// A line's lane is nobody's word but its writer's.
+			return inside
+		}
 		return inside && h.Kind == lease.Run || h.User.ID == who.User.ID && h.Lane == laneOf(who, c.Lane)
 	}
 	return checked, d.look(ctx, func() error {
@@ -123,7 +128,7 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 	for _, e := range slices.Backward(endings) {
 		ended := protocol.Ended{
 			Holder: holderOf(lease.Held{Hold: e.Hold, Judgement: e.Judgement}),
-			Until:  e.At.UTC(), How: e.How, ExitCode: e.ExitCode, ForcedBy: orNull(e.By.Name), ForceReason: orNull(e.Reason),
+			Until:  e.At.UTC(), How: e.How, ExitCode: e.ExitCode, ForcedBy: protocol.OrNull(e.By.Name), ForceReason: protocol.OrNull(e.Reason),
 		}
 		ended.Overdue = e.How != lease.Expired && e.Hold.Overdue(e.At)
 		history.Holds = append(history.Holds, ended)
@@ -133,7 +138,7 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 
 func cardOf(c lease.CardStatus) protocol.Card {
 	card := protocol.Card{
-		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: orNull(c.Card.UUID), Name: orNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
+		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
 		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, State: c.State, Reason: c.Reason,
 		Holders: []protocol.Holder{}, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
 	}
@@ -143,22 +148,22 @@ func cardOf(c lease.CardStatus) protocol.Card {
 	return card
 }
 
-func holderOf(h lease.Held) protocol.Holder {
-	cards := make([]string, len(h.Cards))
-	for i, card := range h.Cards {
-		cards[i] = card.ID()
+func cardIDs(cards []lease.Card) []string {
+	ids := make([]string, len(cards))
+	for i, card := range cards {
+		ids[i] = card.ID()
 	}
-	return protocol.Holder{
-		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, Cards: cards,
-		Since: h.Granted.UTC(), PID: orNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
-		Deadline: orNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy,
-	}
+	return ids
 }
 
-func orNull[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
+func holderOf(h lease.Held) protocol.Holder {
+	report := protocol.Holder{
+		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, Cards: cardIDs(h.Cards),
+		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
+		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale,
 	}
-	return &value
+	if h.Kind == lease.Legacy {
+		report.Lock, report.Program = h.Program, ""
+	}
+	return report
 }

@@ -62,6 +62,9 @@ func (d *daemon) settle() {
 		d.plan = lease.Schedule(d.snapshot(nil, false), time.Now())
 	}
 	d.trouble = err
+	d.publishAll()
+	d.announceConflicts()
+	_ = d.recordLocks()
 	if d.plan.Probe {
 		d.cards.request()
 	}
@@ -70,6 +73,7 @@ func (d *daemon) settle() {
 
 func (d *daemon) step() (wrote bool, err error) {
 	d.track()
+	d.readLocks()
 	if ending, ok := d.nextDeath(); ok {
 		return d.advance(&ending)
 	}
@@ -90,7 +94,7 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 				return false, err
 			}
 		}
-		d.cards.vacate(*ending)
+		d.vacate(*ending)
 		change.End(*ending)
 	}
 	plan := d.planGrants(ending)
@@ -101,6 +105,7 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	granting := len(plan.Grants) > 0 && d.store.Attended(plan.Grants[0].ID)
 	if granting {
 		change.Grant(plan.Grants[0], d.firstVouch(plan.Grants[0]))
+		d.foreshadowLines(change, ending, &plan.Grants[0])
 	}
 	if change.Size() == 0 {
 		d.plan = plan
@@ -133,11 +138,7 @@ func (d *daemon) planGrants(ending *lease.Ending) lease.Plan {
 // snapshot leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
 func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Queue: make([]lease.Waiter, 0, len(d.state.Requests))}
-	for id, h := range d.state.Claims {
-		if ending == nil || ending.Hold.ID != id {
-			s.Holds = append(s.Holds, d.state.Held(h))
-		}
-	}
+	s.Holds = slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
 	for id, request := range d.state.Requests {
 		presence := d.presence(id)
 		if !granting {
@@ -146,6 +147,21 @@ func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 		s.Queue = append(s.Queue, lease.Waiter{Request: request, Presence: presence})
 	}
 	return s
+}
+
+// holders lists the claims, and the legacy lines that block a card.
+func (d *daemon) holders() []lease.Held {
+	var holders []lease.Held
+	for _, h := range d.state.Claims {
+		holders = append(holders, d.state.Held(h))
+	}
+	for _, l := range d.locks {
+		if l.held != nil {
+			l.held.Conflict = len(d.clashes(l)) > 0
+			holders = append(holders, *l.held)
+		}
+	}
+	return holders
 }
 
 // firstVouch is the word that the hold's watch will have too, which saves a second write.
@@ -164,6 +180,9 @@ func (d *daemon) upkeep(c *store.Change) {
 	const room = 500
 	if box := d.state.Boxes[d.id]; d.cards.probed && !slices.Equal(box.Cards, d.cards.list()) {
 		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: d.cards.list()})
+	}
+	for _, l := range d.locks {
+		d.reviseLock(c, l)
 	}
 	for id := range d.waiters {
 		if _, queued := d.state.Requests[id]; queued && !d.store.Attended(id) && c.Size() < room {

@@ -23,3 +23,21 @@ gpu:
   probe_timeout: 8s
   exempt: [] # for example [ollama, "jupyter*"]
   idle_memory: [] # for example ["0=3G"]
+runtime:
+  ollama: "" # for example http://127.0.0.1:11434
+  command: ""
+  programs: []
+  gpu: []
+  unload: false
+  unload_command: ""
+
+# Old lock files. docs/legacy-locks.md describes these keys.
+legacy:
+  pattern: ""
+  template: ""
+  file: ""
+  trust_pid: true
+  flock: false
+  stale_after: "" # 1h
+  free_stale: false
+  locks: [] # for example [{path: /srv/gpu.lock, gpu: 0}]

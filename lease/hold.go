@@ -16,7 +16,8 @@ type Hold struct {
 	Parent HoldID `json:"parent,omitempty"`
 	// Descendants are the children seen under an adopted process, which has no keeper to track them.
 	Descendants []Process `json:"descendants,omitempty"`
-	// Conflict marks a holder that was forced out while undecidable and then proved alive.
+	// Conflict marks a holder that was forced out while undecidable and then proved alive,
+	// and a legacy line that appeared during a hold.
 	Conflict bool `json:"conflict,omitempty"`
 }
 
@@ -33,6 +34,8 @@ func (h Hold) Covers(card Card) bool { return slices.ContainsFunc(h.Cards, card.
 type Held struct {
 	Hold
 	Judgement Judgement
+	// Stale marks an old legacy line on a card where the runtime has no model loaded.
+	Stale bool
 }
 
 // How is the way that a hold ended. There are no others.

@@ -13,6 +13,8 @@ type Kind string
 const (
 	Run         Kind = "run"
 	Reservation Kind = "reservation"
+	// Legacy is a line in a lock file. Its Program is the file's path.
+	Legacy Kind = "legacy"
 )
 
 // Request is a place in the queue.

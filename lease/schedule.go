@@ -116,7 +116,7 @@ func offerFree(w *Waiter, wanted, ready []*seat) offer {
 		unusable := s.usage.fault != "" || s.usage.busy() && !w.DespiteBusy
 		switch {
 		case slices.Contains(ready, s):
-		case s.taken():
+		case s.taken(), s.Unloading && !w.DespiteBusy:
 			blockers = append(blockers, s)
 			if s.usage.fault == "" {
 				turns++
@@ -240,9 +240,9 @@ func (b *board) expiry(h Hold) (due, probe bool) {
 	for _, s := range seats {
 		switch {
 		case s.Card.Vendor == Unprobed:
-		case s.Reading.Began.Before(h.Deadline):
+		case s.Reading.Began.Before(h.Deadline), s.Models.State != NoRuntime && s.Models.Asked.Before(h.Deadline):
 			due, probe = false, true
-		case s.usage.stale, s.usage.busy(), s.usage.fault != "":
+		case s.usage.stale, s.usage.busy(), s.usage.fault != "", s.Models.mayBeLoaded():
 			due = false
 		}
 	}

@@ -114,6 +114,9 @@ func (b *board) describe(s *seat) CardStatus {
 	case s.usage.busy():
 		c.State, c.Reason = CardBusy, "busy: "+b.describeUsage(s.usage)
 		c.Remedies = busyRemedies(s)
+	case s.Unloading:
+		c.State, c.Reason = CardBusy, "busy until the last holder's models have left its memory: "+s.Models.String()
+		c.Remedies = []string{"to run beside them anyway:  dibs run --despite-busy -- ..."}
 	case s.usage.stale:
 		c.State, c.Reason = CardUndecidable, "not known to be idle: its probe has not answered yet"
 	case s.promised != nil:
@@ -131,7 +134,7 @@ func (b *board) describe(s *seat) CardStatus {
 
 func (b *board) describeHeld(s *seat, c *CardStatus) {
 	c.State = CardUndecidable
-	c.Idle = s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.busy() && !s.usage.stale
+	c.Idle = s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.busy() && !s.usage.stale && !s.Models.mayBeLoaded()
 	var reasons []string
 	for _, h := range s.holders {
 		c.Holders = append(c.Holders, *h)
@@ -147,6 +150,8 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		}
 		if h.Overdue(b.now) && s.usage.busy() {
 			reason += ": " + b.describeUsage(s.usage)
+		} else if h.Overdue(b.now) && s.Models.mayBeLoaded() {
+			reason += ": " + s.Models.String()
 		}
 		reasons = append(reasons, reason)
 	}
@@ -159,8 +164,8 @@ func (b *board) warnings(s *seat) []string {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
 	}
 	for _, use := range s.usage.uses {
-		// What a timed reservation's owner starts by hand is in no tree.
-		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Timed() && h.User.Name == use.User })
+		// What a legacy lane or a timed reservation's owner starts by hand is in no tree.
+		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Kind == Legacy || h.Timed() && h.User.Name == use.User })
 		h := b.hold(use.Hold)
 		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand {
 			warnings = append(warnings, b.describeUse(use))

@@ -18,6 +18,8 @@ type Reading struct {
 	Uses []Use
 	// Unexplained is memory in use that no process accounts for. It is zero within the card's idle baseline.
 	Unexplained MiB
+	// RuntimeResident says that the configured runtime's processes have more than that baseline.
+	RuntimeResident bool
 }
 
 // Use is one process computing on a card.
@@ -46,6 +48,9 @@ type Slot struct {
 	Card    Card
 	Reading Reading
 	Vacated Vacancy
+	// Models is the answer of the runtime that uses the card. Unloading keeps the card until its models have left.
+	Models    Models
+	Unloading bool
 }
 
 // usage is a reading as it bears on a decision taken now.

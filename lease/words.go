@@ -28,12 +28,18 @@ func owner(r Request) string { return fmt.Sprintf("lane %s (%s)", r.Lane, r.User
 const longestNoteQuoted = 80
 
 func (b *board) describeHold(h *Held) string {
-	verb := "held"
-	if h.Kind == Reservation {
-		verb = "reserved"
-	}
-	if h.Conflict {
+	var verb string
+	switch {
+	case h.Kind == Legacy && h.Conflict:
+		verb = "in conflict: also locked in " + h.Program
+	case h.Kind == Legacy:
+		verb = "locked in " + h.Program
+	case h.Conflict:
 		verb = "in conflict: forced out, but still held"
+	case h.Kind == Reservation:
+		verb = "reserved"
+	default:
+		verb = "held"
 	}
 	text := fmt.Sprintf("%s by %s for %s", verb, owner(h.Request), Span(b.now.Sub(h.Granted)))
 	if note := []rune(h.Note); len(note) > longestNoteQuoted {
@@ -43,6 +49,9 @@ func (b *board) describeHold(h *Held) string {
 	}
 	if h.Holder.PID != 0 {
 		text += fmt.Sprintf(", pid %d", h.Holder.PID)
+	}
+	if h.Stale {
+		text += ", stale (old, and no model is loaded)"
 	}
 	switch {
 	case h.Judgement.Verdict == Undecidable:

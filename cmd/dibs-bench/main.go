@@ -60,12 +60,31 @@ func (b bench) run(ctx context.Context) (err error) {
 	}
 
 	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if err := report(ctx, b.measurements(), tools); err != nil {
+		return err
+	}
+	boxes := []tool{tools[0]}
+	for _, steps := range [][]string{{"import"}, {"import", "cutover"}} {
+		box, err := b.newLegacyBox(ctx, steps)
+		defer box.stop()
+		if err != nil {
+			return err
+		}
+		boxes = append(boxes, box)
+	}
+	if err := report(ctx, b.measurements()[:2], boxes); err != nil {
+		return err
+	}
+	return b.reportIdle(ctx, tools[0])
+}
+
+func report(ctx context.Context, measurements []measurement, tools []tool) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprint(table, "\trounds")
 	for _, t := range tools {
 		fmt.Fprint(table, "\t", t.name)
 	}
-	for _, m := range b.measurements() {
+	for _, m := range measurements {
 		results, err := m.compare(ctx, tools)
 		if err != nil {
 			return err
@@ -75,9 +94,6 @@ func (b bench) run(ctx context.Context) (err error) {
 			fmt.Fprint(table, "\t", result)
 		}
 	}
-	fmt.Fprintln(table)
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	return b.reportIdle(ctx, tools[0])
+	fmt.Fprint(table, "\n\n")
+	return table.Flush()
 }

@@ -109,7 +109,7 @@ func (b bench) reportIdle(ctx context.Context, dibs tool) error {
 	}
 	memory, err := coordinator.MemoryInfo()
 	if err == nil {
-		fmt.Printf("\nidle coordinator, for %v after %d runs: %.1f MiB resident, %.2f%% of a core\n", b.idle, b.rounds, float64(memory.RSS)/(1<<20), percent)
+		fmt.Printf("idle coordinator, for %v after %d runs: %.1f MiB resident, %.2f%% of a core\n", b.idle, b.rounds, float64(memory.RSS)/(1<<20), percent)
 	}
 	return err
 }

@@ -44,6 +44,16 @@ func (b bench) newBox() (tool, error) {
 	return t, err
 }
 
+// newLegacyBox returns a box on which these dibs legacy commands have been applied to a lock file.
+func (b bench) newLegacyBox(ctx context.Context, steps []string) (tool, error) {
+	t, err := b.newBox()
+	t.name = "after " + steps[len(steps)-1]
+	for i := 0; i < len(steps) && err == nil; i++ {
+		err = t.program(ctx, "legacy", steps[i], filepath.Join(b.dir, t.name+".lock")).Run()
+	}
+	return t, err
+}
+
 // startTools returns dibs, and then each peer that is installed.
 func (b bench) startTools(ctx context.Context) ([]tool, error) {
 	dibs, err := b.newBox()

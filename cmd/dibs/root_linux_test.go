@@ -281,3 +281,83 @@ func TestStoreWriteThatFailsIsReportedByTheNextCommand(t *testing.T) {
 	b.spawn(b.command("rm", b.path("home/data/filler"))).exits(0)
 	b.dibs(exitNotNow, "check", "--gpu", "0").says("the last one failed", "held by lane first")
 }
+
+func TestUserCannotBorrowTheCoordinatorsRightsThroughALock(t *testing.T) {
+	t.Parallel()
+	for _, coordinator := range []string{"0", ana} {
+		t.Run("coordinator of user "+coordinator, func(t *testing.T) {
+			b := newSharedBox(t)
+			host, bobs := b.as(coordinator), b.as(bob)
+			host.spawn(host.command("sh", "-ec", `
+				echo lane=secret-word >secret
+				mkdir private; echo lane=secret-word >private/open; chmod 644 private/open
+				mkdir -m 755 readonly`)).exits(0)
+			bobs.spawn(bobs.command("sh", "-ec", "mkdir -m 755 bobs; ln -s ../secret bobs/link; ln -s ../readonly bobs/folder")).exits(0)
+			host.status()
+
+			// Bob names the files himself, and plants a link where the coordinator's own user looks.
+			for _, path := range []string{"secret", "private/open"} {
+				bobs.dibs(0, "legacy", "import", path).says("undecidable", "permission denied")
+			}
+			host.dibs(0, "legacy", "import", "bobs/link").says("undecidable", "another user's")
+			bobs.dibs(0, "legacy", "import", "readonly/gpu.lock")
+			bobs.dibs(exitFailed, "legacy", "cutover", "readonly/gpu.lock").says("permission denied")
+			host.dibs(0, "legacy", "import", "bobs/folder/other.lock")
+			host.dibs(exitNotNow, "legacy", "cutover", "bobs/folder/other.lock")
+			bobs.dibs(exitNotAllowed, "legacy", "forget", "bobs/link")
+
+			// He rewrites the journal, which is open to all, to name another owner and to skip the cutover's check.
+			host.dibs(0, "stop")
+			bobs.spawn(bobs.command("sh", "-c", `sed -i 's/"id":"`+bob+`"/"id":"0"/; s/observe/own/; s/"revision":[0-9]*/"revision":99/' home/run/journal/*.lock`)).exits(0)
+			host.dibs(0, "serve", "--detach")
+			for _, lock := range bobs.status().Legacy {
+				if lock.Hold != nil {
+					b.dibs(0, "release", string(*lock.Hold), "--force", "--reason", "to get to a grant")
+				}
+			}
+			bobs.dibs(exitFailed, "run", "--no-wait", "--", "true").says("permission denied")
+
+			seen := bobs.dibs(0, "status", "--json").stdout() + bobs.dibs(0, "history", "--json").stdout()
+			equal(t, "that the secret shows", strings.Contains(seen, "secret-word"), false)
+			written, err := os.ReadDir(b.path("readonly"))
+			must(t, err)
+			equal(t, "what was written", fmt.Sprint(written), "[]")
+		})
+	}
+}
+
+func TestRootCoordinatorWritesALockAsItsImporter(t *testing.T) {
+	b := newSharedBox(t)
+	b.status()
+	b.as(ana).cutOver()
+	equal(t, "the file's owner and mode", b.as(bob).dibs(0, "run", "--", "stat", "-c", "%u %a", "gpu.lock").stdout(), ana+" 644\n")
+
+	b.write("gpu.lock", oldLine)
+	b.as(bob).dibs(exitNotAllowed, "release", string(b.legacyHolder().Hold), "--force", "--reason", "mine now")
+	b.as(ana).forceLine()
+}
+
+func TestLegacyLineIsNotDeadAcrossAPidBoundary(t *testing.T) {
+	b := newSharedBox(t)
+	line, _ := b.lane("harness")
+	b.write("gpu.lock", line)
+	equal(t, "the rule in a sandbox", b.under("unshare", "--pid", "--fork", "--mount-proc").inspect(exitCannotDecide).Rule, "pid-boundary")
+	b.after("mount -t proc -o hidepid=2 proc /proc").as(ana).inspect(exitCannotDecide)
+
+	// The other way round: the line is from a container, under a pid that is free out here.
+	gone := b.dibs(0, "version").identity.PID
+	sandbox := b.inside("true", "--pid", "--fork", "--mount-proc")
+	sandbox.spawn(sandbox.command("sh", "-c", fmt.Sprintf(`until [ "$!" = %d ]; do echo %d >/proc/sys/kernel/ns_last_pid; sleep 600 & done; echo "pid=$!" >%s`, gone, gone-1, b.path("gpu.lock")))).exits(0)
+	contains(t, b.inspect(exitCannotDecide).Reason, "in its container")
+}
+
+func TestWindowsLineIsUndecidableInWSL(t *testing.T) {
+	b := newSharedBox(t)
+	b.write("osrelease", "6.6.87.2-microsoft-standard-WSL2\n")
+	wsl := b.after("mount --bind osrelease /proc/sys/kernel/osrelease")
+	b.write("gpu.lock", "pid=4194999 started=134331088210000000\n")
+	equal(t, "the rule", wsl.inspect(exitCannotDecide).Rule, "pid-boundary")
+	b.write("gpu.lock", fmt.Sprintf("pid=%d born=2020-01-01T00:00:00Z\n", os.Getpid()))
+	equal(t, "the rule", wsl.inspect(exitCannotDecide).Rule, "clock-in-doubt")
+	equal(t, "the rule outside WSL", b.inspect(0).Rule, "recycled")
+}

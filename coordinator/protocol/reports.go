@@ -8,12 +8,23 @@ import (
 
 // In the reports below, a nil pointer is a value that is not known or does not apply.
 
+// OrNull returns nil for a zero value.
+func OrNull[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
 // Status is the whole picture. Its request is a bare Envelope.
 type Status struct {
 	Envelope
 	Boxes []Box    `json:"boxes"`
 	Cards []Card   `json:"cards"`
 	Queue []Queued `json:"queue"`
+	// Legacy lists the watched lock files.
+	Legacy []Lock `json:"legacy,omitempty"`
 }
 
 // BoxState says whether a box is heard from.
@@ -65,6 +76,9 @@ type Holder struct {
 	Overdue     bool          `json:"overdue,omitempty"`
 	Conflict    bool          `json:"conflict,omitempty"`
 	DespiteBusy bool          `json:"despite_busy,omitempty"`
+	// Lock is the file of a legacy holder. Stale says that its line is old, and the runtime has no model loaded.
+	Lock  string `json:"lock,omitempty"`
+	Stale bool   `json:"stale,omitempty"`
 }
 
 // Queued is a request that waits.

@@ -118,8 +118,32 @@ func (c *Change) End(e lease.Ending) {
 	if e.How == lease.Forced {
 		put(c, key(forced, id), e, false)
 	}
+	c.Note(e)
+}
+
+// Note adds to the history. By itself, it is for a legacy holder, which has no claim.
+func (c *Change) Note(e lease.Ending) {
 	e.Hold.Descendants = nil
-	put(c, historyKey(e.At, id), e, false)
+	put(c, historyKey(e.At, e.Hold.ID), e, false)
+}
+
+// Requeue takes back a grant that nobody has been told of, and gives the request its old place.
+func (c *Change) Requeue(h lease.Hold) {
+	c.checks = append(c.checks, exists(key(claims, h.ID)))
+	c.delete(key(claims, h.ID), key(vouches, h.ID))
+	put(c, key(requests, h.ID), h.Request, false)
+}
+
+// PutLock records a watched lock.
+func (c *Change) PutLock(l lease.Lock) {
+	c.unchanged(lockKey(l))
+	put(c, lockKey(l), l, false)
+}
+
+// DropLock forgets one.
+func (c *Change) DropLock(l lease.Lock) {
+	c.checks = append(c.checks, exists(lockKey(l)))
+	c.delete(lockKey(l))
 }
 
 // Bury removes the tombstone of a forced holder that is now known to be dead.

@@ -29,9 +29,12 @@ const (
 	vouches  table = "vouch"   // by hold, leased: lease.Judgement
 	guards   table = "guard"   // by box and card: rewritten by each grant, so that two grants of a card conflict
 	forced   table = "forced"  // by hold: the lease.Ending of a forced holder that may still live
+	locks    table = "lock"    // by box and path: lease.Lock
 )
 
 func key[ID ~string](t table, id ID) string { return livePrefix + string(t) + "/" + string(id) }
+
+func lockKey(l lease.Lock) string { return key(locks, string(l.Box)+":"+l.Path) }
 
 // guardKeys covers a slice's GPU too, so that a GPU and its slice cannot be granted at the same moment.
 func guardKeys(card lease.Card) []string {

@@ -25,6 +25,8 @@ type State struct {
 	Claims   map[lease.HoldID]lease.Hold
 	Vouches  map[lease.HoldID]lease.Judgement
 	Forced   map[lease.HoldID]lease.Ending
+	// Locks are by path.
+	Locks map[string]lease.Lock
 
 	// leases and revisions are by whole key.
 	leases    map[string]clientv3.LeaseID
@@ -38,6 +40,7 @@ func newState() State {
 		Claims:    map[lease.HoldID]lease.Hold{},
 		Vouches:   map[lease.HoldID]lease.Judgement{},
 		Forced:    map[lease.HoldID]lease.Ending{},
+		Locks:     map[string]lease.Lock{},
 		leases:    map[string]clientv3.LeaseID{},
 		revisions: map[string]int64{},
 	}
@@ -73,6 +76,9 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 		err = set(s.Vouches, id, kv.Value, deleted)
 	case forced:
 		err = set(s.Forced, id, kv.Value, deleted)
+	case locks:
+		_, path, _ := strings.Cut(id, ":")
+		err = set(s.Locks, path, kv.Value, deleted)
 	case present, guards:
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -122,7 +123,7 @@ func amdCard(gpu amdEntry, all []amdEntry) lease.Card {
 
 // queryAMD reads the bare array of ROCm 6, and the object around it of ROCm 7.
 func (p *Prober) queryAMD(ctx context.Context, args ...string) ([]amdEntry, error) {
-	out, err := p.tools.run(ctx, amdTool, append(args, "--json")...)
+	out, err := p.tools.Run(ctx, amdTool, append(args, "--json")...)
 	if err != nil {
 		return nil, err
 	}
@@ -135,7 +136,7 @@ func (p *Prober) queryAMD(ctx context.Context, args ...string) ([]amdEntry, erro
 		err = json.Unmarshal([]byte(out), &wrapped)
 	}
 	if err != nil || wrapped.Entries == nil {
-		return nil, fmt.Errorf("cannot read the output of %s %s: %s", amdTool, args[0], firstLine(out))
+		return nil, fmt.Errorf("cannot read the output of %s %s: %s", amdTool, args[0], tool.FirstLine(out))
 	}
 	return wrapped.Entries, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -21,14 +22,14 @@ type Prober struct {
 	box    lease.BoxID
 	name   string
 	config config.Config
-	tools  *runner
+	tools  *tool.Runner
 	// known are the cards that were last seen. They stay, as faults, when their tool fails.
 	known []lease.Card
 }
 
 // NewProber returns a prober for a box on which known were last seen.
 func NewProber(box lease.BoxID, name string, known []lease.Card, c config.Config) *Prober {
-	return &Prober{box: box, name: name, config: c, known: known, tools: newRunner(c.ProbeTimeout)}
+	return &Prober{box: box, name: name, config: c, known: known, tools: tool.NewRunner(c.ProbeTimeout)}
 }
 
 // Result is one probe of the whole box.
@@ -60,7 +61,8 @@ var vendors = []vendor{
 }
 
 // Probe returns within a few probe timeouts, however the tools behave.
-func (p *Prober) Probe(ctx context.Context) Result {
+// models is the memory that the configured runtime says it uses.
+func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 	if p.config.Cards > 0 {
 		return Result{Slots: p.declared(p.config.Cards)}
 	}
@@ -91,9 +93,13 @@ func (p *Prober) Probe(ctx context.Context) Result {
 
 	taken := time.Now()
 	p.known = nil
+	// The runtime's own figure counts only where its processes are not listed, as in a container.
+	if slices.ContainsFunc(devices, func(d device) bool { return slices.ContainsFunc(d.processes, p.isRuntime) }) {
+		models = 0
+	}
 	for _, d := range devices {
 		d.card.Box, d.card.BoxName = p.box, p.name
-		reading := p.read(d)
+		reading := p.read(d, models)
 		reading.Began, reading.Taken = began, taken
 		result.Slots = append(result.Slots, lease.Slot{Card: d.card, Reading: reading})
 		p.known = append(p.known, d.card)

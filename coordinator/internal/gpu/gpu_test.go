@@ -104,6 +104,7 @@ func TestProbe(t *testing.T) {
 		replies []reply
 		known   []lease.Card
 		config  config.Config
+		models  lease.MiB
 		want    string
 	}{
 		{name: "no tool", want: "0 unprobed-0 device=0 <nil>/<nil>"},
@@ -148,6 +149,16 @@ func TestProbe(t *testing.T) {
 			want:    "0 GPU-a device=0 9000/24564",
 		},
 		{
+			name: "a runtime's process", config: config.Config{Runtime: config.Runtime{Command: "x", Programs: []string{"ollama*"}}}, models: 8000,
+			replies: []reply{gpus("0, GPU-a, 24564, 15000, P0, [N/A], RTX"), apps("GPU-a, 7, 8900, /usr/bin/ollama")},
+			want:    "0 GPU-a device=0 15000/24564 unexplained=6100",
+		},
+		{
+			name: "a runtime whose process is not listed", config: config.Config{Runtime: config.Runtime{Command: "x", Cards: []string{"0"}}}, models: 8500,
+			replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], RTX\n1, GPU-b, 24564, 9000, P0, [N/A], RTX")},
+			want:    "0 GPU-a device=0 9000/24564\n1 GPU-b device=1 9000/24564 unexplained=9000",
+		},
+		{
 			name: "a card that needs a reset", replies: []reply{gpus("0, GPU-a, 24564, 1, [GPU requires reset], [N/A], RTX")},
 			want: "0 GPU-a device=0 1/24564 fault: nvidia-smi reports [GPU requires reset]",
 		},
@@ -157,7 +168,7 @@ func TestProbe(t *testing.T) {
 		},
 		{
 			name: "one card that hangs", known: two, config: config.Config{ProbeTimeout: time.Second},
-			want:    "0 GPU-a device=0 3/24564\n1 GPU-b device= <nil>/<nil> fault: nvidia-smi did not answer within 1s (gpu.probe_timeout)",
+			want:    "0 GPU-a device=0 3/24564\n1 GPU-b device= <nil>/<nil> fault: nvidia-smi did not answer within 1s",
 			replies: []reply{{"nvidia-smi", `--query-gpu=*"-i 0"`, prints(idleCard)}, {"nvidia-smi", `*"-i 0"`, ":"}, {"nvidia-smi", `*"-i 2"`, "exit 6"}, {"nvidia-smi", "*", "exec sleep 600"}},
 		},
 		{
@@ -191,7 +202,7 @@ func TestProbe(t *testing.T) {
 			if c.config.ProbeTimeout == 0 {
 				c.config.ProbeTimeout = time.Minute
 			}
-			if diff := cmp.Diff(c.want, summary(gpu.NewProber("box", "atlas", c.known, c.config).Probe(t.Context()))); diff != "" {
+			if diff := cmp.Diff(c.want, summary(gpu.NewProber("box", "atlas", c.known, c.config).Probe(t.Context(), c.models))); diff != "" {
 				t.Errorf("the cards differ (-want +got):\n%s", diff)
 			}
 		})

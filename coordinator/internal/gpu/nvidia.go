@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -29,7 +30,7 @@ func (p *Prober) probeNVIDIA(ctx context.Context) ([]device, error) {
 	for _, card := range p.knownOf(lease.NVIDIA) {
 		gpus = max(gpus, gpuNumber(card)+1)
 	}
-	if errors.Is(err, errLostCard) || errors.Is(err, errHung) && gpus > 1 {
+	if errors.Is(err, errLostCard) || errors.Is(err, tool.ErrHung) && gpus > 1 {
 		if each := p.queryEachNVIDIA(ctx, gpus); slices.ContainsFunc(each, func(d device) bool { return d.fault == "" }) {
 			return each, nil
 		}
@@ -51,7 +52,7 @@ func (p *Prober) queryEachNVIDIA(ctx context.Context, known int) []device {
 		if index >= known && !errors.Is(err, errLostCard) {
 			break
 		}
-		if errors.Is(err, errHung) {
+		if errors.Is(err, tool.ErrHung) {
 			if hangs++; hangs == mostHangs {
 				return nil
 			}
@@ -76,9 +77,9 @@ func gpuNumber(card lease.Card) int {
 
 func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, error) {
 	smi := func(args ...string) (string, error) {
-		out, err := p.tools.run(ctx, nvidiaTool, append(args, only...)...)
+		out, err := p.tools.Run(ctx, nvidiaTool, append(args, only...)...)
 		if at := strings.Index(out, lostCard); at >= 0 {
-			err = fmt.Errorf("%w: %s", errLostCard, firstLine(out[at:]))
+			err = fmt.Errorf("%w: %s", errLostCard, tool.FirstLine(out[at:]))
 		}
 		return out, err
 	}
@@ -100,14 +101,14 @@ func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, err
 	// -q is slow, so it is run only for what the queries lack: process types, graphics memory and MIG slices.
 	// Without it more counts as use, never less.
 	var details map[string]detail
-	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { r := p.read(g.device); return g.mig || len(r.Uses) > 0 || r.Unexplained > 0 }) {
+	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { r := p.read(g.device, 0); return g.mig || len(r.Uses) > 0 || r.Unexplained > 0 }) {
 		out, _ := smi("-q")
 		details = parseDetails(out)
 	}
 	var list string
 	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { return g.mig }) {
 		// A lost card elsewhere fails -L, which still lists the healthy ones.
-		if list, err = p.tools.run(ctx, nvidiaTool, "-L"); err != nil && !strings.Contains(list, lostCard) {
+		if list, err = p.tools.Run(ctx, nvidiaTool, "-L"); err != nil && !strings.Contains(list, lostCard) {
 			return nil, err
 		}
 	}
@@ -140,7 +141,7 @@ func rows(out string, n int) ([][]string, error) {
 		}
 		fields := strings.SplitN(line, ",", n)
 		if len(fields) != n {
-			return nil, fmt.Errorf("%s said: %s", nvidiaTool, firstLine(line))
+			return nil, fmt.Errorf("%s said: %s", nvidiaTool, tool.FirstLine(line))
 		}
 		for i := range fields {
 			fields[i] = strings.TrimSpace(fields[i])
@@ -156,7 +157,7 @@ func parseGPUs(out string) ([]nvidiaGPU, error) {
 	for _, row := range table {
 		index, err := strconv.Atoi(row[0])
 		if err != nil {
-			return nil, fmt.Errorf("%s said: %s", nvidiaTool, firstLine(strings.Join(row, ", ")))
+			return nil, fmt.Errorf("%s said: %s", nvidiaTool, tool.FirstLine(strings.Join(row, ", ")))
 		}
 		g := nvidiaGPU{mig: row[5] == "Enabled"}
 		g.card = unknownCard(lease.NVIDIA, index)

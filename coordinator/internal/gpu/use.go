@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -62,26 +63,32 @@ func (p process) isDesktop() bool {
 	}
 }
 
-// read decides which of a device's processes and memory count as use.
-func (p *Prober) read(d device) lease.Reading {
+func (p *Prober) isRuntime(proc process) bool { return proc.matches(p.config.Runtime.Programs) }
+
+// read decides which of a device's processes and memory count as use. models is memory that a runtime may have there unlisted.
+func (p *Prober) read(d device, models lease.MiB) lease.Reading {
 	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used}
-	var listed lease.MiB
+	var listed, resident lease.MiB
 	measured := true
 	for _, proc := range d.processes {
-		if proc.memory == nil {
-			measured = false
-		} else {
-			listed += *proc.memory
-		}
-		if !proc.isDesktop() && !proc.matches(p.config.Exempt) {
+		memory := *cmp.Or(proc.memory, new(lease.MiB))
+		listed, measured = listed+memory, measured && proc.memory != nil
+		switch {
+		case p.isRuntime(proc):
+			resident += memory
+		case !proc.isDesktop() && !proc.matches(p.config.Exempt):
 			r.Uses = append(r.Uses, lease.Use{PID: proc.pid, Program: proc.program(), Memory: proc.memory, Neighbour: proc.neighbour})
 		}
+	}
+	if p.config.Runtime.Uses(d.card.AnswersTo) {
+		listed += models
 	}
 	// Windows gives no process a figure, and its desktop alone can use gigabytes. Only a configured baseline means anything there.
 	baseline, configured := p.baseline(d.card)
 	if d.used != nil && (measured || configured) && *d.used-listed > baseline {
 		r.Unexplained = *d.used - listed
 	}
+	r.RuntimeResident = resident > baseline
 	return r
 }
 

@@ -1,4 +1,4 @@
-// Package journal copies a box's requests and holds into its run folder. A
+// Package journal copies a box's requests, holds and watched locks into its run folder. A
 // coordinator with another store, or an empty one, finds the live work there.
 //
 // Entries are not synced to disk: only a reboot could lose them, and it ends the work too.
@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -61,10 +62,14 @@ func (j *Journal) Put(h lease.Hold) error {
 	if err != nil {
 		return err
 	}
-	name, draft := string(h.ID), string(h.ID)+"."+rand.Text()
 	if len(h.Cards) == 0 {
-		name += queuedSuffix
+		return j.write(string(h.ID)+queuedSuffix, data)
 	}
+	return j.write(string(h.ID), data)
+}
+
+func (j *Journal) write(name string, data []byte) error {
+	draft := name + "." + rand.Text()
 	file, err := j.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err == nil {
 		_, err = file.Write(data)
@@ -82,10 +87,12 @@ func (j *Journal) Put(h lease.Hold) error {
 
 // Remove deletes an entry, if it exists.
 func (j *Journal) Remove(id lease.HoldID) error {
-	for _, name := range []string{string(id) + queuedSuffix, string(id)} {
-		if err := j.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
-		}
+	return errors.Join(j.remove(string(id)+queuedSuffix), j.remove(string(id)))
+}
+
+func (j *Journal) remove(name string) error {
+	if err := j.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
 	}
 	return nil
 }
@@ -104,32 +111,39 @@ func (j *Journal) Entries() ([]Entry, error) {
 		if !id.Valid() || len(entries) > 0 && entries[len(entries)-1].Hold.ID == id {
 			continue
 		}
-		info, err := j.root.Lstat(file.Name())
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
-		}
-		entry, err := j.read(info)
+		var entry Entry
+		info, err := j.read(file.Name(), &entry, &entry.Format)
 		if err != nil && queued {
 			entry = Entry{Abandoned: true}
 		} else if err != nil {
-			entry = Entry{Damage: fmt.Errorf("cannot read %s: %w", filepath.Join(j.root.Name(), file.Name()), err)}
+			entry = Entry{Damage: err}
 		}
-		entry.Hold.ID, entry.Written = id, info.ModTime()
+		if entry.Hold.ID, entry.Written = id, time.Now(); info != nil {
+			entry.Written = info.ModTime()
+		}
 		entries = append(entries, entry)
 	}
 	return entries, nil
 }
 
-func (j *Journal) read(info fs.FileInfo) (entry Entry, err error) {
-	if !info.Mode().IsRegular() || info.Size() > largestEntry {
-		return entry, errors.New("it is not a small regular file")
-	}
-	data, err := j.root.ReadFile(info.Name())
+// read decodes a file into entry, whose format lands in version. It returns the facts of the very file that it read, if it could open one.
+func (j *Journal) read(name string, entry any, version *int) (info fs.FileInfo, err error) {
+	file, err := j.root.OpenFile(name, readFlags, 0)
 	if err == nil {
-		err = json.Unmarshal(data, &entry)
+		defer file.Close()
+		info, err = file.Stat()
 	}
-	if err == nil && entry.Format != format {
-		err = fmt.Errorf("unknown format %d", entry.Format)
+	if err == nil && !info.Mode().IsRegular() {
+		err = errors.New("it is not a regular file")
 	}
-	return entry, err
+	if err == nil {
+		err = json.NewDecoder(io.LimitReader(file, largestEntry)).Decode(entry)
+	}
+	if err == nil && *version != format {
+		err = fmt.Errorf("unknown format %d", *version)
+	}
+	if err != nil {
+		return info, fmt.Errorf("cannot read %s: %w", filepath.Join(j.root.Name(), name), err)
+	}
+	return info, nil
 }

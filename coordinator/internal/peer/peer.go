@@ -9,7 +9,8 @@ import (
 
 // Peer is a connected client. Nothing in it comes from the client's own word.
 type Peer struct {
-	User lease.User
+	User  lease.User
+	Group lease.GroupID
 	// PID is in the coordinator's pid namespace, and 0 if the client has no pid there.
 	PID lease.PID
 	// Admin is true of root, and of the user whom the coordinator runs as.

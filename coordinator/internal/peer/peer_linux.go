@@ -34,6 +34,7 @@ func Of(conn net.Conn) (Peer, error) {
 	}
 	return Peer{
 		User:  Named(lease.UserID(strconv.FormatUint(uint64(credentials.Uid), 10))),
+		Group: lease.GroupID(strconv.FormatUint(uint64(credentials.Gid), 10)),
 		PID:   lease.PID(credentials.Pid),
 		Admin: credentials.Uid == 0 || int(credentials.Uid) == os.Geteuid(),
 	}, nil

@@ -44,6 +44,9 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		}
 		page += "\n" + queue.render(style)
 	}
+	if len(status.Legacy) > 0 {
+		page += "\n" + Locks(status.Legacy, style)
+	}
 	for _, box := range status.Boxes {
 		if box.Notice != "" {
 			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
@@ -72,6 +75,9 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	}
 	if h.Conflict {
 		facts = append(facts, "conflict")
+	}
+	if h.Stale {
+		facts = append(facts, "stale")
 	}
 	if idle {
 		facts = append(facts, "idle")

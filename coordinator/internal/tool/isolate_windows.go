@@ -1,4 +1,4 @@
-package gpu
+package tool
 
 import "os/exec"
 

@@ -1,4 +1,5 @@
-package gpu
+// Package tool runs outside programs that may hang.
+package tool
 
 import (
 	"bytes"
@@ -11,22 +12,24 @@ import (
 	"time"
 )
 
-var errHung = errors.New("did not answer")
+// ErrHung is in the error of a call that ran out of time.
+var ErrHung = errors.New("did not answer")
 
-// runner runs tools that may hang in a state where no signal ends them.
-type runner struct {
+// Runner runs tools that may hang in a state where no signal ends them.
+type Runner struct {
 	timeout time.Duration
 	// abandoned holds, by command line, the calls that timed out. Each is tried again only once it has exited.
 	abandoned map[string]chan error
 }
 
-func newRunner(timeout time.Duration) *runner {
-	return &runner{timeout: timeout, abandoned: map[string]chan error{}}
+// NewRunner gives each call this long. A Runner is not safe for concurrent use.
+func NewRunner(timeout time.Duration) *Runner {
+	return &Runner{timeout: timeout, abandoned: map[string]chan error{}}
 }
 
-// run returns the tool's stdout, also along with an error, because the tools report errors there.
-func (r *runner) run(ctx context.Context, tool string, args ...string) (string, error) {
-	hung := fmt.Errorf("%s %w within %v (gpu.probe_timeout)", tool, errHung, r.timeout)
+// Run returns the tool's stdout, also along with an error, because the tools report errors there.
+func (r *Runner) Run(ctx context.Context, tool string, args ...string) (string, error) {
+	hung := fmt.Errorf("%s %w within %v", tool, ErrHung, r.timeout)
 	line := strings.Join(append([]string{tool}, args...), " ")
 	if exited, ok := r.abandoned[line]; ok {
 		if len(exited) == 0 {
@@ -48,7 +51,7 @@ func (r *runner) run(ctx context.Context, tool string, args ...string) (string, 
 	select {
 	case err := <-exited:
 		if err != nil {
-			said := cmp.Or(firstLine(stdout.String()), firstLine(stderr.String()), "no output")
+			said := cmp.Or(FirstLine(stdout.String()), FirstLine(stderr.String()), "no output")
 			err = fmt.Errorf("%s failed (%w): %s", tool, err, said)
 		}
 		return strings.ToValidUTF8(stdout.String(), "?"), err
@@ -64,7 +67,8 @@ func (r *runner) run(ctx context.Context, tool string, args ...string) (string, 
 	return "", hung
 }
 
-func firstLine(text string) string {
+// FirstLine shortens a tool's output for a message.
+func FirstLine(text string) string {
 	const longest = 300
 	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
 	return strings.TrimSpace(line[:min(len(line), longest)])

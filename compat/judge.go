@@ -1,0 +1,236 @@
+package compat
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// Rule names the row of the table of verdicts that decided.
+type Rule string
+
+// The rules, in the order that they are tried. docs/legacy-locks.md has the table.
+const (
+	NoLock       Rule = "no-lock"
+	Unreadable   Rule = "unreadable"
+	OSLock       Rule = "os-lock"
+	Flawed       Rule = "flawed"
+	NoPID        Rule = "no-pid"
+	UntrustedPID Rule = "untrusted-pid"
+	OtherHost    Rule = "other-host"
+	PIDBoundary  Rule = "pid-boundary"
+	Pinned       Rule = "pinned"
+	CutShort     Rule = "cut-short"
+	PIDGone      Rule = "pid-gone"
+	NoBirth      Rule = "no-comparable-birth"
+	BirthsAgree  Rule = "births-agree"
+	OlderProcess Rule = "older-process"
+	ClockInDoubt Rule = "clock-in-doubt"
+	Recycled     Rule = "recycled"
+)
+
+// tolerance allows for a birth in whole seconds. No system recycles a pid that fast.
+const tolerance = 2 * time.Second
+
+// Ruling is the verdict on a line.
+type Ruling struct {
+	lease.Judgement
+	Rule Rule
+	// Process is the one that the line was matched to, and Started the start of whichever has its pid.
+	Process lease.Process
+	Started time.Time
+}
+
+func (r Rule) says(verdict lease.Verdict, format string, args ...any) Ruling {
+	return Ruling{Rule: r, Judgement: verdict.Because(format, args...)}
+}
+
+// Setting is what a line is judged in the light of.
+type Setting struct {
+	Dialect lease.Dialect
+	// Box is the box's name, which a line may give as its host.
+	Box string
+	// Pin is the process that a line was matched to before.
+	Pin lease.Pin
+	// ClockStepped says that the wall clock has been seen to jump.
+	ClockStepped bool
+}
+
+// origin is what the file's place and age say about who can have written it.
+type origin struct {
+	// share is the kind of file system, if other machines can write to it. windows marks a Windows drive in WSL.
+	share   string
+	windows bool
+	changed time.Time
+}
+
+// claim is what a pin is tied to. A heartbeat elsewhere in the line does not change it.
+func (l *Line) claim() string { return fmt.Sprintf("%d %.64s", l.PID, l.field(Born).Value) }
+
+func judge(l Line, from origin, s Setting) Ruling {
+	switch pid := l.field(PID); {
+	case l.Flaw != "":
+		return Flawed.says(lease.Undecidable, "%s", l.Flaw)
+	case pid.Meaning == "":
+		return NoPID.says(lease.Undecidable, "it names no process")
+	case l.PID == 0:
+		return NoPID.says(lease.Undecidable, "its pid, %.40q, is not a process id", pid.Value)
+	case s.Dialect.DistrustPID:
+		return UntrustedPID.says(lease.Undecidable, "the config says that its pid is not the holder's")
+	}
+	for _, f := range l.Fields {
+		if f.Meaning == Host && !isThisHost(f.Value, s.Box) {
+			return OtherHost.says(lease.Undecidable, "it names another host, %.64q", f.Value)
+		}
+	}
+	if s.Pin.Claim == l.claim() {
+		ruling := Ruling{Rule: Pinned, Judgement: holder.Judge(s.Pin.Process), Process: s.Pin.Process}
+		ruling.Reason += ", and is the process that the line was matched to"
+		if ruling.Verdict != lease.Undecidable {
+			return ruling
+		}
+	}
+	if boundary := boundaryOf(l, from); boundary != "" {
+		return PIDBoundary.says(lease.Undecidable, "%s, so its pid may not be one of ours", boundary)
+	}
+
+	ruling := judgeProcess(l, s)
+	if ruling.Verdict == lease.Dead {
+		if doubt, ok := doubtDeath(l, from); ok {
+			return doubt
+		}
+	}
+	return ruling
+}
+
+func isThisHost(name, box string) bool {
+	host, _ := os.Hostname()
+	short := func(name string) string { return strings.Split(name, ".")[0] }
+	bare := !strings.Contains(name, ".") || !strings.Contains(host, ".")
+	return strings.EqualFold(name, host) || strings.EqualFold(name, box) || bare && strings.EqualFold(short(name), short(host))
+}
+
+func boundaryOf(l Line, from origin) string {
+	switch {
+	case from.windows, holder.InWSL() && (l.utf16 || l.Born.Notation == FileTime):
+		return "Windows may have written it, and this is WSL"
+	case from.share != "" && l.Host == "":
+		return "it is on a " + from.share + " share and names no host"
+	default:
+		return ""
+	}
+}
+
+// doubtDeath looks for ways in which the line's number could be right for a process that lives.
+func doubtDeath(l Line, from origin) (Ruling, bool) {
+	if began, nested := holder.NamespaceBegan(); nested && !from.changed.After(began) {
+		return PIDBoundary.says(lease.Undecidable, "it was written before this pid namespace began, so its pid is not one of ours"), true
+	}
+	pids, complete := holder.PIDs()
+	for _, pid := range pids {
+		if l.field(PID).last && pid != l.PID && strings.HasPrefix(strconv.Itoa(int(pid)), l.field(PID).Value) {
+			return CutShort.says(lease.Undecidable, "it ends at its pid with no line end, and may be pid %d's line cut short", pid), true
+		}
+	}
+	if l.field(PID).last && !complete {
+		return CutShort.says(lease.Undecidable, "it ends at its pid with no line end, and may be cut short"), true
+	}
+	for _, namesake := range holder.Namesakes(l.PID) {
+		if started, ok := holder.Started(namesake); ok && started.Earliest.Before(from.changed.Add(tolerance)) {
+			return PIDBoundary.says(lease.Undecidable, "pid %d is known as pid %d in its container, and may have written it", namesake.PID, l.PID), true
+		}
+	}
+	return Ruling{}, false
+}
+
+func judgeProcess(l Line, s Setting) Ruling {
+	process, judgement := holder.Find(l.PID)
+	if judgement.Verdict == lease.Dead {
+		return Ruling{Rule: PIDGone, Judgement: judgement}
+	}
+	started, known := holder.Started(process)
+	if !known {
+		return NoBirth.says(lease.Undecidable, "pid %d exists, but its start cannot be read", l.PID)
+	}
+	ruling := compareBirths(l, process, started, s)
+	ruling.Started = started.Latest
+	if ruling.Verdict == lease.Alive {
+		ruling.Process = process
+	}
+	return ruling
+}
+
+func compareBirths(l Line, process lease.Process, started holder.Start, s Setting) Ruling {
+	if flaw := birthFlaw(l, process); flaw != "" {
+		return NoBirth.says(lease.Undecidable, "pid %d exists, but %s", l.PID, flaw)
+	}
+	later, earlier := started.Earliest.Sub(l.Born.Time), l.Born.Time.Sub(started.Latest)
+	switch {
+	case later <= tolerance && earlier <= tolerance:
+		return BirthsAgree.says(lease.Alive, "pid %d is running, and started when the line says", l.PID)
+	case earlier > 0:
+		return OlderProcess.says(lease.Undecidable, "pid %d started %s before the line says, and a recycled pid cannot be older", l.PID, lease.Span(earlier))
+	}
+	if doubt := recyclingDoubt(l, started, s); doubt != "" {
+		return ClockInDoubt.says(lease.Undecidable, "pid %d started %s after the line says, but %s", l.PID, lease.Span(later), doubt)
+	}
+	return Recycled.says(lease.Dead, "pid %d started %s after the line says, so it is another process", l.PID, lease.Span(later))
+}
+
+func birthFlaw(l Line, process lease.Process) string {
+	text := l.field(Born).Value
+	disagrees := func(f Field) bool {
+		other := ParseInstant(f.Value)
+		return f.Meaning == Born && other.Known() && other.Time.Sub(l.Born.Time).Abs() > tolerance
+	}
+	switch {
+	case text == "":
+		return "the line gives no birth time"
+	// After 116 days of uptime, boot ticks have ten digits and look like a time in 2001.
+	case !l.Born.Known(), text == strconv.FormatUint(process.Start, 10):
+		return fmt.Sprintf("its birth, %.40q, is not a time", text)
+	case l.Born.coarse:
+		return "its birth has no seconds"
+	case l.Born.Time.Year() < 2000:
+		return "its birth is before 2000"
+	case time.Until(l.Born.Time) > tolerance:
+		return "its birth is in the future"
+	case slices.ContainsFunc(l.Fields, disagrees):
+		return "the line gives two births"
+	default:
+		return ""
+	}
+}
+
+// recyclingDoubt says why a later start does not prove that the pid was recycled.
+func recyclingDoubt(l Line, started holder.Start, s Setting) string {
+	born := l.field(Born)
+	sinceEnds := l.Since.Time.Add(time.Second)
+	if l.Since.coarse {
+		sinceEnds = l.Since.Time.Add(time.Minute)
+	}
+	// Ten or thirteen digits of a FILETIME read as a time in 2012, and "-03:30" cut to "-03" is half an hour early.
+	padded := ParseInstant((born.Value + strings.Repeat("0", fileTimeDigits))[:fileTimeDigits])
+	cutFileTime := padded.Notation == FileTime && padded.Time.Sub(started.Latest).Abs() < 10*time.Second+tolerance
+	cutZone := born.last && l.Born.Notation == ISO && strings.ContainsAny(born.Value[len(born.Value)-3:][:1], "+-")
+	switch {
+	case l.Born.Notation == LocalTime:
+		return "a time with no zone cannot prove that"
+	case cutFileTime || cutZone:
+		return "its birth may have been cut short"
+	case l.Since.Known() && started.Earliest.Before(sinceEnds):
+		return "it was already running when the lock was taken"
+	case s.ClockStepped:
+		return "the clock has been seen to jump"
+	case holder.InWSL():
+		return "the clock drifts in WSL"
+	default:
+		return ""
+	}
+}

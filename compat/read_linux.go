@@ -1,0 +1,115 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// shares are the file systems that another machine may write to, by their magic numbers.
+var shares = map[uint32]string{
+	unix.NFS_SUPER_MAGIC: "NFS", unix.SMB_SUPER_MAGIC: "SMB", unix.SMB2_SUPER_MAGIC: "SMB", unix.CIFS_SUPER_MAGIC: "SMB",
+	unix.V9FS_MAGIC: "9P", unix.CEPH_SUPER_MAGIC: "Ceph", unix.AFS_FS_MAGIC: "AFS", unix.AFS_SUPER_MAGIC: "AFS", unix.FUSE_SUPER_MAGIC: "FUSE",
+	unix.OCFS2_SUPER_MAGIC: "OCFS2", 0x0bd00bd0: "Lustre", 0x47504653: "GPFS", 0x19830326: "BeeGFS", 0x01161970: "GFS2", 0x786f4256: "VirtualBox",
+}
+
+// read fills in c, and leaves it empty if there is no lock. inner names the line's file in a lock that is a folder.
+func (w walker) read(c *contents, dir int, path, inner string) error {
+	file, err := w.open(dir, path, true, 0)
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if c.folder = file.is(unix.S_IFDIR); c.folder {
+		folder := file
+		defer folder.close()
+		if inner == "" {
+			if inner, err = w.onlyFile(folder); err != nil {
+				return err
+			}
+		}
+		if file, err = w.open(folder.fd, inner, true, 0); err != nil {
+			return fmt.Errorf("it is a folder, and its %s: %w", inner, err)
+		}
+	}
+	return w.readFile(c, file)
+}
+
+func (w walker) onlyFile(folder entry) (string, error) {
+	if err := w.allow(folder, mayRead); err != nil {
+		return "", err
+	}
+	listable, err := openEntry(folder.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return "", err
+	}
+	list := os.NewFile(uintptr(listable.fd), "lock")
+	defer list.Close()
+	switch names, _ := list.Readdirnames(2); len(names) {
+	case 0:
+		return "", errors.New("it is an empty folder")
+	case 1:
+		return names[0], nil
+	default:
+		return "", errors.New("it is a folder with several files; set legacy.file to the one that has the line")
+	}
+}
+
+func (w walker) readFile(c *contents, e entry) error {
+	defer e.close()
+	var system unix.Statfs_t
+	// The files of /proc let a process read what belongs to itself, whatever ids its thread has.
+	if err := unix.Fstatfs(e.fd, &system); err != nil || !e.is(unix.S_IFREG) || system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC {
+		return errors.New("it is not a regular file")
+	}
+	if err := w.allow(e, mayRead); err != nil {
+		return err
+	}
+	c.present, c.locked = true, isLocked(e.fd)
+	c.owner, c.modified = lease.UserID(strconv.Itoa(int(e.stat.Uid))), time.Unix(e.stat.Mtim.Unix())
+	c.origin = origin{share: shares[uint32(system.Type)], windows: system.Type == unix.V9FS_MAGIC && holder.InWSL(), changed: time.Unix(e.stat.Ctim.Unix())}
+	var err error
+	c.data, err = io.ReadAll(io.LimitReader(descriptor(e.fd), LargestLine+1))
+	return err
+}
+
+// descriptor reads without an os.File, which would cost each look a visit to the poller.
+type descriptor int
+
+func (fd descriptor) Read(buffer []byte) (int, error) {
+	n, err := unix.Read(int(fd), buffer)
+	if n == 0 && err == nil {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}
+
+// isLocked tests for both kinds of OS lock. flock can only be tested by taking it, for a few microseconds.
+func isLocked(fd int) bool {
+	posix := unix.Flock_t{Type: unix.F_WRLCK}
+	if unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &posix) == nil && posix.Type != unix.F_UNLCK {
+		return true
+	}
+	// The second try tells a holder from another reader like this one.
+	for range 2 {
+		err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
+		if errors.Is(err, unix.EBADF) {
+			err = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) // NFS gives a reader no more
+		}
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			_ = unix.Flock(fd, unix.LOCK_UN)
+			return false
+		}
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
+	}
+	return true
+}

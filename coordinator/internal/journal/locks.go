@@ -1,0 +1,68 @@
+package journal
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+const lockSuffix = ".lock"
+
+// LockEntry is a watched lock.
+type LockEntry struct {
+	Format int        `json:"format"`
+	Lock   lease.Lock `json:"lock"`
+	// Writer owns the entry's file. Any user may have made it, so what it says of its Owner is only a claim.
+	Writer lease.UserID `json:"-"`
+}
+
+func lockName(path string) string {
+	sum := sha256.Sum256([]byte(path))
+	return hex.EncodeToString(sum[:12]) + lockSuffix
+}
+
+// PutLock writes a lock's entry whole, or not at all.
+func (j *Journal) PutLock(l lease.Lock) error {
+	data, err := json.Marshal(LockEntry{Format: format, Lock: l})
+	if err != nil {
+		return err
+	}
+	return j.write(lockName(l.Path), data)
+}
+
+// RemoveLock deletes a lock's entry, if it exists.
+func (j *Journal) RemoveLock(path string) error { return j.remove(lockName(path)) }
+
+// Locks reads the locks' entries. One that cannot be read is an error, unless its lock is among known.
+// An empty file is what a power cut leaves, and is passed over.
+func (j *Journal) Locks(known []string) ([]LockEntry, error) {
+	files, err := fs.ReadDir(j.root.FS(), ".")
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
+	}
+	replaceable := map[string]bool{}
+	for _, path := range known {
+		replaceable[lockName(path)] = true
+	}
+	var entries []LockEntry
+	for _, file := range files {
+		if !strings.HasSuffix(file.Name(), lockSuffix) {
+			continue
+		}
+		var entry LockEntry
+		info, err := j.read(file.Name(), &entry, &entry.Format)
+		switch {
+		case err == nil:
+			entry.Writer = ownerOf(info)
+			entries = append(entries, entry)
+		case !replaceable[file.Name()] && (info == nil || info.Size() > 0):
+			return nil, fmt.Errorf("%w; it names a legacy lock to watch, so remove it and run dibs legacy import again", err)
+		}
+	}
+	return entries, nil
+}

@@ -1,0 +1,124 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/compat"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// lineFor returns the line that a lock should have once ending has ended and grant is made, either of which may be nil.
+// It is empty unless dibs owns the lock and holds one of its cards. The oldest hold speaks for all.
+func (d *daemon) lineFor(l *watchedLock, ending *lease.Ending, grant *lease.Hold) string {
+	if l.Mode != lease.Own {
+		return ""
+	}
+	var holds []lease.Hold
+	for id, h := range d.state.Claims {
+		if l.covers(h) && (ending == nil || ending.Hold.ID != id) {
+			holds = append(holds, h)
+		}
+	}
+	if grant != nil && l.covers(*grant) {
+		holds = append(holds, *grant)
+	}
+	if len(holds) == 0 {
+		return ""
+	}
+	h := slices.MinFunc(holds, func(a, b lease.Hold) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
+	host, _ := os.Hostname()
+	facts := compat.Facts{Lane: h.Lane, Note: h.Note, User: h.User.Name, Host: strings.Split(host, ".")[0], Hold: h.ID, Since: h.Granted}
+	// A hold that has outlived its keeper names no process: the old readers would take a dead pid for a free card.
+	if started, ok := holder.Started(h.Holder); ok && holder.Judge(h.Holder).Verdict == lease.Alive {
+		// Each reading of the clock differs a little. Rounded, it gives the same line each time.
+		facts.PID, facts.Born = h.Holder.PID, started.Latest.Round(10*time.Millisecond)
+	}
+	line, _ := compat.Format(l.Dialect.Template, facts) // the template was checked before it was stored
+	return line
+}
+
+// withLine returns a lock's record with a line added to those that dibs may have written, and whether that changes it.
+func (l *watchedLock) withLine(line string) (lease.Lock, bool) {
+	lock, digest := l.Lock, compat.Digest(line)
+	if line == "" || slices.Contains(lock.Written, digest) {
+		return lock, false
+	}
+	lock.Written = []string{digest}
+	if l.ours() {
+		lock.Written = append(lock.Written, l.sighting.Digest)
+	} else if l.sighting.Rule == compat.Unreadable {
+		lock.Written = append(lock.Written, l.Written[:min(len(l.Written), 4)]...)
+	}
+	return lock, true
+}
+
+// foreshadowLines puts the lines that a grant will lead to into the grant's own transaction, which saves a write.
+func (d *daemon) foreshadowLines(c *store.Change, ending *lease.Ending, grant *lease.Hold) {
+	for _, l := range d.locks {
+		if lock, changed := l.withLine(d.lineFor(l, ending, grant)); changed {
+			putLock(c, lock)
+		}
+	}
+}
+
+// publish makes the file say what dibs holds. It leaves alone a foreign line that may be live, also one that was dismissed.
+func (d *daemon) publish(l *watchedLock) error {
+	line, s := d.lineFor(l, nil, nil), l.sighting
+	foreign := s.Present && !l.ours()
+	switch {
+	case l.Mode != lease.Own, foreign && (line == "" || s.Blocks()), !s.Present && line == "":
+		return nil
+	case s.Present && s.Digest == compat.Digest(line), s.Rule == compat.OSLock:
+		return nil
+	}
+	// Whatever happens next, a later coordinator must know the line for ours.
+	if lock, changed := l.withLine(line); changed {
+		if err := d.write(func(c *store.Change) { putLock(c, lock) }); err != nil {
+			return err
+		}
+	}
+	err := l.file.Write(compat.Change{From: s, To: line, Keep: foreign, File: l.Dialect.File})
+	if foreign && err == nil {
+		d.log.Info("moved a dead line aside", "path", l.Path+".displaced", "lane", s.Line.Lane)
+	}
+	d.readLock(l)
+	return err
+}
+
+func (d *daemon) publishAll() {
+	for _, l := range d.locks {
+		err := d.publish(l)
+		if errors.Is(err, compat.ErrChanged) {
+			err = nil
+		}
+		if err != nil && l.problem == nil {
+			d.log.Error("cannot keep a legacy lock up to date", "error", err)
+		}
+		l.problem = err
+	}
+}
+
+// secure is the last step before a grant is told. It reads each lock on the cards once more, and writes those that dibs owns.
+// It returns compat.ErrChanged if a legacy lane got there first.
+func (d *daemon) secure(h lease.Hold) error {
+	for _, l := range d.locks {
+		if !l.covers(h) {
+			continue
+		}
+		// A hold within another follows that one, even through a conflict.
+		if d.readLock(l); l.held != nil && d.state.Claims[h.Parent].Kind != lease.Run {
+			return compat.ErrChanged
+		}
+		if err := d.publish(l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
