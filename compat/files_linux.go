@@ -123,11 +123,17 @@ func (f *files) do(patience time.Duration, work func(walker) error) error {
 
 func (f *files) read(path, inner string) contents {
 	var c contents
-	switch err := f.do(readPatience, func(w walker) error { return w.read(&c, unix.AT_FDCWD, path, inner) }); {
+	switch err := f.do(readPatience, func(w walker) error {
+		var stat unix.Stat_t
+		if unix.Lstat(path, &stat) == nil {
+			c.instance = fmt.Sprint(stat.Ino, stat.Ctim)
+		}
+		return w.read(&c, unix.AT_FDCWD, path, inner)
+	}); {
 	case errors.Is(err, errHung):
 		return contents{trouble: err.Error()}
 	case err != nil:
-		return contents{trouble: "it cannot be read: " + err.Error(), folder: c.folder}
+		return contents{trouble: "it cannot be read: " + err.Error(), folder: c.folder, instance: c.instance}
 	default:
 		return c
 	}

@@ -28,3 +28,5 @@ func (*files) read(path, _ string) contents {
 func (*files) write(string, Change) error { return errors.ErrUnsupported }
 
 func (*files) rehearse(string) error { return errors.ErrUnsupported }
+
+func lockersOf(uint64) string { return "" }

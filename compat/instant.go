@@ -50,6 +50,9 @@ func ParseInstant(text string) Instant {
 	if parts := isoTime().FindStringSubmatch(text); parts != nil {
 		return parseISO(parts[1], parts[2], parts[3], parts[4], parts[5])
 	}
+	if basic, err := time.Parse("20060102T150405Z0700", strings.ToUpper(text)); err == nil {
+		return Instant{Time: basic, Notation: ISO}
+	}
 	whole, fraction, _ := strings.Cut(text, ".")
 	n, err := strconv.ParseUint(whole, 10, 63)
 	if err != nil || strings.Trim(fraction, "0123456789") != "" {

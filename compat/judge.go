@@ -45,6 +45,8 @@ type Ruling struct {
 	// Process is the one that the line was matched to, and Started the start of whichever has its pid.
 	Process lease.Process
 	Started time.Time
+	// PIDExists says that some process has the line's pid, whether or not it is the holder.
+	PIDExists bool
 }
 
 func (r Rule) says(verdict lease.Verdict, format string, args ...any) Ruling {
@@ -60,6 +62,8 @@ type Setting struct {
 	Pin lease.Pin
 	// ClockStepped says that the wall clock has been seen to jump.
 	ClockStepped bool
+	// NameLockers makes a Stamp tell one holder of an OS lock from the next. It is slow.
+	NameLockers bool
 }
 
 // origin is what the file's place and age say about who can have written it.
@@ -85,7 +89,7 @@ func judge(l Line, from origin, s Setting) Ruling {
 		return UntrustedPID.says(lease.Undecidable, "the config says that its pid is not the holder's")
 	}
 	for _, f := range l.Fields {
-		if f.Meaning == Host && !isThisHost(f.Value, s.Box) {
+		if f.Meaning == Host && !strings.EqualFold(f.Value, "localhost") && !isThisHost(f.Value, s.Box) {
 			return OtherHost.says(lease.Undecidable, "it names another host, %.64q", f.Value)
 		}
 	}
@@ -102,7 +106,7 @@ func judge(l Line, from origin, s Setting) Ruling {
 
 	ruling := judgeProcess(l, s)
 	if ruling.Verdict == lease.Dead {
-		if doubt, ok := doubtDeath(l, from); ok {
+		if doubt, ok := doubtDeath(l, from, s.Box); ok {
 			return doubt
 		}
 	}
@@ -120,7 +124,7 @@ func boundaryOf(l Line, from origin) string {
 	switch {
 	case from.windows, holder.InWSL() && (l.utf16 || l.Born.Notation == FileTime):
 		return "Windows may have written it, and this is WSL"
-	case from.share != "" && l.Host == "":
+	case from.share != "" && (l.Host == "" || strings.EqualFold(l.Host, "localhost")):
 		return "it is on a " + from.share + " share and names no host"
 	default:
 		return ""
@@ -128,7 +132,15 @@ func boundaryOf(l Line, from origin) string {
 }
 
 // doubtDeath looks for ways in which the line's number could be right for a process that lives.
-func doubtDeath(l Line, from origin) (Ruling, bool) {
+func doubtDeath(l Line, from origin, box string) (Ruling, bool) {
+	if l.field(PID).passing && !l.Born.Known() {
+		return NoPID.says(lease.Undecidable, "it mentions pid %d in a sentence, which may be about another process", l.PID), true
+	}
+	for _, f := range l.Fields {
+		if _, host, _ := strings.Cut(f.Value, "@"); f.Meaning == Lane && l.Host == "" && host != "" && !isThisHost(host, box) {
+			return OtherHost.says(lease.Undecidable, "its holder, %.64q, may be on another host", f.Value), true
+		}
+	}
 	if began, nested := holder.NamespaceBegan(); nested && !from.changed.After(began) {
 		return PIDBoundary.says(lease.Undecidable, "it was written before this pid namespace began, so its pid is not one of ours"), true
 	}
@@ -156,10 +168,10 @@ func judgeProcess(l Line, s Setting) Ruling {
 	}
 	started, known := holder.Started(process)
 	if !known {
-		return NoBirth.says(lease.Undecidable, "pid %d exists, but its start cannot be read", l.PID)
+		return Ruling{Rule: NoBirth, PIDExists: true, Judgement: lease.Undecidable.Because("pid %d exists, but its start cannot be read", l.PID)}
 	}
 	ruling := compareBirths(l, process, started, s)
-	ruling.Started = started.Latest
+	ruling.Started, ruling.PIDExists = started.Latest, true
 	if ruling.Verdict == lease.Alive {
 		ruling.Process = process
 	}
@@ -211,10 +223,6 @@ func birthFlaw(l Line, process lease.Process) string {
 // recyclingDoubt says why a later start does not prove that the pid was recycled.
 func recyclingDoubt(l Line, started holder.Start, s Setting) string {
 	born := l.field(Born)
-	sinceEnds := l.Since.Time.Add(time.Second)
-	if l.Since.coarse {
-		sinceEnds = l.Since.Time.Add(time.Minute)
-	}
 	// Ten or thirteen digits of a FILETIME read as a time in 2012, and "-03:30" cut to "-03" is half an hour early.
 	padded := ParseInstant((born.Value + strings.Repeat("0", fileTimeDigits))[:fileTimeDigits])
 	cutFileTime := padded.Notation == FileTime && padded.Time.Sub(started.Latest).Abs() < 10*time.Second+tolerance
@@ -224,13 +232,25 @@ func recyclingDoubt(l Line, started holder.Start, s Setting) string {
 		return "a time with no zone cannot prove that"
 	case cutFileTime || cutZone:
 		return "its birth may have been cut short"
-	case l.Since.Known() && started.Earliest.Before(sinceEnds):
-		return "it was already running when the lock was taken"
+	case slices.ContainsFunc(l.Fields, func(f Field) bool { return f.Meaning == Since && mayFollow(f, started.Earliest) }):
+		return "it may already have been running when the lock was taken"
 	case s.ClockStepped:
 		return "the clock has been seen to jump"
 	case holder.InWSL():
 		return "the clock drifts in WSL"
 	default:
 		return ""
+	}
+}
+
+// mayFollow reports whether the time in a field could be later than t. Only "start", which can be boot ticks, is excused for being no time.
+func mayFollow(since Field, t time.Time) bool {
+	switch instant := ParseInstant(since.Value); {
+	case !instant.Known():
+		return !strings.EqualFold(since.Key, "start")
+	case instant.coarse:
+		return instant.Time.Add(time.Minute).After(t)
+	default:
+		return instant.Time.Add(time.Second).After(t)
 	}
 }

@@ -48,7 +48,7 @@ var spellings = []spelling{
 	{Note, []string{"note", "for", "purpose", "what"}},
 	{PID, []string{"pid"}},
 	{Born, []string{"born", "birth", "pid_start", "start_time", "started"}},
-	{Host, []string{"host", "hostname", "machine", "node", "computer", "computername", "box"}},
+	{Host, []string{"host", "hostname", "host_name", "machine", "server", "node", "computer", "computername", "box"}},
 }
 
 // meaningOf returns "" for a key that says nothing to dibs. A lower rank is more telling.
@@ -69,6 +69,8 @@ type Field struct {
 	Value string
 	// last marks a bare value at the very end of the file, which a write that was cut short would have shortened.
 	last bool
+	// passing marks a pid in the middle of a sentence, which may be about another process.
+	passing bool
 }
 
 // Line is what a lock file says.
@@ -104,7 +106,7 @@ func Parse(data []byte, pattern *regexp.Regexp) Line {
 	case pattern != nil && pattern.MatchString(trimmed):
 		line.Fields, line.Flaw = matchPattern(pattern, trimmed, strings.HasSuffix(text, trimmed))
 	case trimmed[0] == '{':
-		line.Fields, line.Flaw = scanJSON(trimmed)
+		line.Fields, line.Flaw = scanObject(trimmed, 0)
 	default:
 		line.Fields, line.Flaw = scanText(text)
 	}
@@ -150,7 +152,7 @@ func (l *Line) interpret() {
 
 	l.Lane, l.Note, l.Host = l.field(Lane).Value, l.field(Note).Value, l.field(Host).Value
 	l.Since, l.Born = ParseInstant(l.field(Since).Value), ParseInstant(l.field(Born).Value)
-	if pid, err := strconv.ParseUint(l.field(PID).Value, 10, 31); err == nil {
+	if pid, err := strconv.ParseUint(strings.TrimSuffix(l.field(PID).Value, ".0"), 10, 31); err == nil {
 		l.PID = lease.PID(pid)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -21,6 +22,9 @@ type contents struct {
 	folder   bool
 	owner    lease.UserID
 	modified time.Time
+	// instance tells a file, folder or link from one that is made in its place.
+	instance string
+	inode    uint64
 	origin
 }
 
@@ -48,9 +52,9 @@ func (s Sighting) Pin() (lease.Pin, bool) {
 	return lease.Pin{Claim: s.Line.claim(), Process: s.Process}, s.Rule == BirthsAgree
 }
 
-// Digest names some bytes, as Sighting.Digest does.
+// Digest names a line, as Sighting.Digest does. Line ends and blank lines make no difference to it.
 func Digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
+	sum := sha256.Sum256([]byte(strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))))
 	return hex.EncodeToString(sum[:12])
 }
 
@@ -80,7 +84,7 @@ func (l *Lock) Look(s Setting) Sighting {
 	c := l.files.read(l.path, s.Dialect.File)
 	switch {
 	case c.trouble != "":
-		return Sighting{Present: true, Ruling: Unreadable.says(lease.Undecidable, "%s", c.trouble), Digest: Digest(c.trouble), Stamp: Digest(c.trouble), Folder: c.folder}
+		return Sighting{Present: true, Ruling: Unreadable.says(lease.Undecidable, "%s", c.trouble), Digest: Digest(c.trouble), Stamp: Digest(c.trouble + c.instance), Folder: c.folder}
 	case !c.present:
 		return Sighting{Ruling: NoLock.says(lease.Undecidable, "there is no such file")}
 	case s.Dialect.Flock && !c.locked:
@@ -88,7 +92,10 @@ func (l *Lock) Look(s Setting) Sighting {
 	}
 
 	sighting := Sighting{Present: true, Digest: Digest(string(c.data)), Modified: c.modified, Owner: c.owner, Folder: c.folder}
-	sighting.Stamp = Digest(fmt.Sprint(sighting.Digest, c.modified.UnixNano(), c.locked))
+	if c.locked && s.NameLockers {
+		c.instance += lockersOf(c.inode)
+	}
+	sighting.Stamp = Digest(fmt.Sprint(sighting.Digest, c.modified.UnixNano(), c.locked, c.instance))
 	same := sighting.Stamp == l.last.Stamp && s.Dialect == l.setting.Dialect
 	// Death is final, though the pid may be recycled later.
 	if same && l.last.Verdict == lease.Dead {

@@ -67,7 +67,7 @@ func (s *scene) fill(line string) string {
 		"BORN", iso(s.born, 0), "INDIA", iso(s.born, 330), "NEWFOUNDLAND", iso(s.born, -210), "NANO", s.born.Format(time.RFC3339Nano), "LOCAL", s.born.Format(time.DateTime),
 		"FILETIME", fileTime(s.born), "SECONDS", fmt.Sprint(s.born.Unix()), "MILLIS", fmt.Sprint(s.born.UnixMilli()), "PSUTIL", fmt.Sprint(psutil),
 		"EARLIER", iso(hourAgo, 0), "ZONELESS", hourAgo.Format(time.DateTime), "OLDFILE", fileTime(hourAgo), "FUTURE", iso(s.born.Add(time.Hour), 0),
-		"NOW", iso(time.Now(), 0), "PARENT", "1",
+		"NOW", iso(time.Now(), 0), "PARENT", "1", "BASIC", s.born.Format("20060102T150405-0700"),
 	).Replace(line)
 }
 
@@ -113,8 +113,22 @@ var verdicts = map[string]string{
 	`lane=a pid=DEAD note="200 r`:               "undecidable flawed",
 	"lane=a\nlane=b pid=DEAD":                   "undecidable flawed",
 	"judge | 2026-09-05 15:18 | rows\npid=DEAD": "undecidable flawed",
-	"lane=a pid=DEAD host=elsewhere":            "undecidable other-host",
-	"lane=a pid=LIVE born=BORN host=elsewhere":  "undecidable other-host",
+	"lane=a pid=DEAD\nbob acquired=NOW":         "undecidable flawed",
+	"lane=a pid=DEAD\nholder=bob since=NOW":     "undecidable flawed",
+	"lane=a pid=DEAD LIVE":                      "undecidable flawed",
+	"lane=a note=“rerun, pid=DEAD”":             "undecidable no-pid",
+	"judge | 2026-09-05 20:18 | rerun after crash of pid=DEAD":                      "undecidable no-pid",
+	"lane=a note=rerun, first job (pid: DEAD) crashed":                              "undecidable no-pid",
+	"owner=ana@elsewhere pid=DEAD":                                                  "undecidable other-host",
+	"a host elsewhere pid=DEAD":                                                     "undecidable other-host",
+	`{"pid":DEAD,"owner":{"host":"elsewhere"}}`:                                     "undecidable other-host",
+	"Lane: judge run\nUser: ana\nPID: DEAD\nCmd: python train.py\nGPU: RTX 4090 Ti": "dead pid-gone",
+	"lane=a note=bench run pid=DEAD host=localhost":                                 "dead pid-gone",
+	"lane=a pid=LIVE born=BASIC":                                                    "alive births-agree",
+	"a since SECONDS for a run pid=LIVE born=EARLIER":                               "undecidable clock-in-doubt",
+	"since=20:34:08 acquired=EARLIER pid=LIVE born=EARLIER":                         "undecidable clock-in-doubt",
+	"lane=a pid=DEAD host=elsewhere":                                                "undecidable other-host",
+	"lane=a pid=LIVE born=BORN host=elsewhere":                                      "undecidable other-host",
 
 	"lane=a pid=DEAD":                    "dead pid-gone",
 	"lane=a pid=DEAD born=unknown":       "dead pid-gone",
@@ -323,13 +337,20 @@ func TestWriteNeverTouchesALineThatItDidNotExpect(t *testing.T) {
 	}
 }
 
-// The files in testdata/fuzz are inputs that the fuzzer found. go test runs them all.
+// testdata/corpus.txt has the inputs that the fuzzer has found, one to a line. go test runs them all.
 func FuzzNoLineIsDeadWithoutANamedPid(f *testing.F) {
 	for line := range family {
 		f.Add([]byte(line))
 	}
 	for line := range verdicts {
 		f.Add([]byte(strings.ReplaceAll(line, "DEAD", "4194999")))
+	}
+	corpus, err := os.ReadFile("testdata/corpus.txt")
+	must(f, err)
+	for line := range strings.Lines(string(corpus)) {
+		input, err := strconv.Unquote(strings.TrimSpace(line))
+		must(f, err)
+		f.Add([]byte(input))
 	}
 	path := filepath.Join(f.TempDir(), "gpu.lock")
 	lock := compat.Open(path, "", "")

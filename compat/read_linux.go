@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,7 +75,7 @@ func (w walker) readFile(c *contents, e entry) error {
 	if err := w.allow(e, mayRead); err != nil {
 		return err
 	}
-	c.present, c.locked = true, isLocked(e.fd)
+	c.present, c.locked, c.inode = true, isLocked(e.fd), e.stat.Ino
 	c.owner, c.modified = lease.UserID(strconv.Itoa(int(e.stat.Uid))), time.Unix(e.stat.Mtim.Unix())
 	c.origin = origin{share: shares[uint32(system.Type)], windows: system.Type == unix.V9FS_MAGIC && holder.InWSL(), changed: time.Unix(e.stat.Ctim.Unix())}
 	var err error
@@ -112,4 +113,16 @@ func isLocked(fd int) bool {
 		_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
 	}
 	return true
+}
+
+// lockersOf lists the processes that hold a lock on a file. Reading /proc/locks pauses all locking on the box for a moment.
+func lockersOf(inode uint64) (pids string) {
+	table, _ := os.ReadFile("/proc/locks")
+	for line := range strings.Lines(string(table)) {
+		// "1: FLOCK ADVISORY WRITE 4120 fe:00:9977 0 EOF". A waiter's line has an arrow too.
+		if words := strings.Fields(line); len(words) == 8 && strings.HasSuffix(words[5], ":"+strconv.FormatUint(inode, 10)) {
+			pids += " " + words[4]
+		}
+	}
+	return pids
 }

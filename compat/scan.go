@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
 )
 
-// scanJSON reads an object member by member, because decoding it whole would hide a repeated key and round a FILETIME.
-func scanJSON(text string) (fields []Field, flaw string) {
+// scanObject reads a JSON object member by member, because decoding it whole would hide a repeated key and round a FILETIME.
+func scanObject(text string, depth int) (fields []Field, flaw string) {
 	if !json.Valid([]byte(text)) {
 		return nil, "it begins as JSON but is not, as if half written"
 	}
@@ -21,7 +22,11 @@ func scanJSON(text string) (fields []Field, flaw string) {
 		key, _ := token.(string)
 		var value json.RawMessage
 		_ = decoder.Decode(&value)
-		if meaning, _ := meaningOf(strings.TrimSpace(key)); meaning != "" && string(value) != "null" {
+		if value[0] == '{' && depth < 4 {
+			// A pid in there could be a child's, but another host is reason for doubt wherever it stands.
+			inner, _ := scanObject(string(value), depth+1)
+			fields = append(fields, slices.DeleteFunc(inner, func(f Field) bool { return f.Meaning != Host })...)
+		} else if meaning, _ := meaningOf(strings.TrimSpace(key)); meaning != "" && string(value) != "null" {
 			field := Field{Meaning: meaning, Key: strings.TrimSpace(key), Value: unquote(string(value))}
 			if meaning != Lane && meaning != Note {
 				field.Value = strings.TrimSpace(field.Value)
@@ -34,6 +39,9 @@ func scanJSON(text string) (fields []Field, flaw string) {
 
 // unquote leaves a backslash alone unless all the escapes are JSON's, since a note may hold a Windows path.
 func unquote(text string) string {
+	if inner, curly := strings.CutPrefix(text, "“"); curly {
+		return strings.TrimSuffix(inner, "”")
+	}
 	if len(text) < 2 || text[0] != text[len(text)-1] || text[0] != '"' && text[0] != '\'' {
 		return text
 	}
@@ -45,7 +53,7 @@ func unquote(text string) string {
 // grammar is compiled on first use, to keep it out of the start of every dibs command.
 var grammar = sync.OnceValue(func() (g struct{ key, quoted, time *regexp.Regexp }) {
 	g.key = regexp.MustCompile(`^([A-Za-z_][\w.-]{0,63})[ \t\p{Zs}]*([=:])[ \p{Zs}]*`)
-	g.quoted = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'[^']*')`)
+	g.quoted = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”)`)
 	g.time = regexp.MustCompile(`^` + isoPattern)
 	return g
 })
@@ -61,14 +69,17 @@ type scanner struct {
 	unterminated bool
 
 	fields []Field
-	// prose is the values that have no key.
+	// prose is the values that come before any key.
 	prose []string
 	keyed bool
-	flaw  string
+	// previous is the bare word just read, if that is what was last read.
+	previous string
+	flaw     string
 }
 
 func scanText(text string) (fields []Field, flaw string) {
 	var keyless, keyed int
+	var earlier [][]Field
 	for line := range strings.Lines(text) {
 		if trimmed := strings.TrimSpace(line); trimmed == "" || trimmed[0] == '#' {
 			continue
@@ -81,12 +92,24 @@ func scanText(text string) (fields []Field, flaw string) {
 		} else if keyed+keyless > 0 || len(s.prose)+len(s.fields) > 1 {
 			keyless++
 		}
-		fields, flaw = append(append(fields, s.fields...), s.byPlace(strings.ContainsAny(line, "|;,\t"))...), cmp.Or(flaw, s.flaw)
-	}
-	if keyless > 0 && keyed > 0 {
-		flaw = cmp.Or(flaw, "it has lines of different forms, which may be two holders'")
+		s.fields = append(s.fields, s.byPlace(strings.ContainsAny(line, "|;,\t"))...)
+		if flaw = cmp.Or(flaw, s.flaw); keyless > 0 && keyed > 0 || slices.ContainsFunc(earlier, func(other []Field) bool { return rivals(other, s.fields) }) {
+			flaw = cmp.Or(flaw, "it has lines that may be two holders'")
+		}
+		if fields = append(fields, s.fields...); len(s.fields) > 0 && len(earlier) < 16 {
+			earlier = append(earlier, s.fields)
+		}
 	}
 	return fields, flaw
+}
+
+// rivals reports whether two lines each say whose the lock is or since when, other than as one record with a field to a line.
+func rivals(a, b []Field) bool {
+	both := func(m Meaning) bool {
+		has := func(f Field) bool { return f.Meaning == m }
+		return slices.ContainsFunc(a, has) && slices.ContainsFunc(b, has)
+	}
+	return len(a)+len(b) > 2 && (both(Lane) || both(Since))
 }
 
 func (s *scanner) scan() {
@@ -95,7 +118,7 @@ func (s *scanner) scan() {
 			return
 		}
 		if key := grammar().key.FindStringSubmatch(s.rest); key != nil {
-			s.rest, s.keyed = s.rest[len(key[0]):], true
+			s.rest = s.rest[len(key[0]):]
 			s.value(key[1])
 			continue
 		}
@@ -105,28 +128,49 @@ func (s *scanner) scan() {
 		}
 		word := s.word()
 		ahead := strings.TrimLeftFunc(s.rest, unicode.IsSpace)
-		// Prose gives two keys no sign: "harness since 20:23 for bench run".
-		if strings.EqualFold(word, "since") && grammar().time.MatchString(ahead) || strings.EqualFold(word, "for") && len(s.fields) > 0 {
+		// Prose gives some keys no sign: "harness since 20:23 for bench run".
+		switch key := strings.ToLower(word); {
+		case key == "since" && ahead != "" && unicode.IsDigit(rune(ahead[0])), key == "for" && len(s.fields) > 0, key == "host" && ahead != "":
 			s.rest = ahead
 			s.value(word)
-		} else {
+		case s.keyed:
+			s.stray(word)
+		default:
 			s.prose = append(s.prose, word)
 		}
 	}
 }
 
+// stray takes a word that follows a value. After a pid, it may be a second pid, or the rest of a sentence.
+func (s *scanner) stray(word string) {
+	if len(s.fields) == 0 || s.fields[len(s.fields)-1].Meaning != PID {
+		return
+	}
+	const longestPID = 7
+	pid := &s.fields[len(s.fields)-1]
+	if isNumber(word) && len(word) <= longestPID && word != pid.Value {
+		s.flaw = cmp.Or(s.flaw, "it seems to name more than one pid")
+	}
+	pid.passing = pid.passing || len(s.prose) > 2 || slices.ContainsFunc(s.fields, func(f Field) bool { return f.Meaning == Note })
+}
+
+// aboutAnother are words that, before a pid, make it some other process's.
+var aboutAnother = []string{"of", "after", "from", "was", "old", "previous", "last", "parent", "child", "killed", "crashed", "replaces"}
+
 func (s *scanner) value(key string) {
 	meaning, _ := meaningOf(key)
-	field := Field{Meaning: meaning, Key: key}
+	field := Field{Meaning: meaning, Key: key, passing: meaning == PID && slices.Contains(aboutAnother, strings.ToLower(s.previous))}
+	s.keyed = true
 	if meaning != Note && meaning != Lane {
 		s.rest = strings.TrimLeft(s.rest, "\t ")
 	}
-	switch quoted := strings.HasPrefix(s.rest, `"`) || strings.HasPrefix(s.rest, "'"); {
+	switch quoted := strings.HasPrefix(s.rest, `"`) || strings.HasPrefix(s.rest, "'") || strings.HasPrefix(s.rest, "“"); {
 	case s.atKey():
 	case meaning == Note && !quoted:
 		field.Value = s.sentence()
 	default:
 		field.Value = s.word()
+		s.previous = ""
 		field.last = s.unterminated && s.rest == "" && !quoted
 	}
 	// Whatever the birth says, a pid that is gone is dead. But the host may be what was cut off.
@@ -163,7 +207,7 @@ func (s *scanner) word() string {
 		}
 	}
 	word := s.rest[:length]
-	s.rest = s.rest[length:]
+	s.rest, s.previous = s.rest[length:], word
 	return unquote(word)
 }
 
@@ -181,7 +225,7 @@ func (s *scanner) sentence() string {
 	return strings.TrimRight(strings.Join(strings.Fields(whole[:len(whole)-len(s.rest)]), " "), " ,([")
 }
 
-// byPlace makes a lane and a note of the prose. Neither bears on a verdict. A bare number could be anything, and is left out.
+// byPlace makes a lane and a note of the prose. A bare number could be anything, and is left out.
 func (s *scanner) byPlace(divided bool) (fields []Field) {
 	words := s.prose
 	numeric := func(word string) bool { return strings.Trim(word, "0123456789.:-+") == "" }

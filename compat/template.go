@@ -46,7 +46,8 @@ func Format(template string, facts Facts) (line string, err error) {
 		if !ok {
 			err = fmt.Errorf("the template has %s, but knows only {lane} {note} {user} {host} {hold} {pid} {since} {born}, and :unix, :unix_ms or :filetime after a time", match)
 		}
-		before, after := match[:strings.Index(match, "{")], match[strings.LastIndex(match, "}")+1:]
+		before, _, _ := strings.Cut(match, "{")
+		_, after, _ := strings.Cut(match, "}")
 		switch inJSON := strings.HasPrefix(template, `{"`) || strings.HasPrefix(template, `{ `); {
 		case before != "" && after != "":
 			return `"` + escape(value) + `"`

@@ -3,6 +3,7 @@ package compat
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -25,7 +26,31 @@ func (w walker) inFolder(path string, work func(place) error) error {
 	if err := w.allow(folder, mayWrite|mayEnter); err != nil {
 		return err
 	}
-	return work(place{walker: w, dir: folder.fd, name: filepath.Base(path)})
+	p := place{walker: w, dir: folder.fd, name: filepath.Base(path)}
+	if err := p.checkReplaceable(folder); err != nil {
+		return err
+	}
+	return work(p)
+}
+
+func (p place) checkReplaceable(folder entry) error {
+	lock, err := openEntry(p.dir, p.name, unix.O_PATH)
+	if err != nil {
+		return nil
+	}
+	defer lock.close()
+	actor := p.uid
+	if p.proxy {
+		actor = uint32(os.Geteuid())
+	}
+	switch {
+	case lock.is(unix.S_IFLNK):
+		return errors.New("it is a link, and its target would not get the line: import the target instead")
+	case folder.stat.Mode&unix.S_ISVTX != 0 && actor != 0 && actor != lock.stat.Uid && actor != folder.stat.Uid:
+		return fmt.Errorf("it is user %d's, in a folder where only its owner can remove it: have them do so", lock.stat.Uid)
+	default:
+		return nil
+	}
 }
 
 func (p place) apply(c Change) error {
@@ -91,8 +116,10 @@ func (p place) retire(name string, c Change) error {
 		p.discard(name, c.File)
 		return nil
 	}
-	// A folder is not renamed over the one before it, and then stays under its spare name.
-	_ = unix.Renameat(p.dir, name, p.dir, p.name+".displaced")
+	// A folder cannot be renamed over the one that was displaced before it.
+	if unix.Renameat(p.dir, name, p.dir, p.name+".displaced") != nil {
+		_ = unix.Renameat(p.dir, name, p.dir, p.name+".displaced"+name)
+	}
 	return nil
 }
 

@@ -109,8 +109,8 @@ func TestMistakeIsNamed(t *testing.T) {
 
 func TestLockEntryOverridesTheKeysAboveIt(t *testing.T) {
 	want := []config.Lock{
-		{Path: "/a", Dialect: config.Dialect{DistrustPID: true}},
-		{Path: "/b", Cards: []string{"0", "1"}, Dialect: config.Dialect{StaleAfter: 6 * time.Hour}},
+		{Path: "/a", Dialect: config.Dialect{DistrustPID: new(true)}},
+		{Path: "/b", Cards: []string{"0", "1"}, Dialect: config.Dialect{DistrustPID: new(false), StaleAfter: new(6 * time.Hour)}},
 	}
 	for name, text := range map[string]string{
 		"config.yaml": "legacy:\n  trust_pid: no\n  locks:\n    - /a\n    - {Path: /b, gpu: [0, 1], trust_pid: true, stale_after: 6h}\n",

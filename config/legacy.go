@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/viper"
 )
 
-// Dialect is how a team writes its legacy lock. It converts to lease.Dialect, which describes the fields.
+// Dialect is how a team writes its legacy lock, with nil for a key that is not set. It converts to lease.DialectEdit.
 type Dialect struct {
-	Pattern, Template, File string
-	DistrustPID, Flock      bool
-	StaleAfter              time.Duration
-	FreeStale               bool
+	Pattern, Template, File *string
+	DistrustPID, Flock      *bool
+	StaleAfter              *time.Duration
+	FreeStale               *bool
 }
 
 // Lock is an entry of legacy.locks. With no Cards, it is tied to every card.
@@ -45,6 +45,14 @@ func (l Legacy) DialectOf(path string) Dialect {
 
 func verbatim(text string) (string, error) { return text, nil }
 
+func given[T any](field **T, parse func(string) (T, error)) func(string) error {
+	return func(text string) error {
+		value, err := parse(text)
+		*field = &value
+		return err
+	}
+}
+
 // settings gives no defaults, so that an entry keeps what the keys above it have set.
 func (d *Dialect) settings(prefix string) []setting {
 	distrust := func(text string) (bool, error) {
@@ -52,13 +60,13 @@ func (d *Dialect) settings(prefix string) []setting {
 		return !trust, err
 	}
 	all := []setting{
-		{key: "pattern", verbatim: true, parse: into(&d.Pattern, parsePattern)},
-		{key: "template", verbatim: true, parse: into(&d.Template, verbatim)},
-		{key: "file", verbatim: true, parse: into(&d.File, parseFileName)},
-		{key: "trust_pid", parse: into(&d.DistrustPID, distrust)},
-		{key: "flock", parse: into(&d.Flock, parseSwitch)},
-		{key: "stale_after", parse: into(&d.StaleAfter, durationBetween(time.Second, LongestDuration))},
-		{key: "free_stale", parse: into(&d.FreeStale, parseSwitch)},
+		{key: "pattern", verbatim: true, parse: given(&d.Pattern, parsePattern)},
+		{key: "template", verbatim: true, parse: given(&d.Template, verbatim)},
+		{key: "file", verbatim: true, parse: given(&d.File, parseFileName)},
+		{key: "trust_pid", parse: given(&d.DistrustPID, distrust)},
+		{key: "flock", parse: given(&d.Flock, parseSwitch)},
+		{key: "stale_after", parse: given(&d.StaleAfter, durationBetween(time.Second, LongestDuration))},
+		{key: "free_stale", parse: given(&d.FreeStale, parseSwitch)},
 	}
 	for i := range all {
 		all[i].key, all[i].optional = prefix+all[i].key, true

@@ -5,6 +5,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,13 +22,15 @@ import (
 
 // Options configure Serve.
 type Options struct {
+	// Config is as config.Load returns it.
 	Config config.Config
 	// Release is the version of dibs, as the probe reports it.
 	Release string
-	Log     *slog.Logger
+	// Log defaults to the default logger.
+	Log *slog.Logger
 	// Ready, if it is set, is called once requests are being served.
 	Ready func()
-	// Fatal is called when etcd cannot go on, and must end the process.
+	// Fatal is called when etcd cannot go on, and must end the process. The default is to panic.
 	Fatal func(cause error)
 }
 
@@ -45,6 +48,10 @@ func Serve(ctx context.Context, options Options) error {
 }
 
 func occupy(ctx context.Context, options Options) (*daemon, error) {
+	options.Log = cmp.Or(options.Log, slog.Default())
+	if options.Fatal == nil {
+		options.Fatal = func(cause error) { panic(cause) }
+	}
 	layout, err := locate(options.Config)
 	if err != nil {
 		return nil, err

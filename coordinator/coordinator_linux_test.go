@@ -44,7 +44,7 @@ func testConfig(t *testing.T) config.Config {
 func serveForTest(t *testing.T, c config.Config) running {
 	t.Helper()
 	ready, done := make(chan struct{}), make(chan struct{})
-	d, err := occupy(t.Context(), Options{Config: c, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Ready: func() { close(ready) }, Fatal: func(err error) { panic(err) }})
+	d, err := occupy(t.Context(), Options{Config: c, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Ready: func() { close(ready) }})
 	must(t, err)
 	go func() {
 		defer close(done)

@@ -197,9 +197,10 @@ func (d *daemon) tick() {
 	d.mirror()
 	d.announce()
 	d.probeIfDue()
-	// Go would keep the memory of a busy spell for minutes. The box's jobs have more use for it.
+	// Tidy up once a busy spell is over. Go would keep its memory for minutes, and the box's jobs have more use for it.
 	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {
 		d.lastWrite = time.Time{}
+		d.sweepLifelines()
 		go debug.FreeOSMemory()
 	}
 }

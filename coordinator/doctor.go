@@ -86,6 +86,8 @@ func (d *daemon) examineLegacy() []protocol.Finding {
 		switch {
 		case l.Problem != "":
 			findings = append(findings, finding("legacy", protocol.Problem, l.Path+": "+l.Problem))
+		case l.Notice != "" && l.Mode == lease.Own:
+			findings = append(findings, finding("legacy", protocol.Warning, l.Path+": "+l.Notice))
 		case l.Notice != "":
 			findings = append(findings, finding("legacy", protocol.Warning, l.Path+": "+l.Notice, "once no lane writes it by hand:  dibs legacy cutover "+shellQuote(l.Path)))
 		default:

@@ -26,8 +26,8 @@ func (d *daemon) changeLock(ctx context.Context, c *protocol.LockChange, revise 
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	if err := compat.CheckTemplate(c.Dialect.Template); err != nil {
-		return nil, protocol.Errorf(protocol.InvalidRequest, "bad value for legacy.template: %w", err)
+	if err := checkTemplate(c.Dialect); err != nil {
+		return nil, err
 	}
 	reply := &protocol.Locks{}
 	return reply, d.look(ctx, func() error {
@@ -57,7 +57,7 @@ func (d *daemon) importLock(ctx context.Context, who peer.Peer, c *protocol.Lock
 		case !watched && len(d.state.Locks) >= protocol.MostLocks:
 			return lock, protocol.Errorf(protocol.InvalidRequest, "this box watches %d locks, which is the limit", protocol.MostLocks).With("to see them:  dibs legacy list")
 		case !watched:
-			return lease.Lock{Box: d.id, Path: c.Path, Owner: who.User, Group: who.Group, Names: c.Cards, Cards: cards, Mode: lease.Observe, Dialect: c.Dialect}, nil
+			return withDialect(lease.Lock{Box: d.id, Path: c.Path, Owner: who.User, Group: who.Group, Names: c.Cards, Cards: cards, Mode: lease.Observe}, c.Dialect), nil
 		case len(cards) > 0 && (len(cards) != len(d.tiedCards(lock)) || slices.ContainsFunc(cards, func(card lease.Card) bool { return !tied.Covers(card) })):
 			return lock, protocol.Errorf(protocol.InvalidRequest, "%s is already tied to %s", c.Path, lease.CardIDs(d.tiedCards(lock))).
 				With("to tie it to other cards, first:  dibs legacy forget " + shellQuote(c.Path))
@@ -106,7 +106,7 @@ func (d *daemon) cutOver(ctx context.Context, who peer.Peer, c *protocol.LockCha
 			return lock, protocol.Errorf(protocol.InvalidRequest, "%s is a folder, and dibs does not know what to call the line's file in it", c.Path).With("set legacy.file in the config")
 		}
 		if err := l.file.CheckWritable(); err != nil {
-			return lock, protocol.Errorf(protocol.Failed, "%w", err).With(fmt.Sprintf("make its folder writable for %s, who imported it", lock.Owner.Name))
+			return lock, protocol.Errorf(protocol.Failed, "%w", err).With(fmt.Sprintf("%s, who imported it, must be able to create and remove that file", lock.Owner.Name))
 		}
 		return lock, nil
 	})
@@ -151,6 +151,10 @@ func (d *daemon) releaseLine(who peer.Peer, l *watchedLock, r *protocol.Release)
 		}
 	}
 	defer d.settle()
+	// The next process to lock the file is another holder, so note who has it now.
+	if d.lookAt(l, true); l.held == nil || l.held.ID != h.ID {
+		return nil, protocol.Errorf(protocol.NotFound, "the line in %s has just changed", l.Path).With("to see it:  dibs status")
+	}
 	change := d.store.Begin()
 	d.dismiss(change, l, who.User, r.Reason)
 	return []protocol.Holder{holderOf(h)}, d.commit(change)
@@ -180,6 +184,8 @@ func (d *daemon) describeLock(l *watchedLock) protocol.Lock {
 	}
 	if l.Mode == lease.Observe {
 		lock.Notice = "legacy lanes cannot see dibs's holds, because this lock is only observed"
+	} else if l.dismissed() {
+		lock.Notice = "legacy lanes cannot see dibs's holds until somebody deletes the dismissed line"
 	}
 	if _, err := d.cards.findAll(l.Names); err != nil && len(l.Cards) == 0 {
 		lock.Problem = "it blocks every card, because " + err.Error()

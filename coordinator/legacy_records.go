@@ -20,9 +20,16 @@ func self() lease.User { return peer.Named(lease.UserID(strconv.Itoa(os.Geteuid(
 // checkTemplates is the part of reading the config that package config cannot do.
 func checkTemplates(legacy config.Legacy) error {
 	for _, lock := range append([]config.Lock{{Dialect: legacy.Dialect}}, legacy.Locks...) {
-		if err := compat.CheckTemplate(lock.Dialect.Template); err != nil {
-			return protocol.Errorf(protocol.InvalidRequest, "bad value for legacy.template: %w", err)
+		if err := checkTemplate(lease.DialectEdit(lock.Dialect)); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkTemplate(edit lease.DialectEdit) error {
+	if err := compat.CheckTemplate(lease.Dialect{}.With(edit).Template); err != nil {
+		return protocol.Errorf(protocol.InvalidRequest, "bad value for legacy.template: %w", err)
 	}
 	return nil
 }
@@ -36,7 +43,7 @@ func (d *daemon) rediscoverLocks() error {
 	locks := maps.Clone(d.state.Locks)
 	for _, entry := range entries {
 		lock := entry.Lock
-		if stored, ok := locks[lock.Path]; ok && stored.Revision >= lock.Revision || (protocol.LockChange{Path: lock.Path, Dialect: lock.Dialect}).Validate() != nil {
+		if stored, ok := locks[lock.Path]; ok && stored.Revision >= lock.Revision || (protocol.LockChange{Path: lock.Path, Dialect: lease.DialectEdit{File: &lock.Dialect.File}}).Validate() != nil {
 			continue
 		}
 		// Any user can write to the journal, and must not gain another's rights by naming them there.
@@ -59,7 +66,7 @@ func (d *daemon) rediscoverLocks() error {
 	}
 
 	for path, lock := range locks {
-		lock = withDialect(lock, lease.Dialect(d.config.Legacy.DialectOf(path)))
+		lock = withDialect(lock, lease.DialectEdit(d.config.Legacy.DialectOf(path)))
 		if stored, ok := d.state.Locks[path]; !ok || fmt.Sprint(stored) != fmt.Sprint(lock) {
 			if err := d.write(func(c *store.Change) { putLock(c, lock) }); err != nil {
 				return err
@@ -69,11 +76,8 @@ func (d *daemon) rediscoverLocks() error {
 	return nil
 }
 
-// withDialect keeps the stored dialect if none is given. A user whose config lacks trust_pid: false must not undo it for all.
-func withDialect(lock lease.Lock, dialect lease.Dialect) lease.Lock {
-	if dialect != (lease.Dialect{}) {
-		lock.Dialect = dialect
-	}
+func withDialect(lock lease.Lock, edit lease.DialectEdit) lease.Lock {
+	lock.Dialect = lock.Dialect.With(edit)
 	// dibs cannot keep a flock for a job while no coordinator runs.
 	if lock.Dialect.Flock {
 		lock.Mode = lease.Observe

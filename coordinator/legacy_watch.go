@@ -67,11 +67,23 @@ func (d *daemon) readLocks() {
 	}
 }
 
-func (d *daemon) readLock(l *watchedLock) {
+func (d *daemon) readLock(l *watchedLock) { d.lookAt(l, l.Dismissed.Stamp != "") }
+
+// wrote looks at every lock's lines, because one file may be watched under two paths.
+func (d *daemon) wrote(s compat.Sighting) bool {
+	for _, l := range d.locks {
+		if slices.Contains(l.Written, s.Digest) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *daemon) lookAt(l *watchedLock, nameLockers bool) {
 	d.clockStepped = d.clockStepped || holder.Booted().Sub(d.booted).Abs() > time.Second
 	before := l.held
-	l.sighting = l.file.Look(compat.Setting{Dialect: l.Dialect, Box: d.name, Pin: l.Pin, ClockStepped: d.clockStepped})
-	if l.held = nil; l.sighting.Blocks() && (!l.ours() || l.sighting.Rule == compat.OSLock) && !l.dismissed() {
+	l.sighting = l.file.Look(compat.Setting{Dialect: l.Dialect, Box: d.name, Pin: l.Pin, ClockStepped: d.clockStepped, NameLockers: nameLockers})
+	if l.held = nil; l.sighting.Blocks() && (!d.wrote(l.sighting) || l.sighting.Rule == compat.OSLock) && !l.dismissed() {
 		l.held = d.legacyHolder(l, before)
 	}
 	switch {
@@ -86,6 +98,9 @@ func (d *daemon) readLock(l *watchedLock) {
 func (d *daemon) legacyHolder(l *watchedLock, before *lease.Held) *lease.Held {
 	const longestNote = protocol.LongestNote / 4 // in characters
 	s, now := l.sighting, time.Now()
+	if d.wrote(s) {
+		s.Line = compat.Line{} // the holder is whoever has locked the file, and not the lane in our line
+	}
 	h := &lease.Held{Judgement: s.Judgement, Hold: lease.Hold{Cards: d.tiedCards(l.Lock), Request: lease.Request{
 		ID: lease.HoldID(compat.Digest(l.Path + s.Digest)[:12]), Kind: lease.Legacy, Box: d.id, Program: l.Path, User: lease.User{Name: "unknown"},
 		Lane: fmt.Sprintf("%.*s", protocol.LongestLane, cmp.Or(s.Line.Lane, "unknown")), Note: fmt.Sprintf("%.*s", longestNote, s.Line.Note),
@@ -99,7 +114,7 @@ func (d *daemon) legacyHolder(l *watchedLock, before *lease.Held) *lease.Held {
 	if h.Granted = cmp.Or(s.Modified, now); s.Line.Since.Known() && s.Line.Since.Time.Before(time.Now()) {
 		h.Granted = s.Line.Since.Time
 	}
-	h.Stale = s.Verdict != lease.Alive && l.Stale(s.Modified, d.modelsOn(h.Cards), time.Now())
+	h.Stale = s.Verdict != lease.Alive && !s.PIDExists && l.Stale(s.Modified, d.modelsOn(h.Cards), time.Now())
 	return h
 }
 

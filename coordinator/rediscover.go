@@ -84,7 +84,6 @@ func (d *daemon) rediscover() (err error) {
 		}
 	}
 	d.mirror()
-	d.sweepLifelines()
 	return nil
 }
 
@@ -138,13 +137,13 @@ func (d *daemon) predatesBoot(h lease.Hold) bool {
 	return err == nil && h.Granted.Before(time.Unix(int64(boot), 0)) && d.newWatch(h).Examine().Verdict != lease.Alive
 }
 
-// sweepLifelines removes those left by runs that were killed before they were queued.
+// sweepLifelines removes those left by runs that were killed before they were granted.
 func (d *daemon) sweepLifelines() {
 	files, _ := os.ReadDir(d.folders.Run.Lifelines())
 	for _, file := range files {
 		id := lease.HoldID(file.Name())
 		_, forced := d.state.Forced[id]
-		if id.Valid() && !d.live(id) && !forced && !d.newWatch(lease.Hold{Request: lease.Request{ID: id, Kind: lease.Run}}).Examine().Record.Ended.IsZero() {
+		if id.Valid() && !d.live(id) && !forced && holder.Spent(d.folders.Run.Lifelines(), id) {
 			d.removeLifeline(id)
 		}
 	}

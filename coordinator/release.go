@@ -64,7 +64,7 @@ func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, err
 	}
 	switch ids = slices.DeleteFunc(ids, func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), prefix) }); len(ids) {
 	case 0:
-		return nil, protocol.Errorf(protocol.NotFound, "there is no hold %q; it may have ended", prefix).With(remedy)
+		return nil, protocol.Errorf(protocol.NotFound, "there is no hold %q; it may have ended or, if it was a legacy line, been rewritten", prefix).With(remedy)
 	case 1:
 		return ids, nil
 	default:

@@ -67,8 +67,7 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 	mine := func(h lease.Held) bool {
 		_, inside := enclosing(lineage, []lease.Hold{h.Hold})
 		if h.Kind == lease.Legacy {
-			// A line's lane is nobody's word but its writer's.
-			return inside
+			return false // a line's lane is only its writer's word
 		}
 		return inside && h.Kind == lease.Run || h.User.ID == who.User.ID && h.Lane == laneOf(who, c.Lane)
 	}

@@ -50,7 +50,9 @@ func (d *daemon) reviewUnload() {
 	loaded, inUse := d.cards.answer.State == lease.ModelLoaded, d.runtimeInUse("")
 	for i, slot := range d.cards.slots {
 		fresh := slot.Models.Asked.After(slot.Vacated.At)
-		if inUse || fresh && !loaded && !slot.Reading.RuntimeResident {
+		// With no answer, only a measurement can tell, or the runtime's not running at all.
+		gone := slot.Models.State == lease.NoModel || !loaded && (slot.Reading.Used != nil || d.cards.answer.Down)
+		if inUse || fresh && gone && !slot.Reading.RuntimeResident {
 			d.cards.slots[i].Unloading = false
 		}
 	}

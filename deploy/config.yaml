@@ -31,13 +31,13 @@ runtime:
   unload: false
   unload_command: ""
 
-# Old lock files. docs/legacy-locks.md describes these keys.
+# Old lock files, as docs/legacy-locks.md describes. A key that is set here overrides what was stored with a lock.
 legacy:
-  pattern: ""
-  template: ""
-  file: ""
-  trust_pid: true
-  flock: false
-  stale_after: "" # 1h
-  free_stale: false
   locks: [] # for example [{path: /srv/gpu.lock, gpu: 0}]
+  # pattern: '^(?P<pid>\d+),(?P<lane>\w+)'
+  # template: '{lane} since {since}[ pid={pid} born={born}]'
+  # file: owner
+  # trust_pid: true
+  # flock: false
+  # stale_after: 1h
+  # free_stale: false

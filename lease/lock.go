@@ -1,6 +1,9 @@
 package lease
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // GroupID is the operating system's name for a group of accounts.
 type GroupID string
@@ -29,6 +32,26 @@ type Dialect struct {
 	// StaleAfter is the age from which a line can be stale, or zero for the default. FreeStale lets that free the card.
 	StaleAfter time.Duration `json:"stale_after_ns,omitempty"`
 	FreeStale  bool          `json:"free_stale,omitempty"`
+}
+
+// DialectEdit has the parts of a Dialect that one config sets. The others are nil.
+type DialectEdit struct {
+	Pattern     *string        `json:"pattern,omitempty"`
+	Template    *string        `json:"template,omitempty"`
+	File        *string        `json:"file,omitempty"`
+	DistrustPID *bool          `json:"distrust_pid,omitempty"`
+	Flock       *bool          `json:"flock,omitempty"`
+	StaleAfter  *time.Duration `json:"stale_after_ns,omitempty"`
+	FreeStale   *bool          `json:"free_stale,omitempty"`
+}
+
+// With edits a dialect key by key, so that a config which says nothing of trust_pid cannot undo it.
+func (d Dialect) With(e DialectEdit) Dialect {
+	return Dialect{
+		Pattern: *cmp.Or(e.Pattern, &d.Pattern), Template: *cmp.Or(e.Template, &d.Template), File: *cmp.Or(e.File, &d.File),
+		DistrustPID: *cmp.Or(e.DistrustPID, &d.DistrustPID), Flock: *cmp.Or(e.Flock, &d.Flock),
+		StaleAfter: *cmp.Or(e.StaleAfter, &d.StaleAfter), FreeStale: *cmp.Or(e.FreeStale, &d.FreeStale),
+	}
 }
 
 // Pin ties a line's claim, its pid and birth, to the exact process that it was once matched to.
@@ -77,9 +100,5 @@ const DefaultStaleAfter = time.Hour
 
 // Stale reports whether a line that was written at modified is old, and the runtime has no model loaded, both at once.
 func (l Lock) Stale(modified time.Time, models Models, now time.Time) bool {
-	limit := l.Dialect.StaleAfter
-	if limit == 0 {
-		limit = DefaultStaleAfter
-	}
-	return !modified.IsZero() && now.Sub(modified) > limit && models.State == NoModel && now.Sub(models.Answered) <= ProbeLife
+	return !modified.IsZero() && now.Sub(modified) > cmp.Or(l.Dialect.StaleAfter, DefaultStaleAfter) && models.State == NoModel && now.Sub(models.Answered) <= ProbeLife
 }

@@ -55,7 +55,7 @@ The exit code is 0 for a dead holder or no lock, 75 for a live one, and 69 if di
 			}
 			lock := compat.Open(path, "", "")
 			defer lock.Close()
-			sighting := lock.Look(compat.Setting{Dialect: lease.Dialect(a.config.Legacy.DialectOf(path)), Box: a.config.Box})
+			sighting := lock.Look(compat.Setting{Dialect: lease.Dialect{}.With(lease.DialectEdit(a.config.Legacy.DialectOf(path))), Box: a.config.Box})
 			inspection := render.Inspect(path, sighting)
 			switch err := show(a, inspection, inspection.Page(style())); {
 			case err != nil || !sighting.Blocks():
@@ -88,7 +88,7 @@ func (a *app) changeLock(cards *[]string, call lockCall, tell func(protocol.Lock
 			return err
 		}
 		path = watchedSpelling(path, watched)
-		locks, err := call(a.client, command.Context(), protocol.LockChange{Path: path, Cards: *cards, Dialect: lease.Dialect(a.config.Legacy.DialectOf(path))})
+		locks, err := call(a.client, command.Context(), protocol.LockChange{Path: path, Cards: *cards, Dialect: lease.DialectEdit(a.config.Legacy.DialectOf(path))})
 		if err != nil {
 			return err
 		}

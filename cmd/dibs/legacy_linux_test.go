@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,18 +18,19 @@ import (
 
 const oldLine = "judge | 2026-09-05 15:18 | two hundred rows\n"
 
-// lane starts a process as a legacy lane would, and returns the line that it would write.
-func (b *box) lane(name string) (line string, process lease.Process) {
+// harness starts a process as a legacy lane would, and returns the line that it would write.
+func (b *box) harness() (line string, process lease.Process) {
 	b.t.Helper()
+	const name = "harness"
 	process = b.outsider(name).Process
 	started, _ := holder.Started(process)
 	fileTime := started.Latest.UnixNano()/100 + 116444736000000000
 	return fmt.Sprintf("%s since %s for a bench run pid=%d started=%d\n", name, time.Now().Format(time.RFC3339), process.PID, fileTime), process
 }
 
-func (b *box) age(name string, by time.Duration) {
+func (b *box) ageLock(by time.Duration) {
 	b.t.Helper()
-	must(b.t, os.Chtimes(b.path(name), time.Time{}, time.Now().Add(-by)))
+	must(b.t, os.Chtimes(b.path("gpu.lock"), time.Time{}, time.Now().Add(-by)))
 }
 
 func (b *box) inspect(code int) render.Inspection {
@@ -61,7 +64,7 @@ func (b *box) forceLine() {
 func TestFiveHourOldLineWithNoPidKeepsAWaiterWaiting(t *testing.T) {
 	b := newBox(t, shortTTL)
 	b.write("gpu.lock", oldLine)
-	b.age("gpu.lock", 5*time.Hour)
+	b.ageLock(5 * time.Hour)
 	b.dibs(0, "legacy", "import", "gpu.lock").says("undecidable")
 	b.enqueue("next").says("gpu.lock by lane judge", "two hundred rows", "names no process", "--force")
 	b.dibs(exitCannotDecide, "check", "--lane", "judge")
@@ -76,7 +79,7 @@ func TestFiveHourOldLineWithNoPidKeepsAWaiterWaiting(t *testing.T) {
 
 func TestLiveLaneKeepsItsCardAndItsDeathLeavesTheFileAlone(t *testing.T) {
 	b := newBox(t)
-	line, process := b.lane("harness")
+	line, process := b.harness()
 	b.write("gpu.lock", line)
 	equal(t, "the pid", *b.inspect(exitNotNow).PID, process.PID)
 	b.dibs(0, "legacy", "import", "gpu.lock")
@@ -127,7 +130,7 @@ func TestWatchOutlastsTheCoordinatorAndEitherFolder(t *testing.T) {
 func TestForceDismissesExactlyThatLine(t *testing.T) {
 	b := newBox(t)
 	b.write("gpu.lock", oldLine)
-	b.age("gpu.lock", time.Hour)
+	b.ageLock(time.Hour)
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	id := string(b.legacyHolder().Hold)
 	b.dibs(exitNotNow, "release", id).says("--force")
@@ -157,7 +160,7 @@ func TestForeignLineDuringAHoldIsAConflict(t *testing.T) {
 			}
 			wrapper, job := b.hold("first")
 			b.enqueue("next")
-			line, process := b.lane("harness")
+			line, process := b.harness()
 			must(t, os.WriteFile(b.path("gpu.lock"), []byte(line), 0o644))
 
 			wrapper.says("conflict: lane harness has taken", "nothing was killed")
@@ -186,7 +189,7 @@ func TestScriptThatTakesTheOldLockInsideItsOwnRunIsNoConflict(t *testing.T) {
 func TestCutoverRefusesWhileAForeignLineMayBeLive(t *testing.T) {
 	b := newBox(t)
 	b.dibs(0, "legacy", "import", "gpu.lock")
-	line, process := b.lane("harness")
+	line, process := b.harness()
 	for _, content := range []string{oldLine, "", line} {
 		b.write("gpu.lock", content)
 		b.dibs(exitNotNow, "legacy", "cutover", "gpu.lock").says("--force")
@@ -263,6 +266,7 @@ func TestDismissedLineIsNeverReplaced(t *testing.T) {
 	b.forceLine()
 	equal(t, "the file under a run", b.dibs(0, "run", "--no-wait", "--", "cat", "gpu.lock").stdout(), oldLine)
 	equal(t, "the file after it", b.read("gpu.lock"), oldLine)
+	contains(t, b.dibs(0, "status").stdout(), "cannot see dibs's holds until")
 }
 
 func TestNoCommandStartsIfItsLineCannotBeWritten(t *testing.T) {
@@ -312,4 +316,69 @@ func TestFlockedFileHoldsTheCardOnlyWhileItIsLocked(t *testing.T) {
 	b.enqueue("next").says("alive")
 	must(t, syscall.Flock(int(file.Fd()), syscall.LOCK_UN))
 	b.started("next")
+}
+
+func TestForceDoesNotCoverTheNextHolderOfAFolderOrAFlock(t *testing.T) {
+	b := newBox(t)
+	b.dibs(0, "legacy", "import", "gpu.lock")
+	must(t, os.Mkdir(b.path("gpu.lock"), 0o755))
+	b.forceLine()
+	b.dibs(0, "check")
+	must(t, errors.Join(os.Remove(b.path("gpu.lock")), os.Mkdir(b.path("gpu.lock"), 0o755)))
+	b.dibs(exitCannotDecide, "check")
+
+	if _, err := exec.LookPath("flock"); err != nil {
+		return
+	}
+	must(t, os.Remove(b.path("gpu.lock")))
+	b.spawn(b.command("flock", "gpu.lock", "job", b.jobs, "first"))
+	b.started("first")
+	b.spawn(b.command("flock", "gpu.lock", "job", b.jobs, "second"))
+	b.forceLine()
+	b.dibs(0, "check")
+	b.end("first")
+	b.started("second")
+	b.dibs(exitNotNow, "check")
+}
+
+func TestConfigChangesAStoredDialectKeyByKey(t *testing.T) {
+	b := newBox(t)
+	b.write("gpu.lock", "lane=a pid=4194999\n")
+	b.with("DIBS_LEGACY_TRUST_PID=false").dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(0, "stop")
+	b.with("DIBS_LEGACY_STALE_AFTER=6h").dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(exitCannotDecide, "check")
+	b.with("DIBS_LEGACY_TRUST_PID=true").dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(0, "check")
+}
+
+func TestOwnLineIsNeverAForeignHolder(t *testing.T) {
+	b := newBox(t)
+	must(t, os.Symlink(".", b.path("alias")))
+	b.dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(0, "legacy", "cutover", "gpu.lock")
+	b.dibs(0, "stop")
+	b.with("DIBS_LEGACY_LOCKS="+b.path("alias/gpu.lock")).reserve("--for", "1h")
+	appendLine(b.path("gpu.lock"), "")
+	equal(t, "the number of holders", len(b.card(0).Holders), 1)
+	b.dibs(0, "release")
+	equal(t, "the verdict", b.inspect(0).Verdict, nil)
+}
+
+func TestLinkCannotBeOwned(t *testing.T) {
+	b := newBox(t)
+	b.write("real.lock", "lane=a pid=4194999\n")
+	must(t, os.Symlink("real.lock", b.path("gpu.lock")))
+	b.dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(exitFailed, "legacy", "cutover", "gpu.lock").says("import the target instead")
+}
+
+func TestLineThatNamesTheCallersOwnParentStillBlocks(t *testing.T) {
+	b := newBox(t)
+	self, _ := holder.Identify(lease.PID(os.Getpid()))
+	started, _ := holder.Started(self)
+	b.write("gpu.lock", fmt.Sprintf("lane=judge pid=%d born=%d\n", self.PID, started.Latest.Unix()))
+	b.dibs(0, "legacy", "import", "gpu.lock")
+	b.dibs(exitNotNow, "check", "--lane", "judge")
+	b.dibs(exitNotNow, "run", "--lane", "judge", "--no-wait", "--", "true")
 }

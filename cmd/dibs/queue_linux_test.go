@@ -77,6 +77,10 @@ func TestKilledWaiterIsDroppedAndTheOrderIsKept(t *testing.T) {
 	b.end("first", "a", "b")
 	newcomer.exits(0)
 	equal(t, "the order", b.order(), "first a b")
+	b.await("its lifeline is swept up", func() bool {
+		files, err := os.ReadDir(b.path("home/run/lifelines"))
+		return err == nil && len(files) == 0
+	})
 }
 
 func TestStoppedWaiterKeepsItsPlaceAndIsPassedOver(t *testing.T) {

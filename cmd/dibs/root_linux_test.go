@@ -339,7 +339,7 @@ func TestRootCoordinatorWritesALockAsItsImporter(t *testing.T) {
 
 func TestLegacyLineIsNotDeadAcrossAPidBoundary(t *testing.T) {
 	b := newSharedBox(t)
-	line, _ := b.lane("harness")
+	line, _ := b.harness()
 	b.write("gpu.lock", line)
 	equal(t, "the rule in a sandbox", b.under("unshare", "--pid", "--fork", "--mount-proc").inspect(exitCannotDecide).Rule, "pid-boundary")
 	b.after("mount -t proc -o hidepid=2 proc /proc").as(ana).inspect(exitCannotDecide)
@@ -360,4 +360,12 @@ func TestWindowsLineIsUndecidableInWSL(t *testing.T) {
 	b.write("gpu.lock", fmt.Sprintf("pid=%d born=2020-01-01T00:00:00Z\n", os.Getpid()))
 	equal(t, "the rule", wsl.inspect(exitCannotDecide).Rule, "clock-in-doubt")
 	equal(t, "the rule outside WSL", b.inspect(0).Rule, "recycled")
+}
+
+func TestCutoverNamesADeadLineThatCannotBeRemoved(t *testing.T) {
+	b := newSharedBox(t)
+	b.write("sticky/gpu.lock", "lane=a pid=4194999\n")
+	must(t, os.Chmod(b.path("sticky"), 0o777|os.ModeSticky))
+	b.as(ana).dibs(0, "legacy", "import", "sticky/gpu.lock")
+	b.as(ana).dibs(exitFailed, "legacy", "cutover", "sticky/gpu.lock").says("only its owner can remove it")
 }

@@ -51,19 +51,20 @@ func TestStaleIsOldAndNoModelAtOnceAndFreesNothingByDefault(t *testing.T) {
 	b.write("gpu.lock", oldLine)
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	equal(t, "stale, while young", b.legacyHolder().Stale, false)
-	b.age("gpu.lock", 5*time.Hour)
+	b.ageLock(5 * time.Hour)
 	for ps, want := range map[string]bool{noModel: true, cpuModel: true, gpuModel: false, "": false, "{}": false, "<html>": false} {
 		b.write("ps", ps)
 		equal(t, "stale, with the answer "+ps, b.legacyHolder().Stale, want)
 	}
 	b.write("ps", noModel)
-	b.dibs(exitNotNow, "run", "--wait", "300ms", "--", "true").says("stale")
+	contains(t, b.dibs(0, "status").stdout(), "stale")
+	b.dibs(exitNotNow, "run", "--wait", "300ms", "--", "true")
 }
 
 func TestLineIsNeverStaleWithoutARuntime(t *testing.T) {
 	b := newBox(t, "DIBS_LEGACY_FREE_STALE=true")
 	b.write("gpu.lock", oldLine)
-	b.age("gpu.lock", 500*time.Hour)
+	b.ageLock(500 * time.Hour)
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	equal(t, "stale", b.legacyHolder().Stale, false)
 }
@@ -72,18 +73,23 @@ func TestConfigCanLetAStaleLineFreeTheCardButNeverALiveOne(t *testing.T) {
 	b := newBox(t, "DIBS_LEGACY_FREE_STALE=true", "DIBS_LEGACY_STALE_AFTER=4h")
 	b = b.with("DIBS_RUNTIME_COMMAND=cat " + b.path("models"))
 	b.write("models", "")
-	line, _ := b.lane("harness")
+	line, process := b.harness()
 	b.write("gpu.lock", line)
-	b.age("gpu.lock", 5*time.Hour)
+	b.ageLock(5 * time.Hour)
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	b.enqueue("next")
+	b.stillWaits("next")
+
+	// Nor one whose pid runs, though it gives no birth to confirm it by.
+	b.write("gpu.lock", fmt.Sprintf("bench pid=%d\n", process.PID))
+	b.ageLock(5 * time.Hour)
 	b.stillWaits("next")
 
 	// A command that fails has not said that there is no model.
 	must(t, os.Remove(b.path("models")))
 	b.status()
 	b.write("gpu.lock", oldLine)
-	b.age("gpu.lock", 5*time.Hour)
+	b.ageLock(5 * time.Hour)
 	b.stillWaits("next")
 	b.write("models", "llama-70b\n")
 	b.stillWaits("next")
@@ -147,4 +153,14 @@ func TestUnloadSparesTheHolderOfAnotherCard(t *testing.T) {
 	b.end("other")
 	other.exits(0)
 	equal(t, "the models under the next holder", b.dibs(0, "run", "--gpus", "2", "--", "cat", "models").stdout(), "")
+}
+
+func TestRuntimeThatStopsAnsweringHasNotUnloaded(t *testing.T) {
+	b := newBox(t, "DIBS_RUNTIME_UNLOAD=true").withOllama(gpuModel)
+	b.dibs(0, "run", "--", "true")
+	b.enqueue("next")
+	b.write("ps", "")
+	b.stillWaits("next")
+	b.write("ps", noModel)
+	b.started("next")
 }

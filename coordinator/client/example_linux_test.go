@@ -58,7 +58,6 @@ func exampleBox() (home string, stop func()) {
 			Config: config.Config{Home: home, Box: "atlas", Cards: 1, LeaseTTL: 10 * time.Second, QueueLimit: 10, KeepHistory: 10},
 			Log:    slog.New(slog.DiscardHandler),
 			Ready:  func() { close(ready) },
-			Fatal:  func(cause error) { log.Panic(cause) },
 		}); err != nil {
 			log.Panic(err)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
@@ -29,6 +30,9 @@ func (c *Client) lost(err error) error {
 	c.probed.Store(false)
 	if inner, ok := errors.AsType[*os.SyscallError](err); ok {
 		err = inner.Err
+	}
+	if failure := c.endpoint.LastFailure(); failure != "" {
+		err = fmt.Errorf("%w; it failed: %s", err, failure)
 	}
 	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint.Socket(), err).With("to see what is wrong:  dibs doctor")
 }

@@ -27,13 +27,13 @@ type LockChange struct {
 	Path string `json:"path"`
 	// Cards is for an import. With none, the lock is tied to every card.
 	Cards []string `json:"cards,omitempty"`
-	// Dialect, unless it is zero, replaces the one that is stored.
-	Dialect lease.Dialect `json:"dialect,omitzero"`
+	// Dialect changes the one that is stored.
+	Dialect lease.DialectEdit `json:"dialect,omitzero"`
 }
 
 // Validate checks the path and the limits.
 func (c LockChange) Validate() error {
-	switch d := c.Dialect; {
+	switch d := (lease.Dialect{}).With(c.Dialect); {
 	case !filepath.IsAbs(c.Path) || c.Path != filepath.Clean(c.Path) || c.Path == filepath.Dir(c.Path) || strings.ContainsRune(c.Path, 0):
 		return Errorf(InvalidRequest, "%.200q is not the absolute path of a lock", c.Path)
 	case max(len(c.Path), len(d.Pattern), len(d.Template), len(d.File)) > LongestPath || len(c.Cards) > MostCards:

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +41,14 @@ func Holds(p lease.Process, fd int, lifeline *os.File) bool {
 	theirs, err1 := os.Stat(procPath(p.PID, "fd/"+strconv.Itoa(fd)))
 	ours, err2 := lifeline.Stat()
 	return err1 == nil && err2 == nil && os.SameFile(theirs, ours)
+}
+
+// Spent reports whether a lifeline that belongs to no known hold can be removed.
+// A new one is unlocked for a moment, so age has to stand in where there is no record of an end.
+func Spent(dir string, id lease.HoldID) bool {
+	line, _ := readLifeline(dir, lease.Hold{Request: lease.Request{ID: id}})
+	info, err := os.Lstat(LifelinePath(dir, id))
+	return !line.Ended.IsZero() || err == nil && !line.locked && time.Since(info.ModTime()) > time.Minute
 }
 
 type lifeline struct {

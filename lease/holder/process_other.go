@@ -64,3 +64,6 @@ func MarkAdopted(lease.Process) {}
 
 // Tree would follow a process and its descendants.
 type Tree struct{}
+
+// Spent is false: there are no lifelines here.
+func Spent(string, lease.HoldID) bool { return false }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -132,7 +133,7 @@ func (t *Tenancy) reserveFailureFile() error {
 
 // RecordFailure leaves the cause of an exit where the next command will show it.
 func (t *Tenancy) RecordFailure(cause error) {
-	text := cause.Error()
+	text := strings.Join(append([]string{cause.Error()}, protocol.AsError(cause, protocol.Failed).Remedies...), "; ")
 	_, _ = t.failure.WriteAt([]byte(text[:min(len(text), protocol.LongestNote)]), 0)
 }
 

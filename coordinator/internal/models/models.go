@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
@@ -50,6 +51,8 @@ type Answer struct {
 	lease.Models
 	// Memory is what the runtime says that its models use, if it says.
 	Memory lease.MiB
+	// Down says that nothing listens at Ollama's URL.
+	Down bool
 	// ollama names the models that Ollama has loaded.
 	ollama []string
 }
@@ -62,6 +65,7 @@ func (r *Runtime) Ask(ctx context.Context) Answer {
 	}
 	a.Asked = time.Now()
 	err := r.askOllama(ctx, &a)
+	a.Down = errors.Is(err, syscall.ECONNREFUSED) && r.config.Command == ""
 	loaded := a.ollama
 	if r.config.Command != "" {
 		out, failure := r.asking.Run(ctx, "/bin/sh", "-c", r.config.Command)
