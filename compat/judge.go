@@ -20,6 +20,7 @@ const (
 	NoLock       Rule = "no-lock"
 	Unreadable   Rule = "unreadable"
 	OSLock       Rule = "os-lock"
+	OwnLine      Rule = "own-line"
 	Flawed       Rule = "flawed"
 	NoPID        Rule = "no-pid"
 	UntrustedPID Rule = "untrusted-pid"
@@ -58,6 +59,8 @@ type Setting struct {
 	Dialect lease.Dialect
 	// Box is the box's name, which a line may give as its host.
 	Box string
+	// Own has the digests of the lines that dibs wrote. Their holds are judged elsewhere.
+	Own []string
 	// Pin is the process that a line was matched to before.
 	Pin lease.Pin
 	// ClockStepped says that the wall clock has been seen to jump.

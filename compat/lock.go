@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,9 +66,12 @@ var ErrChanged = errors.New("somebody else has written the lock")
 type Lock struct {
 	path  string
 	files *files
-	last  Sighting
-	// setting is the one that last was judged in.
-	setting Setting
+
+	// last is the latest sighting of a readable file, and the rest is how it came about.
+	last    Sighting
+	dialect lease.Dialect
+	judged  time.Time
+	wasOwn  bool
 }
 
 // Open prepares to use the lock at an absolute path with no more rights than user has.
@@ -96,20 +100,27 @@ func (l *Lock) Look(s Setting) Sighting {
 		c.instance += lockersOf(c.inode)
 	}
 	sighting.Stamp = Digest(fmt.Sprint(sighting.Digest, c.modified.UnixNano(), c.locked, c.instance))
-	same := sighting.Stamp == l.last.Stamp && s.Dialect == l.setting.Dialect
-	// Death is final, though the pid may be recycled later.
-	if same && l.last.Verdict == lease.Dead {
+	same := sighting.Stamp == l.last.Stamp && s.Dialect == l.dialect
+	own := slices.Contains(s.Own, sighting.Digest)
+	// Death is final, though the pid may be recycled later. A doubt about it takes a search of /proc, so it stands for a moment.
+	doubted := l.last.Rule == CutShort || l.last.Rule == PIDBoundary
+	if same && !own && (l.last.Verdict == lease.Dead || doubted && time.Since(l.judged) < 250*time.Millisecond) {
 		return l.last
 	}
-	if sighting.Line = l.last.Line; !same {
+	if sighting.Line = l.last.Line; own {
+		sighting.Line = Line{}
+	} else if !same || l.wasOwn {
 		sighting.Line = parseIn(s.Dialect, c.data)
 	}
-	if c.locked {
+	switch {
+	case c.locked:
 		sighting.Ruling = OSLock.says(lease.Alive, "a process holds a lock on the file")
-	} else {
+	case own:
+		sighting.Ruling = OwnLine.says(lease.Undecidable, "it has the line that dibs wrote")
+	default:
 		sighting.Ruling = judge(sighting.Line, c.origin, s)
 	}
-	l.last, l.setting = sighting, s
+	l.last, l.dialect, l.judged, l.wasOwn = sighting, s.Dialect, time.Now(), own
 	return sighting
 }
 

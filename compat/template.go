@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,8 +40,8 @@ func Format(template string, facts Facts) (line string, err error) {
 		keep = ""
 	}
 	line = placeholders().one.ReplaceAllStringFunc(placeholders().optional.ReplaceAllString(template, keep), func(match string) string {
-		parts := placeholders().one.FindStringSubmatch(match)
-		value, ok := facts.value(parts[1], parts[2])
+		name, notation, _ := strings.Cut(strings.Trim(match, `"{}`), ":")
+		value, ok := facts.value(name, notation)
 		if !ok {
 			err = fmt.Errorf("the template has %s, but knows only {lane} {note} {user} {host} {hold} {pid} {since} {born}, and :unix, :unix_ms or :filetime after a time", match)
 		}
@@ -51,11 +50,11 @@ func Format(template string, facts Facts) (line string, err error) {
 		switch inJSON := strings.HasPrefix(template, `{"`) || strings.HasPrefix(template, `{ `); {
 		case before != "" && after != "":
 			return `"` + escape(value) + `"`
-		case value == "" && inJSON && slices.Contains([]string{"pid", "born"}, parts[1]):
+		case value == "" && inJSON && (name == "pid" || name == "born"):
 			value = "null"
-		case value == "" && parts[1] != "note":
+		case value == "" && name != "note":
 			value = "unknown"
-		case !isPlain(value, parts[1]) || inJSON && (!isNumber(value) || parts[2] == "" && parts[1] != "pid"):
+		case !isPlain(value, name) || inJSON && (!isNumber(value) || notation == "" && name != "pid"):
 			value = `"` + escape(value) + `"`
 		}
 		return before + value + after

@@ -122,6 +122,9 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (a *api) dispatch(w http.ResponseWriter, r *http.Request, send func(protocol.Message)) error {
 	route := protocol.Route(r.URL.Path)
 	if route == protocol.RouteProbe {
+		if a.daemon.life.Err() != nil && errors.Is(a.daemon.gone(), errStopped) {
+			return errStopped
+		}
 		send(&protocol.Probe{Release: a.daemon.options.Release, PID: lease.PID(os.Getpid()), Ready: a.daemon.ready.Load()})
 		return nil
 	}

@@ -172,8 +172,7 @@ func (d *daemon) describeLock(l *watchedLock) protocol.Lock {
 	s := l.sighting
 	lock := protocol.Lock{Path: l.Path, Cards: cardIDs(d.tiedCards(l.Lock)), Mode: l.Mode, User: l.Owner.Name, Reason: s.Reason}
 	switch {
-	case l.ours():
-		lock.Reason = "it has the line that dibs wrote"
+	case s.Rule == compat.OwnLine:
 	case l.dismissed():
 		lock.Verdict, lock.Reason = &s.Verdict, "its line was dismissed, and stays until somebody removes it: "+s.Reason
 	case s.Present:

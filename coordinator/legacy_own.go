@@ -3,9 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"errors"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/compat"
@@ -33,8 +31,7 @@ func (d *daemon) lineFor(l *watchedLock, ending *lease.Ending, grant *lease.Hold
 		return ""
 	}
 	h := slices.MinFunc(holds, func(a, b lease.Hold) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
-	host, _ := os.Hostname()
-	facts := compat.Facts{Lane: h.Lane, Note: h.Note, User: h.User.Name, Host: strings.Split(host, ".")[0], Hold: h.ID, Since: h.Granted}
+	facts := compat.Facts{Lane: h.Lane, Note: h.Note, User: h.User.Name, Host: hostName(), Hold: h.ID, Since: h.Granted}
 	// A hold that has outlived its keeper names no process: the old readers would take a dead pid for a free card.
 	if started, ok := holder.Started(h.Holder); ok && holder.Judge(h.Holder).Verdict == lease.Alive {
 		// Each reading of the clock differs a little. Rounded, it gives the same line each time.
@@ -50,11 +47,11 @@ func (l *watchedLock) withLine(line string) (lease.Lock, bool) {
 	if line == "" || slices.Contains(lock.Written, digest) {
 		return lock, false
 	}
-	lock.Written = []string{digest}
-	if l.ours() {
+	// The file has the line that was last seen there, or one that was written since.
+	const recent = 2
+	lock.Written = append([]string{digest}, l.Written[:min(len(l.Written), recent)]...)
+	if l.ours() && !slices.Contains(lock.Written, l.sighting.Digest) {
 		lock.Written = append(lock.Written, l.sighting.Digest)
-	} else if l.sighting.Rule == compat.Unreadable {
-		lock.Written = append(lock.Written, l.Written[:min(len(l.Written), 4)]...)
 	}
 	return lock, true
 }
@@ -88,17 +85,20 @@ func (d *daemon) publish(l *watchedLock) error {
 	if foreign && err == nil {
 		d.log.Info("moved a dead line aside", "path", l.Path+".displaced", "lane", s.Line.Lane)
 	}
-	d.readLock(l)
+	l.touched = true
 	return err
 }
 
 func (d *daemon) publishAll() {
 	for _, l := range d.locks {
 		err := d.publish(l)
+		if l.touched {
+			d.readLock(l)
+		}
 		if errors.Is(err, compat.ErrChanged) {
 			err = nil
 		}
-		if err != nil && l.problem == nil {
+		if err != nil && l.problem == nil && d.life.Err() == nil {
 			d.log.Error("cannot keep a legacy lock up to date", "error", err)
 		}
 		l.problem = err

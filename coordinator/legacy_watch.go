@@ -20,6 +20,8 @@ type watchedLock struct {
 	lease.Lock
 	file     *compat.Lock
 	sighting compat.Sighting
+	// touched says that dibs has written the file since.
+	touched bool
 	// held is the line as a holder, or nil if it blocks nothing.
 	held *lease.Held
 	// conflicts are the holds that the line has been reported to be in conflict with.
@@ -69,21 +71,20 @@ func (d *daemon) readLocks() {
 
 func (d *daemon) readLock(l *watchedLock) { d.lookAt(l, l.Dismissed.Stamp != "") }
 
-// wrote looks at every lock's lines, because one file may be watched under two paths.
-func (d *daemon) wrote(s compat.Sighting) bool {
+// ownLines takes in every lock's, because one file may be watched under two paths.
+func (d *daemon) ownLines() (digests []string) {
 	for _, l := range d.locks {
-		if slices.Contains(l.Written, s.Digest) {
-			return true
-		}
+		digests = append(digests, l.Written...)
 	}
-	return false
+	return digests
 }
 
 func (d *daemon) lookAt(l *watchedLock, nameLockers bool) {
 	d.clockStepped = d.clockStepped || holder.Booted().Sub(d.booted).Abs() > time.Second
 	before := l.held
-	l.sighting = l.file.Look(compat.Setting{Dialect: l.Dialect, Box: d.name, Pin: l.Pin, ClockStepped: d.clockStepped, NameLockers: nameLockers})
-	if l.held = nil; l.sighting.Blocks() && (!d.wrote(l.sighting) || l.sighting.Rule == compat.OSLock) && !l.dismissed() {
+	l.touched = false
+	l.sighting = l.file.Look(compat.Setting{Dialect: l.Dialect, Box: d.name, Own: d.ownLines(), Pin: l.Pin, ClockStepped: d.clockStepped, NameLockers: nameLockers})
+	if l.held = nil; l.sighting.Blocks() && l.sighting.Rule != compat.OwnLine && !l.dismissed() {
 		l.held = d.legacyHolder(l, before)
 	}
 	switch {
@@ -98,9 +99,6 @@ func (d *daemon) lookAt(l *watchedLock, nameLockers bool) {
 func (d *daemon) legacyHolder(l *watchedLock, before *lease.Held) *lease.Held {
 	const longestNote = protocol.LongestNote / 4 // in characters
 	s, now := l.sighting, time.Now()
-	if d.wrote(s) {
-		s.Line = compat.Line{} // the holder is whoever has locked the file, and not the lane in our line
-	}
 	h := &lease.Held{Judgement: s.Judgement, Hold: lease.Hold{Cards: d.tiedCards(l.Lock), Request: lease.Request{
 		ID: lease.HoldID(compat.Digest(l.Path + s.Digest)[:12]), Kind: lease.Legacy, Box: d.id, Program: l.Path, User: lease.User{Name: "unknown"},
 		Lane: fmt.Sprintf("%.*s", protocol.LongestLane, cmp.Or(s.Line.Lane, "unknown")), Note: fmt.Sprintf("%.*s", longestNote, s.Line.Note),
@@ -180,7 +178,7 @@ func (d *daemon) reviseLock(c *store.Change, l *watchedLock) {
 	switch cards, err := d.cards.findAll(lock.Names); {
 	case len(lock.Names) > 0 && len(lock.Cards) == 0 && d.cards.probed && err == nil:
 		lock.Cards = cards
-	case matched && !l.ours() && pin != lock.Pin:
+	case matched && pin != lock.Pin:
 		lock.Pin = pin
 	case l.held != nil && l.held.Stale && lock.Dialect.FreeStale:
 		reason := fmt.Sprintf("stale: its line is %s old and the runtime has no model loaded, and legacy.free_stale is set", lease.Span(time.Since(s.Modified)))

@@ -83,9 +83,7 @@ func (d *daemon) openStore() (err error) {
 func (d *daemon) identify(identity folders.Identity) error {
 	d.id, d.name = identity.ID, identity.Name
 	if identity.ID == "" {
-		host, _ := os.Hostname()
-		host, _, _ = strings.Cut(host, ".")
-		d.id, d.name = lease.BoxID(strings.ToLower(rand.Text())), cmp.Or(d.config.Box, host, "box")
+		d.id, d.name = lease.BoxID(strings.ToLower(rand.Text())), cmp.Or(d.config.Box, hostName(), "box")
 		for _, box := range d.state.Boxes {
 			d.id, d.name = box.ID, box.Name
 		}
@@ -102,6 +100,12 @@ func (d *daemon) identify(identity folders.Identity) error {
 		return d.folders.WriteIdentity(d.id, d.name)
 	}
 	return nil
+}
+
+func hostName() string {
+	host, _ := os.Hostname()
+	host, _, _ = strings.Cut(host, ".")
+	return host
 }
 
 func storeFailure(layout folders.Layout, cause error) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -63,6 +64,7 @@ func (s samples) String() string {
 
 func uncontended(ctx context.Context, t tool) (time.Duration, error) {
 	command := t.command(ctx, "true")
+	command.Stderr = os.Stderr
 	began := time.Now()
 	err := command.Run()
 	return time.Since(began), err
@@ -78,8 +80,8 @@ func (b bench) coldStart(ctx context.Context, _ tool) (time.Duration, error) {
 }
 
 func restart(ctx context.Context, dibs tool) (time.Duration, error) {
-	if err := dibs.program(ctx, "stop").Run(); err != nil {
-		return 0, err
+	if output, err := dibs.program(ctx, "stop").CombinedOutput(); err != nil {
+		return 0, fmt.Errorf("%w: %s", err, output)
 	}
 	return uncontended(ctx, dibs)
 }

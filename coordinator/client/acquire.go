@@ -31,18 +31,25 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 		defer cancel()
 	}
 
-	const triesBeforeQueued = 3
+	began := time.Now()
 	queued, told := false, false
-	for try, pause := 1, 10*time.Millisecond; ; try, pause = try+1, min(2*pause, 500*time.Millisecond) {
+	// After a crash, those further back leave it to the front of the queue to start the next coordinator.
+	var startFrom time.Time
+	var deference time.Duration
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		if request.Wait != nil {
 			request.Wait = new(max(0, time.Until(deadline)))
 		}
-		grant, err := c.await(attempts, &request, func(w protocol.Waiting) {
+		grant, err := c.await(attempts, &request, time.Now().After(startFrom), func(w protocol.Waiting) {
 			queued, told, pause = true, false, 10*time.Millisecond
+			deference = min(time.Duration(w.Position-1)*200*time.Millisecond, 2*time.Second)
 			if waiting != nil {
 				waiting(w)
 			}
 		})
+		if deference > 0 {
+			startFrom, deference = time.Now().Add(deference), 0
+		}
 		expired := request.Wait != nil && time.Now().After(deadline)
 		switch {
 		case err == nil:
@@ -51,10 +58,10 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 			return protocol.Grant{}, errors.Join(context.Cause(ctx), c.abandon(ctx, request.ID))
 		case !protocol.HasCode(err, protocol.Unavailable):
 			return protocol.Grant{}, err
-		case queued && expired, !queued && (try == triesBeforeQueued || !errors.Is(err, errLost)):
+		case queued && expired, !queued && (time.Since(began) > callTimeout || !cutOff(err) && !noCoordinator(err)):
 			_ = c.abandon(ctx, request.ID)
 			return protocol.Grant{}, err
-		case queued && !told && pause > 300*time.Millisecond:
+		case queued && !told && pause > 300*time.Millisecond && time.Since(startFrom) > time.Second:
 			told = true
 			c.options.Notice(err.Error() + "; still waiting, in the same place")
 		}
@@ -65,8 +72,8 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	}
 }
 
-func (c *Client) await(ctx context.Context, request *protocol.Acquire, waiting func(protocol.Waiting)) (protocol.Grant, error) {
-	if err := c.Connect(ctx); err != nil {
+func (c *Client) await(ctx context.Context, request *protocol.Acquire, mayStart bool, waiting func(protocol.Waiting)) (protocol.Grant, error) {
+	if err := c.connect(ctx, mayStart && !c.options.NoAutostart); err != nil {
 		return protocol.Grant{}, err
 	}
 	body, err := c.post(ctx, protocol.RouteAcquire, request)

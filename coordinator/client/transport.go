@@ -26,6 +26,9 @@ const (
 // errLost marks a failure of the connection, as opposed to an answer. The request may have been carried out.
 var errLost = errors.New("cannot reach the coordinator")
 
+// errNone is an errLost where no coordinator runs, and none may be started.
+var errNone = fmt.Errorf("%w: none is running", errLost)
+
 func (c *Client) lost(err error) error {
 	c.probed.Store(false)
 	if inner, ok := errors.AsType[*os.SyscallError](err); ok {
@@ -43,7 +46,7 @@ func noCoordinator(err error) bool {
 
 // cutOff is true of a call to a coordinator that was just exiting.
 func cutOff(err error) bool {
-	return errors.Is(err, errLost) && !noCoordinator(err) && !errors.Is(err, fs.ErrPermission) &&
+	return errors.Is(err, errLost) && !errors.Is(err, errNone) && !noCoordinator(err) && !errors.Is(err, fs.ErrPermission) &&
 		!errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
 }
 
@@ -51,27 +54,37 @@ func (c *Client) connect(ctx context.Context, mayStart bool) error {
 	if c.probed.Load() {
 		return nil
 	}
-	err := c.probe(ctx)
-	if cutOff(err) {
-		err = c.probe(ctx)
-	}
-	if !noCoordinator(err) {
-		return err
-	}
-	failure := c.endpoint.LastFailure()
-	if !mayStart {
-		if failure != "" {
-			failure = "; the last one failed: " + failure
+	// A coordinator that is on its way out cuts the probe off, and one that has just started may be stopped again.
+	const mostTries = 20
+	for try := 1; ; try++ {
+		err := c.probe(ctx)
+		switch {
+		case !cutOff(err) && !noCoordinator(err), try == mostTries:
+			return err
+		case cutOff(err):
+			time.Sleep(time.Duration(try) * 10 * time.Millisecond)
+		default:
+			if err := c.replace(ctx, mayStart); err != nil {
+				return err
+			}
 		}
-		return protocol.Errorf(protocol.Unavailable, "%w: none is running at %s%s", errLost, c.endpoint.Socket(), failure).With("to start one:  dibs serve --detach")
 	}
-	if err := c.start(ctx); err != nil {
-		return err
-	}
+}
+
+// replace starts a coordinator where none answers, and says what became of the last one.
+func (c *Client) replace(ctx context.Context, mayStart bool) error {
+	failure := c.endpoint.LastFailure()
 	if failure != "" {
-		c.options.Notice("started a new coordinator; the last one failed: " + failure)
+		failure = "; the last one failed: " + failure
 	}
-	return c.probe(ctx)
+	if !mayStart {
+		return protocol.Errorf(protocol.Unavailable, "%w at %s%s", errNone, c.endpoint.Socket(), failure).With("to start one:  dibs serve --detach")
+	}
+	err := c.start(ctx)
+	if err == nil && failure != "" {
+		c.options.Notice("started a new coordinator" + failure)
+	}
+	return err
 }
 
 func (c *Client) probe(ctx context.Context) error {

@@ -13,10 +13,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/raft/v3/raftpb"
 )
 
 // Options configure the server.
@@ -50,8 +48,9 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	c.Name, c.InitialCluster = "dibs", "dibs="+nowhere.String()
 	c.AdvertisePeerUrls, c.AdvertiseClientUrls = []url.URL{nowhere}, nil
 	c.ListenPeerUrls, c.ListenClientUrls = nil, nil
-	// Every tick costs idle CPU. With this timing, etcd rounds a shorter lease up to 2 s.
-	c.TickMs, c.ElectionMs = 250, 1250
+	// A start waits up to five ticks for an election, and every tick costs idle CPU.
+	// Calling the election early is no way out: raft panics if that meets the replay of its log.
+	c.TickMs, c.ElectionMs = 100, 500
 	// A write is durable once it is in the log, so the database can follow at leisure.
 	c.BackendBatchInterval = time.Second
 	// The raft log stays in memory until a snapshot.
@@ -65,9 +64,6 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	starting, started := context.WithCancel(ctx)
-	defer started()
-	go campaign(starting, etcd.Server)
 	select {
 	case <-etcd.Server.ReadyNotify():
 		unpopulate(filepath.Join(options.Dir, "member", "snap", "db"))
@@ -82,16 +78,6 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	etcd.Server.HardStop()
 	etcd.Close()
 	return nil, err
-}
-
-// campaign spares the only member the wait for an election timeout. Raft
-// ignores the call while the log is being replayed, so it is repeated.
-func campaign(ctx context.Context, server *etcdserver.EtcdServer) {
-	self := uint64(server.MemberID())
-	for ctx.Err() == nil && server.Lead() != self {
-		_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
-		time.Sleep(2 * time.Millisecond)
-	}
 }
 
 // checkWhole catches a lost log. etcd would begin a new one over the old
