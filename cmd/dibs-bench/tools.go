@@ -98,7 +98,7 @@ func (b bench) startEtcd(ctx context.Context) (tool, error) {
 	if err := server.Start(); err != nil {
 		return tool{}, err
 	}
-	t := tool{name: "etcdctl lock", prefix: []string{"etcdctl", "lock", "gpu", "--"}, env: []string{"ETCDCTL_API=3", "ETCDCTL_ENDPOINTS=" + clients}}
+	t := tool{name: "etcdctl lock", prefix: []string{"etcdctl", "lock", "gpu", "--"}, env: []string{"ETCDCTL_ENDPOINTS=" + clients}}
 	t.stop = func() { _, _ = server.Process.Kill(), server.Wait() }
 
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
