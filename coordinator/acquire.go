@@ -64,6 +64,10 @@ func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error
 	case forced:
 		return protocol.Errorf(protocol.Failed, "%s", endingNews(d.state.Forced[r.ID]))
 	case held:
+		// The last coordinator may have gone before its final look at the legacy locks.
+		if err := d.secure(h); err != nil {
+			return protocol.Errorf(protocol.Unavailable, "%s is granted, but cannot start yet: %w", h.ID, err)
+		}
 		if err := d.record(h); err != nil {
 			return err
 		}

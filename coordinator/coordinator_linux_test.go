@@ -18,6 +18,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 func must(t *testing.T, err error) {
@@ -246,4 +247,21 @@ func TestCancelledWaitLeavesNothing(t *testing.T) {
 	if must(t, err); len(status.Queue) > 0 {
 		t.Fatalf("the queue is %+v", status.Queue)
 	}
+}
+
+// The test writes to the store behind the daemon's back, which is all that it sees of a write that timed out and then committed.
+func TestWriteThatCommittedUnseenIsActedOn(t *testing.T) {
+	r := serveForTest(t, testConfig(t))
+	first := r.hold()
+	next := r.enqueue(t.Context())
+	must(t, r.inTurn(t.Context(), func() error {
+		return r.write(func(c *store.Change) {
+			c.End(lease.Ending{Hold: r.state.Claims[first.ID], At: time.Now(), How: lease.Released})
+			for _, request := range r.state.Requests {
+				c.Grant(lease.Hold{Request: request, Cards: first.Cards}, lease.Alive.Because("seen"))
+			}
+		})
+	}))
+	must(t, <-next)
+	<-first.Context().Done()
 }

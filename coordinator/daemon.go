@@ -196,6 +196,7 @@ func (d *daemon) tick() {
 	d.settle()
 	d.mirror()
 	d.announce()
+	d.dismissFollowers()
 	d.probeIfDue()
 	// Tidy up once a busy spell is over. Go would keep its memory for minutes, and the box's jobs have more use for it.
 	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {

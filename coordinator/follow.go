@@ -20,11 +20,7 @@ func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.
 	f := &follower{hold: request.Hold, news: make(chan protocol.News, 16)}
 	err := d.inTurn(ctx, func() error {
 		d.followers[f] = struct{}{}
-		if force, forced := d.state.Forced[f.hold]; forced {
-			f.news <- protocol.News{Message: endingNews(force), Ended: true}
-		} else if !d.live(f.hold) {
-			f.news <- protocol.News{Message: fmt.Sprintf("the coordinator has no hold %s", f.hold), Ended: true}
-		}
+		d.dismissFollowers()
 		for _, l := range d.locks {
 			if l.held != nil && slices.Contains(l.conflicts, f.hold) && len(f.news) < cap(f.news) {
 				f.news <- conflictNews(l)
@@ -44,6 +40,17 @@ func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.
 			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
+		}
+	}
+}
+
+// dismissFollowers tells those whose hold is gone, if they were not there to hear of its end.
+func (d *daemon) dismissFollowers() {
+	for f := range d.followers {
+		if force, forced := d.state.Forced[f.hold]; forced {
+			d.tell(f.hold, protocol.News{Message: endingNews(force), Ended: true})
+		} else if !d.live(f.hold) {
+			d.tell(f.hold, protocol.News{Message: fmt.Sprintf("the coordinator has no hold %s", f.hold), Ended: true})
 		}
 	}
 }

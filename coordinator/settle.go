@@ -74,6 +74,13 @@ func (d *daemon) settle() {
 func (d *daemon) step() (wrote bool, err error) {
 	d.track()
 	d.readLocks()
+	// A write that timed out may have committed, and its waiter has then not been told.
+	for id, h := range d.state.Claims {
+		if d.waiters[id] != nil {
+			d.deliver(h)
+			return true, nil
+		}
+	}
 	if ending, ok := d.nextDeath(); ok {
 		return d.advance(&ending)
 	}
