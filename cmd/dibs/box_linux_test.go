@@ -56,8 +56,10 @@ func newBox(t *testing.T, env ...string) *box {
 		must(t, errors.Join(os.MkdirAll(open, 0o777), os.Chmod(open, 0o777)))
 	}
 	b.env = append([]string{"PATH=" + os.Getenv("PATH"), "DIBS_HOME=" + b.home, "DIBS_BOX=atlas", "DIBS_CARDS=1", "DIBS_LEASE_TTL=1h", "TEST_BOX=" + dir}, env...)
-	if cover := os.Getenv("GOCOVERDIR"); cover != "" {
-		b.env = append(b.env, "GOCOVERDIR="+cover)
+	for _, name := range []string{"GOCOVERDIR", "GORACE"} {
+		if value := os.Getenv(name); value != "" {
+			b.env = append(b.env, name+"="+value)
+		}
 	}
 	t.Cleanup(func() {
 		log := b.read("home/logs/coordinator.log")
