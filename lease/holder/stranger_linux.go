@@ -28,9 +28,11 @@ func Booted() time.Time {
 	return time.Now().Round(0).Add(-time.Duration(uptime.Nano()))
 }
 
+// tick is the unit of /proc on every architecture that Go runs on. A start is rounded down to it.
+const tick = 10 * time.Millisecond
+
 // Started returns when a process of this pid namespace started.
 func Started(p lease.Process) (Start, bool) {
-	const tick = 10 * time.Millisecond // the unit of /proc on every architecture that Go runs on
 	booted, age := Booted(), time.Duration(p.Start)*tick
 	return Start{Earliest: booted.Truncate(time.Second).Add(age), Latest: booted.Add(age)}, p.Start != 0 && inOurNamespace(p)
 }
@@ -39,7 +41,7 @@ func Started(p lease.Process) (Start, bool) {
 func NamespaceBegan() (began time.Time, nested bool) {
 	first, _ := Find(1)
 	if start, ok := Started(first); ok {
-		began = start.Latest
+		began = start.Latest.Add(tick)
 	} else {
 		began = time.Now()
 	}
