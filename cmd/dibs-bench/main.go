@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"syscall"
 	"text/tabwriter"
 	"time"
 )
@@ -29,7 +30,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
 	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch an idle coordinator")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	err := b.run(ctx)
 	stop()
 	if err != nil {
