@@ -175,9 +175,13 @@ func (d *daemon) reviseLock(c *store.Change, l *watchedLock) {
 	lock, s := l.Lock, l.sighting
 	pin, matched := s.Pin()
 	answered := s.Rule != compat.Unreadable
-	switch cards, err := d.cards.findAll(lock.Names); {
-	case len(lock.Names) > 0 && len(lock.Cards) == 0 && d.cards.probed && err == nil:
-		lock.Cards = cards
+	var found []lease.Card
+	if len(lock.Cards) == 0 && d.cards.probed {
+		found, _ = d.cards.findAll(lock.Names) // describeLock reports a name that is unknown
+	}
+	switch {
+	case len(found) > 0:
+		lock.Cards = found
 	case matched && pin != lock.Pin:
 		lock.Pin = pin
 	case l.held != nil && l.held.Stale && lock.Dialect.FreeStale:

@@ -129,13 +129,9 @@ func authorize(who peer.Peer, r lease.Request, force bool) error {
 	}
 	refusal := protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), not to you", r.ID, r.Lane, r.User.Name)
 	if who.Admin {
-		return refusal.With("if you know that it is finished:  " + forceCommand(r.ID))
+		return refusal.With("if you know that it is finished:  " + lease.ForceCommand(r.ID))
 	}
-	return refusal.With(fmt.Sprintf("ask %s to release it, or root:  %s", r.User.Name, forceCommand(r.ID)))
-}
-
-func forceCommand(id lease.HoldID) string {
-	return fmt.Sprintf(`dibs release %s --force --reason "..."`, id)
+	return refusal.With(fmt.Sprintf("ask %s to release it, or root:  %s", r.User.Name, lease.ForceCommand(r.ID)))
 }
 
 func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.Release) (lease.Ending, error) {
@@ -151,10 +147,10 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 		if len(finding.Living) > 0 {
 			refusal = refusal.With(fmt.Sprintf("to end it, which gives the card back:  kill %d", finding.Living[0].PID))
 		}
-		return e, refusal.With("to free the card under it:  " + forceCommand(h.ID))
+		return e, refusal.With("to free the card under it:  " + lease.ForceCommand(h.ID))
 	default:
 		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a run that may still live: %s", h.ID, finding.Reason).
-			With("if you know that it is finished:  " + forceCommand(h.ID))
+			With("if you know that it is finished:  " + lease.ForceCommand(h.ID))
 	}
 	return e, nil
 }

@@ -147,17 +147,9 @@ func cardOf(c lease.CardStatus) protocol.Card {
 	return card
 }
 
-func cardIDs(cards []lease.Card) []string {
-	ids := make([]string, len(cards))
-	for i, card := range cards {
-		ids[i] = card.ID()
-	}
-	return ids
-}
-
 func holderOf(h lease.Held) protocol.Holder {
 	report := protocol.Holder{
-		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, Cards: cardIDs(h.Cards),
+		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, Cards: lease.IDs(h.Cards),
 		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale,
 	}

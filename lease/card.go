@@ -65,11 +65,14 @@ func (c Card) gpuIndex() string {
 	return index
 }
 
-// CardIDs lists the cards' IDs, separated by commas.
-func CardIDs(cards []Card) string {
+// IDs lists the cards' IDs.
+func IDs(cards []Card) []string {
 	ids := make([]string, len(cards))
 	for i, card := range cards {
 		ids[i] = card.ID()
 	}
-	return strings.Join(ids, ",")
+	return ids
 }
+
+// CardIDs lists the cards' IDs, separated by commas.
+func CardIDs(cards []Card) string { return strings.Join(IDs(cards), ",") }

@@ -141,7 +141,7 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		reason := b.describeHold(h)
 		switch {
 		case h.Judgement.Verdict == Undecidable:
-			c.Remedies = append(c.Remedies, fmt.Sprintf(`if you know that it is finished:  dibs release %s --force --reason "..."`, h.ID))
+			c.Remedies = append(c.Remedies, "if you know that it is finished:  "+ForceCommand(h.ID))
 		case h.Kind == Reservation:
 			c.Remedies = append(c.Remedies, fmt.Sprintf("%s can give it back:  dibs release %s", h.User.Name, h.ID))
 		}

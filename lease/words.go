@@ -23,6 +23,9 @@ func Span(d time.Duration) string {
 
 func (m MiB) String() string { return fmt.Sprintf("%d MiB", int64(m)) }
 
+// ForceCommand is the command that a refusal offers for forcing a hold.
+func ForceCommand(id HoldID) string { return fmt.Sprintf(`dibs release %s --force --reason "..."`, id) }
+
 func owner(r Request) string { return fmt.Sprintf("lane %s (%s)", r.Lane, r.User.Name) }
 
 const longestNoteQuoted = 80

@@ -83,11 +83,8 @@ func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports 
 }
 
 func (a *app) showReservation(grant protocol.Grant, exports bool) error {
-	report := reserved{Hold: grant.Hold, Environment: a.environment(grant)}
+	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), Environment: a.environment(grant)}
 	report.Stamp()
-	for _, card := range grant.Cards {
-		report.Cards = append(report.Cards, card.ID())
-	}
 	until := "that process and its children have exited"
 	if !grant.Deadline.IsZero() {
 		report.Deadline, until = &grant.Deadline, grant.Deadline.Local().Format(time.DateTime)
