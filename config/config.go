@@ -38,6 +38,7 @@ type Config struct {
 	IdleMemory   []Baseline
 	Legacy       Legacy
 	Runtime      Runtime
+	Lab          Lab
 
 	// Files are the config files that were read.
 	Files []string

@@ -38,7 +38,7 @@ func (c *Config) settings() []setting {
 		{key: "device_ids", fallback: string(ByIndex), parse: into(&c.DeviceIDs, parseDeviceIDs)},
 		{key: "kill_grace", fallback: "10s", parse: into(&c.KillGrace, ParseDuration)},
 		{key: "leftovers.ignore", fallback: harmlessAgents, list: true, parse: into(&c.IgnoredLeftovers, parseList)},
-		{key: "box", verbatim: true, parse: into(&c.Box, parseBoxName)},
+		{key: "box", verbatim: true, parse: into(&c.Box, ParseBoxName)},
 		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
 		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
 		{key: "log_level", fallback: "info", coordinator: true, parse: func(s string) error { return c.LogLevel.UnmarshalText([]byte(s)) }},
@@ -48,7 +48,7 @@ func (c *Config) settings() []setting {
 		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
-	}, c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
+	}, c.Lab.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
 		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
 	})
 }
@@ -116,7 +116,8 @@ func parseDeviceIDs(text string) (DeviceIDs, error) {
 	return "", fmt.Errorf("%q is neither %s nor %s", text, ByIndex, ByUUID)
 }
 
-func parseBoxName(text string) (string, error) {
+// ParseBoxName accepts a name that is safe in a card's ID and in a command.
+func ParseBoxName(text string) (string, error) {
 	foreign := func(r rune) bool {
 		return !unicode.In(r, unicode.Letter, unicode.Number) && !strings.ContainsRune("._-", r)
 	}

@@ -54,26 +54,21 @@ func (d *daemon) acquire(ctx context.Context, who peer.Peer, a *protocol.Acquire
 }
 
 // join connects a waiter to its request, which is new unless the client is resuming after a restart.
+// During an outage the request waits in the journal.
 func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error {
-	queued, resuming := d.state.Requests[r.ID]
-	h, held := d.state.Claims[r.ID]
+	known, resuming := d.state.Requests[r.ID]
+	if h, held := d.state.Claims[r.ID]; held {
+		known, resuming = h.Request, true
+	}
 	_, forced := d.state.Forced[r.ID]
 	switch {
-	case held && h.User.ID != r.User.ID, resuming && queued.User.ID != r.User.ID:
+	case resuming && (known.Box != d.id || known.User.ID != r.User.ID):
 		return protocol.Errorf(protocol.NotAllowed, "request %s is another user's", r.ID)
 	case forced:
 		return protocol.Errorf(protocol.Failed, "%s", endingNews(d.state.Forced[r.ID]))
-	case held:
-		// The last coordinator may have gone before its final look at the legacy locks.
-		if err := d.secure(h); err != nil {
-			return protocol.Errorf(protocol.Unavailable, "%s is granted, but cannot start yet: %w", h.ID, err)
-		}
-		if err := d.record(h); err != nil {
-			return err
-		}
-		w.outcome <- protocol.Update{Grant: d.grantOf(h)}
-		return nil
-	case !resuming:
+	case resuming:
+		r = known
+	default:
 		if grant, err := d.nest(&r, lineage); err != nil || grant != nil {
 			w.outcome <- protocol.Update{Grant: grant}
 			return err
@@ -83,8 +78,9 @@ func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error
 		}
 	}
 	d.answer(r.ID, protocol.Update{Failure: failure(protocol.Errorf(protocol.Failed, "another connection has taken over request %s", r.ID))})
-	d.waiters[r.ID] = w
+	d.waiters[r.ID], w.target, w.kind = w, r.Granter(), r.Kind
 	delete(d.absentees, r.ID)
+	delete(d.abandoned, r.ID)
 	d.settle()
 	ring(d.stirred)
 	return nil
@@ -98,32 +94,62 @@ func (d *daemon) enqueue(r lease.Request) error {
 	if r.Adopts() {
 		r.Since = time.Now().UTC() // an earlier probe did not look for the process
 	}
-	if err := d.record(lease.Hold{Request: r}); err != nil {
-		return err
+	// A client that resumes during an outage may be known only to the journal, which has its place.
+	if _, resuming := d.journaled[r.ID]; !resuming || d.outage == nil {
+		if err := d.record(lease.Hold{Request: r}); err != nil {
+			return err
+		}
 	}
-	return d.write(func(c *store.Change) {
-		c.Enqueue(r)
-		c.Attend(r.ID)
+	err := d.write(func(c *store.Change) {
+		if !d.live(r.ID) {
+			c.Enqueue(r)
+			c.Attend(r.ID)
+		}
 	})
+	if d.outage != nil {
+		return nil
+	}
+	return err
 }
 
 // deliver tells a waiter of its grant, once legacy lanes and a coordinator with another store would find the hold too.
 func (d *daemon) deliver(h lease.Hold) {
-	err := d.secure(h)
-	if errors.Is(err, compat.ErrChanged) {
-		if err = d.write(func(c *store.Change) { c.Requeue(h) }); err == nil {
+	err := d.secure(h, nil)
+	// The other box could not see that the waiter has just been stopped.
+	if w := d.waiters[h.ID]; h.Remote() && holder.Stopped(h.Waiter) {
+		w.stopped, err = true, compat.ErrChanged
+	}
+	switch {
+	case errors.Is(err, compat.ErrChanged) && !d.untold(h) && !h.Remote():
+		// An earlier coordinator may have told the client, so the hold stays.
+		d.answer(h.ID, protocol.Update{Failure: failure(protocol.Errorf(protocol.Unavailable, "%s is granted, but cannot start yet: %w", h.ID, err))})
+		return
+	case errors.Is(err, compat.ErrChanged):
+		err = d.write(func(c *store.Change) {
+			if _, held := d.state.Claims[h.ID]; held {
+				c.Requeue(h)
+			}
+		})
+		if err == nil {
 			return
 		}
-	} else if err == nil {
+	case err == nil:
 		err = d.record(h)
+	}
+	if err != nil && d.outage != nil {
+		return
 	}
 	if err != nil {
 		d.answer(h.ID, protocol.Update{Failure: failure(explainDisk(err))})
-		d.giveBack(h, "its grant could not be recorded: "+err.Error())
+		d.abandon(h.ID, "its grant could not be recorded: "+err.Error())
 		return
 	}
 	d.answer(h.ID, protocol.Update{Grant: d.grantOf(h)})
 	runtime.Gosched() // the reply goes out before the log and the tidying up
+	d.logGrant(h)
+}
+
+func (d *daemon) logGrant(h lease.Hold) {
 	if h.DespiteBusy {
 		d.log.Warn("granted despite busy", "hold", h.ID, "lane", h.Lane, "user", h.User.Name, "cards", lease.CardIDs(h.Cards))
 	} else {
@@ -133,8 +159,8 @@ func (d *daemon) deliver(h lease.Hold) {
 
 // grantOf gives each user the box's notice once. Status always has it.
 func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
-	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline}
-	if d.noticed[h.User.ID] != d.cards.notice {
+	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline, Remote: h.Remote()}
+	if d.noticed[h.User.ID] != d.cards.notice && !h.Remote() {
 		grant.Notice, d.noticed[h.User.ID] = d.cards.notice, d.cards.notice
 	}
 	return grant
@@ -142,30 +168,22 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 
 // leave takes back the request of a client that hung up, and also a grant that it never heard of.
 func (d *daemon) leave(w *waiter) {
-	if d.waiters[w.id] == w {
+	if d.waiters[w.id] == w || w.answered && len(w.outcome) > 0 && (<-w.outcome).Grant != nil {
 		delete(d.waiters, w.id)
-		_ = d.drop(w.id) // one that stays is absent, and reviewQueue drops it
-		return
-	}
-	if h, held := d.state.Claims[w.id]; held && w.answered && len(w.outcome) > 0 && (<-w.outcome).Grant != nil {
-		d.giveBack(h, "its client left before it heard of the grant")
+		d.abandon(w.id, leftEarly)
 	}
 }
 
-// giveBack ends a hold whose client was never told of it, so that nothing can have started under it.
-func (d *daemon) giveBack(h lease.Hold, reason string) {
-	if _, err := d.advance(&lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Released, Judgement: lease.Dead.Because("%s", reason)}); err != nil {
-		d.log.Error("cannot give back a hold", "hold", h.ID, "error", err)
-	}
+const leftEarly = "its client left before it heard of the grant"
+
+// abandonment says why nothing can have started under a request.
+type abandonment struct {
+	reason string
+	at     time.Time
 }
 
-func (d *daemon) drop(id lease.HoldID) error {
-	if _, queued := d.state.Requests[id]; !queued {
-		return nil
-	}
-	if err := d.unrecord(id); err != nil {
-		return err
-	}
+// abandon has the next pass drop a request or, if it has been granted meanwhile, give the hold back.
+func (d *daemon) abandon(id lease.HoldID, reason string) {
+	d.abandoned[id] = abandonment{reason: reason, at: time.Now()}
 	delete(d.absentees, id)
-	return d.write(func(c *store.Change) { c.Drop(id) })
 }

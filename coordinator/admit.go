@@ -3,7 +3,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -60,29 +59,40 @@ func checkAdoption(who peer.Peer, p lease.Process) error {
 	return nil
 }
 
-// place stamps a new request's arrival and resolves its cards. It looks at the box again before it calls a card unknown.
+// place stamps a new request's arrival and resolves its cards. It looks at the box and the lab again before it calls a card unknown.
 func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want) error {
 	var settled bool
 	err := d.inTurn(ctx, func() error {
-		d.lastOrder = max(d.lastOrder+1, time.Now().UnixNano())
+		// Boxes' clocks differ, so no request goes before one that this box has already seen.
+		d.lastOrder = max(d.lastOrder+1, d.state.LastOrder+1, time.Now().UnixNano())
 		r.Box, r.Since, r.Order = d.id, time.Now().UTC(), d.lastOrder
-		settled = d.live(r.ID) || d.cards.probed && d.resolve(r, want) == nil
+		settled = d.live(r.ID) || d.resolve(r, want) == nil && (d.cards.probed || r.Remote())
 		return nil
 	})
-	if err != nil || settled {
-		return err
+	if err == nil && !settled {
+		// What is known without a quorum is enough to wait on.
+		_ = d.catchUp(ctx)
+		if err = d.refresh(ctx, 2*d.config.ProbeTimeout); err == nil {
+			err = d.inTurn(ctx, func() error { return d.resolve(r, want) })
+		}
 	}
-	if err := d.refresh(ctx, 2*d.config.ProbeTimeout); err != nil {
-		return err
+	// One who will not wait long must not be refused on old news of the other box's cards.
+	if err == nil && r.Remote() && want.Wait != nil {
+		_, err = d.askAbroad(ctx, func(box lease.BoxID) bool { return box == r.Target })
 	}
-	return d.inTurn(ctx, func() error { return d.resolve(r, want) })
+	return err
 }
 
 func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
-	if want.Box != "" && !strings.EqualFold(want.Box, d.name) {
-		return protocol.Errorf(protocol.Impossible, "there is no box %q; this one is %s", want.Box, d.name).With("leave out --box")
+	box, err := d.findBox(want.Box, want.Cards)
+	if err != nil {
+		return err
 	}
-	cards, err := d.cards.findAll(want.Cards)
+	if r.Target, r.From = "", ""; box.ID != d.id {
+		r.Target, r.From = box.ID, d.name
+	}
+	catalog := d.catalogOf(box)
+	cards, err := catalog.findAll(want.Cards)
 	if err != nil {
 		return err
 	}
@@ -90,8 +100,8 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 	for _, card := range cards {
 		r.Named = append(r.Named, card.Key)
 	}
-	if r.Needs() > len(d.cards.slots) && !d.cards.partial {
-		return impossible(lease.CannotMeet(*r, d.cards.list()))
+	if r.Needs() > len(catalog.cards) && !catalog.partial {
+		return impossible(lease.CannotMeet(*r, catalog.cards))
 	}
 	return nil
 }
@@ -103,7 +113,7 @@ func impossible(reason string) error {
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
 // It returns a grant if the caller needs no hold of its own.
 func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
-	outer, inside := enclosing(lineage, slices.Collect(maps.Values(d.state.Claims)))
+	outer, inside := enclosing(lineage, d.ownHolds())
 	// A shell that holds a card for itself can still start a run that takes another.
 	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || outer.Kind != lease.Run) {
 		outer, inside = marked, false
@@ -112,8 +122,12 @@ func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Gran
 		return nil, nil
 	}
 	r.Within = outer.ID
-	if outer.Kind != lease.Run || !inside && outer.User.ID != r.User.ID {
+	if outer.Kind != lease.Run || !inside && !outer.BelongsTo(r.User, d.id) {
 		return nil, nil
+	}
+	if outer.Granter() != r.Granter() {
+		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has %s, and waiting for a card of another box could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
+			With("to use the outer hold, give the same --box", "to have cards of two boxes, first take one of them with:  dibs reserve")
 	}
 	cards := r.Pick(outer.Cards)
 	if cards == nil {
@@ -130,5 +144,5 @@ func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Gran
 		cards = r.Pick(slices.Concat(outer.Cards[w.dealt:], outer.Cards[:w.dealt]))
 		w.dealt = (w.dealt + r.Count) % len(outer.Cards)
 	}
-	return &protocol.Grant{Hold: outer.ID, Cards: cards, Nested: true}, nil
+	return &protocol.Grant{Hold: outer.ID, Cards: cards, Nested: true, Remote: outer.Granter() != d.id}, nil
 }

@@ -54,6 +54,18 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteLegacyCutover: call(d.cutOver),
 		protocol.RouteLegacyForget:  call(d.forgetLock),
 		protocol.RouteLegacyList:    call(d.listLocks),
+
+		protocol.RouteLabMembers: call(d.members),
+		protocol.RouteLabInit:    administer(d, call(d.initLab)),
+		protocol.RouteLabInvite:  administer(d, call(d.invite)),
+		protocol.RouteLabJoin:    administer(d, call(d.joinLab)),
+		protocol.RouteLabSet:     administer(d, call(d.setPlace)),
+		protocol.RouteLabRename:  administer(d, call(d.renameBox)),
+		protocol.RouteLabLeave:   administer(d, call(d.leaveLab)),
+		protocol.RouteLabRemove:  administer(d, call(d.removeBox)),
+		protocol.RouteLabBackup:  administer(d, call(d.backUp)),
+		protocol.RouteLabRestore: administer(d, call(d.restore)),
+		protocol.RouteLabRecover: administer(d, call(d.recoverLab)),
 	}}
 	a.server = &http.Server{
 		Handler:           a,

@@ -105,19 +105,19 @@ func TestRevokingEveryLeaseFreesNothing(t *testing.T) {
 	first := r.hold()
 	next := r.enqueue(t.Context())
 	for range 3 {
-		leases, err := r.etcd.Client.Leases(t.Context())
+		leases, err := r.conn.Client.Leases(t.Context())
 		if must(t, err); len(leases.Leases) == 0 {
 			t.Fatal("there is no lease to revoke")
 		}
 		for _, l := range leases.Leases {
-			_, err := r.etcd.Client.Revoke(t.Context(), l.ID)
+			_, err := r.conn.Client.Revoke(t.Context(), l.ID)
 			must(t, err)
 		}
 		r.await("the hold is vouched for again", func(s protocol.Status) bool {
 			if s.Cards[0].Holders[0].Hold != first.ID || len(s.Queue) != 1 {
 				t.Fatalf("the card changed hands: %+v", s)
 			}
-			vouch, err := r.etcd.Client.Get(t.Context(), "/dibs/live/vouch/"+string(first.ID))
+			vouch, err := r.conn.Client.Get(t.Context(), "/dibs/live/vouch/"+string(first.ID))
 			return err == nil && vouch.Count == 1 && s.Cards[0].State == lease.CardHeld
 		})
 	}
@@ -135,8 +135,8 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			// Old revisions of one key fill the quota.
 			var err error
 			for err == nil {
-				if _, err = r.etcd.Client.Put(t.Context(), "/filler", strings.Repeat("x", 1<<19)); err == nil {
-					err = r.etcd.Defragment() // flushes, so that the size is seen to grow
+				if _, err = r.conn.Client.Put(t.Context(), "/filler", strings.Repeat("x", 1<<19)); err == nil {
+					err = r.conn.Options.Defragment() // flushes, so that the size is seen to grow
 				}
 			}
 			if !errors.Is(err, rpctypes.ErrNoSpace) {
@@ -149,7 +149,7 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			next := r.enqueue(t.Context())
 			must(t, first.Release(t.Context()))
 			must(t, <-next)
-			alarms, err := r.etcd.Client.AlarmList(t.Context())
+			alarms, err := r.conn.Client.AlarmList(t.Context())
 			if must(t, err); len(alarms.Alarms) > 0 {
 				t.Fatalf("alarms remain: %v", alarms.Alarms)
 			}
@@ -170,7 +170,7 @@ func (r running) post(route protocol.Route, body string) protocol.Failure {
 
 func (r running) revision() int64 {
 	r.t.Helper()
-	found, err := r.etcd.Client.Get(r.t.Context(), "/")
+	found, err := r.conn.Client.Get(r.t.Context(), "/")
 	must(r.t, err)
 	return found.Header.Revision
 }

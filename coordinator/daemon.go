@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -10,9 +11,9 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
-	"github.com/dibs-gpu/dibs/coordinator/internal/embedded"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
+	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/internal/models"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -33,6 +34,11 @@ type daemon struct {
 	ready   atomic.Bool
 	// stirred tells run that its next tick may be due sooner.
 	stirred chan struct{}
+	// link is set before the first turn is given up. heard is when the store last answered.
+	link  *lab.Link
+	heard atomic.Pointer[time.Time]
+	// recollections holds the next write of the last known state.
+	recollections chan func()
 
 	// turn is a lock that a caller can give up waiting for. It guards all that follows.
 	turn chan struct{}
@@ -40,12 +46,24 @@ type daemon struct {
 	id      lease.BoxID
 	name    string
 	started time.Time
-	etcd    *embedded.Server
-	store   *store.Store
-	state   *store.State
+	// conn and store are the last ones, and nil before the first. state is the last known one during an outage.
+	conn   *lab.Conn
+	store  *store.Store
+	state  *store.State
+	outage *outage
+	// reconciled is the load of the state that the journal was last checked against.
+	reconciled int
+	remembered recollection
+
 	journal *journal.Journal
 	// journaled has an entry for each file in the journal.
 	journaled map[lease.HoldID]journalMark
+	// released are the endings that wait for the store.
+	released map[lease.HoldID]lease.Ending
+	// abandoned are the requests whose clients have left without a grant.
+	abandoned map[lease.HoldID]abandonment
+	// occupants are the holds on this box's cards, as of the last step.
+	occupants map[lease.HoldID]lease.Hold
 
 	cards     inventory
 	waiters   map[lease.HoldID]*waiter
@@ -57,6 +75,8 @@ type daemon struct {
 	lastWrite time.Time
 
 	locks map[string]*watchedLock
+	// configured says that the config's locks are in the store.
+	configured bool
 	// booted is the boot time as the clock first gave it. clockStepped says that it has moved since.
 	booted       time.Time
 	clockStepped bool
@@ -68,6 +88,10 @@ type daemon struct {
 
 	// plan is the last pass that found nothing to write.
 	plan lease.Plan
+	// abroad has a plan for each other box that a waiter here has asked.
+	abroad []lease.Plan
+	// passed is closed, and replaced, after each pass.
+	passed chan struct{}
 	// trouble is why the last pass could not finish.
 	trouble error
 }
@@ -75,21 +99,25 @@ type daemon struct {
 // newDaemon returns with the turn taken, so that requests line up while the store opens.
 func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 	d := &daemon{
-		options:   options,
-		config:    options.Config,
-		log:       options.Log,
-		folders:   tenancy,
-		stirred:   make(chan struct{}, 1),
-		turn:      make(chan struct{}, 1),
-		journaled: map[lease.HoldID]journalMark{},
-		waiters:   map[lease.HoldID]*waiter{},
-		absentees: map[lease.HoldID]lease.Presence{},
-		watches:   map[lease.HoldID]*watch{},
-		followers: map[*follower]struct{}{},
-		locks:     map[string]*watchedLock{},
-		booted:    holder.Booted(),
-		runtime:   models.New(options.Config.Runtime),
-		noticed:   map[lease.UserID]string{},
+		options:       options,
+		config:        options.Config,
+		log:           options.Log,
+		folders:       tenancy,
+		stirred:       make(chan struct{}, 1),
+		turn:          make(chan struct{}, 1),
+		journaled:     map[lease.HoldID]journalMark{},
+		recollections: make(chan func(), 1),
+		passed:        make(chan struct{}),
+		abandoned:     map[lease.HoldID]abandonment{},
+		occupants:     map[lease.HoldID]lease.Hold{},
+		waiters:       map[lease.HoldID]*waiter{},
+		absentees:     map[lease.HoldID]lease.Presence{},
+		watches:       map[lease.HoldID]*watch{},
+		followers:     map[*follower]struct{}{},
+		locks:         map[string]*watchedLock{},
+		booted:        holder.Booted(),
+		runtime:       models.New(options.Config.Runtime),
+		noticed:       map[lease.UserID]string{},
 	}
 	d.life, d.stop = context.WithCancelCause(context.Background())
 	d.turn <- struct{}{}
@@ -120,7 +148,9 @@ func (d *daemon) inTurn(ctx context.Context, act func() error) error {
 func (d *daemon) update(change func()) {
 	_ = d.inTurn(d.life, func() error {
 		change()
-		d.settle()
+		if d.settle(); d.hurried() {
+			ring(d.stirred)
+		}
 		return nil
 	})
 }
@@ -135,17 +165,43 @@ func (d *daemon) gone() error {
 	return protocol.Errorf(protocol.Unavailable, "%w", cause).With(failure.Remedies...)
 }
 
+// sync is no error during an outage, or when it finds one: the state then stays as it was.
 func (d *daemon) sync() error {
-	state, err := d.store.Sync(d.life)
-	if d.life.Err() != nil {
-		return d.gone()
+	if d.outage == nil && d.conn.Client.Ctx().Err() != nil {
+		d.lose(errors.New("the connection to the store has ended"))
 	}
-	if err != nil {
-		return protocol.Errorf(protocol.Unavailable, "%w", err).With("to see what is wrong:  dibs doctor")
+	if d.outage != nil {
+		return nil
+	}
+	state, err := d.store.Sync(d.life)
+	switch {
+	case d.life.Err() != nil:
+		return d.gone()
+	case errors.Is(err, store.ErrUnreachable):
+		d.lose(err)
+		return nil
+	case err != nil:
+		return unreachable(err)
 	}
 	d.state = state
-	d.trackLocks()
+	if err := d.link.Heed(state.Roster); err != nil {
+		d.lose(err)
+	} else if d.current() {
+		d.trackLocks()
+	}
 	return nil
+}
+
+// intact stops the daemon if a folder has been taken from under it. A lab's link looks after its own member.
+func (d *daemon) intact() error {
+	err := d.folders.Intact()
+	if err == nil && d.conn != nil && !d.link.Shared() {
+		err = d.conn.Intact()
+	}
+	if err != nil {
+		d.stop(err)
+	}
+	return err
 }
 
 func ring(bell chan<- struct{}) {
@@ -165,39 +221,46 @@ func (d *daemon) run() {
 		select {
 		case <-d.life.Done():
 			return
-		case <-d.etcd.Stopped():
-			d.stop(errors.New("etcd stopped by itself; see " + d.folders.LogFile()))
-		case <-d.store.Changed():
-			d.update(func() {})
+		case write := <-d.recollections:
+			write()
 		case <-d.stirred:
 			tick.Reset(hurried - time.Since(ticked))
 		case <-tick.C:
 			pause := relaxed
 			_ = d.inTurn(d.life, func() error {
-				if d.tick(); len(d.state.Requests) > 0 || len(d.locks) > 0 && len(d.state.Claims) > 0 || d.unloading() {
+				if d.tick(); d.hurried() {
 					pause = hurried
 				}
-				return nil
+				return d.intact()
 			})
-			if err := d.folders.Intact(); err != nil {
-				d.stop(err)
-			}
 			ticked = time.Now()
 			tick.Reset(pause)
 		}
 	}
 }
 
+func (d *daemon) hurried() bool {
+	return len(d.waiters) > 0 || len(d.state.Queue(d.id)) > 0 || len(d.locks) > 0 && len(d.occupants) > 0 || d.unloading()
+}
+
 func (d *daemon) tick() {
-	if err := errors.Join(d.store.Renew(d.life), d.store.Maintain(d.life)); err != nil && d.life.Err() == nil {
-		d.log.Warn("store upkeep failed", "error", err)
+	if d.outage == nil {
+		if err := d.checked(cmp.Or(d.store.Renew(d.life), d.store.Maintain(d.life))); err != nil && d.life.Err() == nil && d.outage == nil {
+			d.log.Warn("store upkeep failed", "error", err)
+		}
 	}
+	d.cards.news = true
 	d.reviewQueue()
 	d.settle()
-	d.mirror()
 	d.announce()
-	d.dismissFollowers()
 	d.probeIfDue()
+	_ = d.journal.Flush() // the entries stay, for the next tick
+	if !d.current() {
+		return
+	}
+	d.mirror()
+	d.dismissFollowers()
+	d.remember(false)
 	// Tidy up once a busy spell is over. Go would keep its memory for minutes, and the box's jobs have more use for it.
 	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {
 		d.lastWrite = time.Time{}
@@ -211,14 +274,19 @@ func (d *daemon) close() {
 		d.turn <- struct{}{}
 	}
 	d.workers.Wait()
+	if d.ready.Load() {
+		if d.remember(true); len(d.recollections) > 0 {
+			(<-d.recollections)()
+		}
+	}
 	for _, l := range d.locks {
 		l.file.Close()
 	}
 	if d.store != nil {
 		d.store.Close()
 	}
-	if d.etcd != nil {
-		d.etcd.Close()
+	if d.link != nil {
+		d.link.Close()
 	}
 	if d.journal != nil {
 		_ = d.journal.Close()

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -20,10 +21,14 @@ func finding(subject string, level protocol.Level, detail string, remedies ...st
 	return protocol.Finding{Subject: subject, Level: level, Detail: detail, Remedies: remedies}
 }
 
-func (d *daemon) doctor(ctx context.Context, _ peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
+func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
 	diagnosis := &protocol.Diagnosis{}
+	lab, err := d.members(ctx, who, nil)
+	if err != nil {
+		return nil, err
+	}
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCards(), d.examineLegacy())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
@@ -51,7 +56,12 @@ func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
 func (d *daemon) examineStore() []protocol.Finding {
 	const leastFree lease.MiB = 256
 	findings := []protocol.Finding{finding("store", protocol.Fine, fmt.Sprintf("format %d, in %s", store.Format, d.folders.Data))}
-	if d.trouble != nil {
+	if d.link.Kind() == protocol.ExternalStore {
+		findings[0].Detail = fmt.Sprintf("format %d, in an external etcd", store.Format)
+	}
+	if stale := d.staleness(); stale != nil {
+		findings[0] = finding("store", protocol.Problem, stale.Reason, stale.Remedies...)
+	} else if d.trouble != nil {
 		findings[0] = finding("store", protocol.Problem, d.trouble.Error(), "to restart the coordinator (running jobs carry on):  dibs stop")
 	}
 	for _, dir := range []string{d.folders.Data, string(d.folders.Run)} {
@@ -60,6 +70,23 @@ func (d *daemon) examineStore() []protocol.Finding {
 		}
 	}
 	return findings
+}
+
+func examineLab(lab *protocol.Lab) []protocol.Finding {
+	if lab.Store == protocol.OwnStore || !lab.Quorum {
+		return nil
+	}
+	f := finding("lab", protocol.Fine, fmt.Sprintf("all %d boxes answer", len(lab.Members)))
+	var ailing []string
+	for _, m := range lab.Members {
+		if m.Problem != "" || m.State != protocol.BoxUp {
+			ailing = append(ailing, m.Name+": "+cmp.Or(m.Problem, string(m.State)))
+		}
+	}
+	if len(ailing) > 0 {
+		f = finding("lab", protocol.Warning, strings.Join(ailing, "; "), "to see the voters:  dibs lab members")
+	}
+	return []protocol.Finding{f}
 }
 
 func (d *daemon) examineCards() []protocol.Finding {
@@ -98,7 +125,7 @@ func (d *daemon) examineLegacy() []protocol.Finding {
 		return findings
 	}
 	f := finding("runtime", protocol.Fine, d.cards.answer.String())
-	if _, err := d.cards.findAll(d.config.Runtime.Cards); err != nil {
+	if _, err := d.cards.catalog().findAll(d.config.Runtime.Cards); err != nil {
 		f.Level, f.Detail = protocol.Problem, "runtime.gpu: "+err.Error()
 	} else if d.cards.answer.State == lease.NoAnswer {
 		f.Level, f.Remedies = protocol.Warning, []string{"until it does, no line is stale, and no reservation on a probed card expires"}

@@ -20,7 +20,9 @@ func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.
 	f := &follower{hold: request.Hold, news: make(chan protocol.News, 16)}
 	err := d.inTurn(ctx, func() error {
 		d.followers[f] = struct{}{}
-		d.dismissFollowers()
+		if d.current() {
+			d.dismissFollowers()
+		}
 		for _, l := range d.locks {
 			if l.held != nil && slices.Contains(l.conflicts, f.hold) && len(f.news) < cap(f.news) {
 				f.news <- conflictNews(l)

@@ -2,14 +2,11 @@ package coordinator
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/gpu"
 	"github.com/dibs-gpu/dibs/coordinator/internal/models"
-	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
@@ -23,6 +20,11 @@ type inventory struct {
 	probed, declared bool
 	taken            time.Time
 	answer           models.Answer
+
+	// asked is the last ask from another box that a probe began after, and answered the last that one has landed for.
+	asked, answered int64
+	// news says that the other boxes may have to be told of a change.
+	news bool
 
 	wanted chan struct{}
 	// current is closed when the probe in flight has landed, and next when the one after it has.
@@ -71,6 +73,14 @@ func (d *daemon) land(result gpu.Result, answer models.Answer) {
 		}
 	}
 	v.slots, v.partial, v.notice, v.answer, v.probed, v.taken = result.Slots, result.Partial, result.Notice, answer, true, time.Now()
+	v.news = true
+	d.rebindSlots()
+}
+
+func (d *daemon) rebindSlots() {
+	for i := range d.cards.slots {
+		d.cards.slots[i].Card.Box, d.cards.slots[i].Card.BoxName = d.id, d.name
+	}
 }
 
 func (v *inventory) vacate(e lease.Ending) {
@@ -83,38 +93,15 @@ func (v *inventory) vacate(e lease.Ending) {
 	}
 }
 
-// find returns the card with this index, ID or UUID.
-func (v *inventory) find(name string) (lease.Card, error) {
-	cards := v.list()
-	if i := slices.IndexFunc(cards, func(c lease.Card) bool { return c.AnswersTo(strings.TrimSpace(name)) }); i >= 0 {
-		return cards[i], nil
-	}
-	if v.partial {
-		return lease.Card{}, protocol.Errorf(protocol.Unavailable, "cannot tell whether there is a card %q, because the probe failed or has not answered", name).
-			With("to see what is wrong:  dibs doctor")
-	}
-	return lease.Card{}, protocol.Errorf(protocol.Impossible, "there is no card %q; this box has %s", name, lease.CardIDs(cards)).With("to see them:  dibs status")
-}
-
-func (v *inventory) findAll(names []string) (cards []lease.Card, err error) {
-	for _, name := range names {
-		card, err := v.find(name)
-		if err != nil {
-			return nil, err
-		}
-		if slices.Contains(cards, card) {
-			return nil, protocol.Errorf(protocol.InvalidRequest, "%s is named twice", card.ID())
-		}
-		cards = append(cards, card)
-	}
-	return cards, nil
+func (v *inventory) catalog() catalog {
+	return catalog{owner: "this box", cards: v.list(), partial: v.partial}
 }
 
 // probeIfDue keeps a probe in hand for the next hand-off. An idle box is not probed.
 func (d *daemon) probeIfDue() {
 	const withWaiters, withHolders = time.Second, 5 * time.Second
 	age := time.Since(d.cards.taken)
-	if len(d.state.Requests) > 0 && age > withWaiters || len(d.state.Claims) > 0 && age > withHolders || d.unloading() {
+	if len(d.state.Queue(d.id)) > 0 && age > withWaiters || len(d.occupants) > 0 && age > withHolders || d.unloading() {
 		d.cards.request()
 	}
 }
@@ -158,6 +145,7 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 		_ = d.inTurn(d.life, func() error {
 			landed, d.cards.next = d.cards.next, landed
 			d.cards.current, suspects = landed, d.suspects()
+			d.cards.asked = d.state.Asked(d.id)
 			return nil
 		})
 		answer := d.runtime.Ask(d.life)
@@ -170,7 +158,7 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 		d.update(func() {
 			d.land(result, answer)
 			d.reviewUnload()
-			d.cards.current = nil
+			d.cards.current, d.cards.answered = nil, d.cards.asked
 		})
 		close(landed)
 	}
@@ -178,10 +166,10 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 
 // suspects are the holds, and the adopting requests, to which a process on a card could belong.
 func (d *daemon) suspects() []lease.Hold {
-	holds := slices.Collect(maps.Values(d.state.Claims))
-	for _, request := range d.state.Requests {
-		if request.Adopts() {
-			holds = append(holds, lease.Hold{Request: request})
+	holds := slices.DeleteFunc(d.ownHolds(), lease.Hold.Remote)
+	for _, request := range d.state.Queue(d.id) {
+		if request.Adopts() && !request.Remote() {
+			holds = append(holds, lease.Hold{Request: *request})
 		}
 	}
 	return holds

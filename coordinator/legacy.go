@@ -1,7 +1,9 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,32 +31,37 @@ func (d *daemon) changeLock(ctx context.Context, c *protocol.LockChange, revise 
 	if err := checkTemplate(c.Dialect); err != nil {
 		return nil, err
 	}
+	if err := d.catchUp(ctx); err != nil {
+		return nil, err
+	}
 	reply := &protocol.Locks{}
 	return reply, d.look(ctx, func() error {
 		lock, err := revise()
 		if err != nil {
 			return err
 		}
-		if reply.Changed = fmt.Sprint(lock) != fmt.Sprint(d.state.Locks[c.Path]); reply.Changed {
+		if reply.Changed = fmt.Sprint(lock) != fmt.Sprint(d.state.Locks[d.id][c.Path]); reply.Changed {
 			if err := d.write(func(change *store.Change) { putLock(change, lock) }); err != nil {
 				return err
 			}
 			d.log.Info("watching a legacy lock", "path", lock.Path, "mode", lock.Mode, "user", lock.Owner.Name)
 		}
-		d.settle()
+		if d.settle(); d.locks[c.Path] == nil {
+			return unreachable(errors.New("the store was lost before it confirmed the change"))
+		}
 		reply.Locks = []protocol.Lock{d.describeLock(d.locks[c.Path])}
-		return d.recordLocks()
+		return cmp.Or(d.recordLocks(), d.journal.Flush())
 	})
 }
 
 func (d *daemon) importLock(ctx context.Context, who peer.Peer, c *protocol.LockChange) (*protocol.Locks, error) {
 	return d.changeLock(ctx, c, func() (lease.Lock, error) {
-		cards, err := d.cards.findAll(c.Cards)
-		lock, watched := d.state.Locks[c.Path]
+		cards, err := d.cards.catalog().findAll(c.Cards)
+		lock, watched := d.state.Locks[d.id][c.Path]
 		switch tied := (lease.Hold{Cards: lock.Tied()}); {
 		case err != nil:
 			return lock, err
-		case !watched && len(d.state.Locks) >= protocol.MostLocks:
+		case !watched && len(d.state.Locks[d.id]) >= protocol.MostLocks:
 			return lock, protocol.Errorf(protocol.InvalidRequest, "this box watches %d locks, which is the limit", protocol.MostLocks).With("to see them:  dibs legacy list")
 		case !watched:
 			return withDialect(lease.Lock{Box: d.id, Path: c.Path, Owner: who.User, Group: who.Group, Names: c.Cards, Cards: cards, Mode: lease.Observe}, c.Dialect), nil
@@ -116,6 +123,9 @@ func (d *daemon) forgetLock(ctx context.Context, who peer.Peer, c *protocol.Lock
 	if slices.ContainsFunc(d.config.Legacy.Locks, func(entry config.Lock) bool { return entry.Path == c.Path }) {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "%s is in the config", c.Path).With("first take it out of legacy.locks, then:  dibs stop")
 	}
+	if err := d.catchUp(ctx); err != nil {
+		return nil, err
+	}
 	reply := &protocol.Locks{Changed: true}
 	return reply, d.look(ctx, func() error {
 		// To forget a line that may be live would be a fourth way to free a card.
@@ -146,7 +156,7 @@ func (d *daemon) releaseLine(who peer.Peer, l *watchedLock, r *protocol.Release)
 			With("it ends when that lane removes the line or, if you know that it is finished:  " + lease.ForceCommand(h.ID))
 	}
 	if who.User.ID != l.Owner.ID {
-		if err := authorize(who, h.Request, true); err != nil {
+		if err := d.authorize(who, h.Request, true); err != nil {
 			return nil, err
 		}
 	}
@@ -154,6 +164,9 @@ func (d *daemon) releaseLine(who peer.Peer, l *watchedLock, r *protocol.Release)
 	// The next process to lock the file is another holder, so note who has it now.
 	if d.lookAt(l, true); l.held == nil || l.held.ID != h.ID {
 		return nil, protocol.Errorf(protocol.NotFound, "the line in %s has just changed", l.Path).With("to see it:  dibs status")
+	}
+	if d.outage != nil {
+		return nil, d.outage.err
 	}
 	change := d.store.Begin()
 	d.dismiss(change, l, who.User, r.Reason)
@@ -186,7 +199,7 @@ func (d *daemon) describeLock(l *watchedLock) protocol.Lock {
 	} else if l.dismissed() {
 		lock.Notice = "legacy lanes cannot see dibs's holds until somebody deletes the dismissed line"
 	}
-	if _, err := d.cards.findAll(l.Names); err != nil && len(l.Cards) == 0 {
+	if _, err := d.cards.catalog().findAll(l.Names); err != nil && len(l.Cards) == 0 {
 		lock.Problem = "it blocks every card, because " + err.Error()
 	} else if l.problem != nil {
 		lock.Problem = l.problem.Error()

@@ -33,7 +33,7 @@ func (d *daemon) lineFor(l *watchedLock, ending *lease.Ending, grant *lease.Hold
 	h := slices.MinFunc(holds, func(a, b lease.Hold) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 	facts := compat.Facts{Lane: h.Lane, Note: h.Note, User: h.User.Name, Host: hostName(), Hold: h.ID, Since: h.Granted}
 	// A hold that has outlived its keeper names no process: the old readers would take a dead pid for a free card.
-	if started, ok := holder.Started(h.Holder); ok && holder.Judge(h.Holder).Verdict == lease.Alive {
+	if started, ok := holder.Started(h.Holder); ok && !h.Remote() && holder.Judge(h.Holder).Verdict == lease.Alive {
 		// Each reading of the clock differs a little. Rounded, it gives the same line each time.
 		facts.PID, facts.Born = h.Holder.PID, started.Latest.Round(10*time.Millisecond)
 	}
@@ -66,8 +66,8 @@ func (d *daemon) foreshadowLines(c *store.Change, ending *lease.Ending, grant *l
 }
 
 // publish makes the file say what dibs holds. It leaves alone a foreign line that may be live, also one that was dismissed.
-func (d *daemon) publish(l *watchedLock) error {
-	line, s := d.lineFor(l, nil, nil), l.sighting
+func (d *daemon) publish(l *watchedLock, ending *lease.Ending, grant *lease.Hold) error {
+	line, s := d.lineFor(l, ending, grant), l.sighting
 	foreign := s.Present && !l.ours()
 	switch {
 	case l.Mode != lease.Own, foreign && (line == "" || s.Blocks()), !s.Present && line == "":
@@ -91,7 +91,7 @@ func (d *daemon) publish(l *watchedLock) error {
 
 func (d *daemon) publishAll() {
 	for _, l := range d.locks {
-		err := d.publish(l)
+		err := d.publish(l, nil, nil)
 		if l.touched {
 			d.readLock(l)
 		}
@@ -107,7 +107,7 @@ func (d *daemon) publishAll() {
 
 // secure is the last step before a grant is told. It reads each lock on the cards once more, and writes those that dibs owns.
 // It returns compat.ErrChanged if a legacy lane got there first.
-func (d *daemon) secure(h lease.Hold) error {
+func (d *daemon) secure(h lease.Hold, ending *lease.Ending) error {
 	for _, l := range d.locks {
 		if !l.covers(h) {
 			continue
@@ -116,7 +116,7 @@ func (d *daemon) secure(h lease.Hold) error {
 		if d.readLock(l); l.held != nil && d.state.Claims[h.Parent].Kind != lease.Run {
 			return compat.ErrChanged
 		}
-		if err := d.publish(l); err != nil {
+		if err := d.publish(l, ending, &h); err != nil {
 			return err
 		}
 	}

@@ -36,11 +36,12 @@ func checkTemplate(edit lease.DialectEdit) error {
 
 // rediscoverLocks adds the locks that only the journal knows, and then those of the config.
 func (d *daemon) rediscoverLocks() error {
-	entries, err := d.journal.Locks(slices.Collect(maps.Keys(d.state.Locks)))
+	entries, err := d.journal.Locks(slices.Collect(maps.Keys(d.state.Locks[d.id])))
 	if err != nil {
 		return err
 	}
-	locks := maps.Clone(d.state.Locks)
+	locks := map[string]lease.Lock{}
+	maps.Copy(locks, d.state.Locks[d.id])
 	for _, entry := range entries {
 		lock := entry.Lock
 		if stored, ok := locks[lock.Path]; ok && stored.Revision >= lock.Revision || (protocol.LockChange{Path: lock.Path, Dialect: lease.DialectEdit{File: &lock.Dialect.File}}).Validate() != nil {
@@ -54,7 +55,12 @@ func (d *daemon) rediscoverLocks() error {
 		d.rebind(lock.Cards)
 		locks[lock.Path] = lock
 	}
-	for _, entry := range d.config.Legacy.Locks {
+	// The config has its say once: what people change later is in the journal.
+	legacy := d.config.Legacy
+	if d.configured {
+		legacy = config.Legacy{}
+	}
+	for _, entry := range legacy.Locks {
 		lock, ok := locks[entry.Path]
 		if !ok {
 			lock = lease.Lock{Box: d.id, Path: entry.Path, Owner: self(), Mode: lease.Observe}
@@ -66,13 +72,15 @@ func (d *daemon) rediscoverLocks() error {
 	}
 
 	for path, lock := range locks {
-		lock = withDialect(lock, lease.DialectEdit(d.config.Legacy.DialectOf(path)))
-		if stored, ok := d.state.Locks[path]; !ok || fmt.Sprint(stored) != fmt.Sprint(lock) {
+		lock = withDialect(lock, lease.DialectEdit(legacy.DialectOf(path)))
+		if stored, ok := d.state.Locks[d.id][path]; !ok || fmt.Sprint(stored) != fmt.Sprint(lock) {
 			if err := d.write(func(c *store.Change) { putLock(c, lock) }); err != nil {
 				return err
 			}
 		}
 	}
+	d.configured = true
+	d.trackLocks()
 	return nil
 }
 

@@ -46,12 +46,12 @@ func (l *watchedLock) covers(h lease.Hold) bool { return slices.ContainsFunc(l.T
 // trackLocks keeps one watchedLock for each lock in the store.
 func (d *daemon) trackLocks() {
 	for path, l := range d.locks {
-		if lock, ok := d.state.Locks[path]; !ok || lock.Owner != l.Owner {
+		if lock, ok := d.state.Locks[d.id][path]; !ok || lock.Owner != l.Owner {
 			l.file.Close()
 			delete(d.locks, path)
 		}
 	}
-	for path, lock := range d.state.Locks {
+	for path, lock := range d.state.Locks[d.id] {
 		if d.locks[path] == nil {
 			d.locks[path] = &watchedLock{file: compat.Open(path, lock.Owner.ID, lock.Group)}
 		}
@@ -139,7 +139,7 @@ func (d *daemon) clashes(l *watchedLock) (holds []lease.Hold) {
 		}
 	}
 	if len(holds) > 0 && l.sighting.Verdict == lease.Alive {
-		if _, inside := enclosing(holder.Lineage(l.sighting.Process.PID), holds); inside {
+		if _, inside := enclosing(holder.Lineage(l.sighting.Process.PID), slices.DeleteFunc(slices.Clone(holds), lease.Hold.Remote)); inside {
 			return nil
 		}
 	}
@@ -177,7 +177,7 @@ func (d *daemon) reviseLock(c *store.Change, l *watchedLock) {
 	answered := s.Rule != compat.Unreadable
 	var found []lease.Card
 	if len(lock.Cards) == 0 && d.cards.probed {
-		found, _ = d.cards.findAll(lock.Names) // describeLock reports a name that is unknown
+		found, _ = d.cards.catalog().findAll(lock.Names) // describeLock reports a name that is unknown
 	}
 	switch {
 	case len(found) > 0:

@@ -13,40 +13,49 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dibs-gpu/dibs/coordinator/internal/embedded"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
+	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // open starts the store and reconciles it with the box. Only then does it give up the turn.
-func (d *daemon) open() error {
-	if err := d.openStore(); err != nil {
+// In a lab it does not wait for the store, which may have no quorum.
+func (d *daemon) open() (err error) {
+	if err := d.openLink(); err != nil {
 		return storeFailure(d.folders.Layout, err)
 	}
-	d.openInventory()
-	if err := d.rediscover(); err != nil {
+	if d.journal, err = journal.Open(d.folders.Journal(), d.folders.KeptJournal()); err == nil {
+		d.released, err = d.journal.Releases()
+	}
+	if err == nil && d.link.Shared() {
+		err = d.recall()
+	}
+	if err != nil {
 		return explainDisk(err)
 	}
-	if err := d.rediscoverLocks(); err != nil {
-		return explainDisk(err)
+	d.openInventory()
+	if d.outage == nil {
+		if err := d.rediscover(); err != nil {
+			return explainDisk(err)
+		}
 	}
 	d.trackLocks()
 	d.started, d.lastWrite = time.Now(), time.Now()
-	for _, request := range d.state.Requests {
-		d.lastOrder = max(d.lastOrder, request.Order)
-	}
 	d.track()
 	d.awaitFindings()
 	d.reviewQueue()
 	d.settle()
+	conn, s := d.conn, d.store
+	d.workers.Go(func() { d.keepInTouch(conn, s) })
 	d.ready.Store(true)
 	<-d.turn
 	return nil
 }
 
-func (d *daemon) openStore() (err error) {
+func (d *daemon) openLink() (err error) {
 	// A damaged database makes etcd panic, or read past the end of its mapping.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -58,48 +67,64 @@ func (d *daemon) openStore() (err error) {
 	if err != nil {
 		return err
 	}
-	d.etcd, err = embedded.Start(d.life, embedded.Options{
-		Dir: d.folders.Store(), Used: identity.ID != "", Quota: int64(d.config.StoreQuota), Log: d.log,
-		Fatal: func(cause error) {
-			cause = storeFailure(d.folders.Layout, cause)
-			d.folders.RecordFailure(cause)
-			d.options.Fatal(cause)
-		},
-	})
+	d.link, err = lab.Open(lab.Options{Folders: d.folders.Layout, Config: d.config, Log: d.log, Fatal: d.fatal}, identity)
 	if err != nil {
 		return err
 	}
-	d.store, err = store.Open(d.life, d.etcd.Client, store.Options{TTL: d.config.LeaseTTL, KeepHistory: d.config.KeepHistory, Defragment: d.etcd.Defragment})
+	if d.link.Shared() {
+		return d.identify(identity, nil)
+	}
+	conn, s, err := d.connect(0)
 	if err != nil {
 		return err
 	}
-	if d.state, err = d.store.Sync(d.life); err != nil {
-		return err
+	state, err := s.Sync(d.life)
+	if err == nil {
+		err = d.identify(identity, state.Boxes)
 	}
-	return errors.Join(d.identify(identity), d.folders.Pin(filepath.Join(d.folders.Store(), "member", "wal")))
+	d.state = state
+	d.attach(conn, s)
+	return err
 }
 
-// identify settles which box this is. Under a new id, the store's holds would seem to be on another box's cards.
-func (d *daemon) identify(identity folders.Identity) error {
-	d.id, d.name = identity.ID, identity.Name
-	if identity.ID == "" {
-		d.id, d.name = lease.BoxID(strings.ToLower(rand.Text())), cmp.Or(d.config.Box, hostName(), "box")
-		for _, box := range d.state.Boxes {
-			d.id, d.name = box.ID, box.Name
-		}
+func (d *daemon) fatal(dir string, cause error) {
+	if dir == d.folders.Store() || diskFull(cause) {
+		cause = storeFailure(d.folders.Layout, cause)
+	} else {
+		cause = protocol.Errorf(protocol.Unavailable, "cannot use the lab's store in %s: %w", dir, cause).
+			With(fmt.Sprintf("if it is damaged, move it aside; running jobs keep their cards, and other voters send a new copy:  mv %s %s", shellQuote(dir), shellQuote(dir+".damaged")))
 	}
-	if _, known := d.state.Boxes[d.id]; !known {
-		if len(d.state.Boxes) > 0 {
-			return errors.New("its box.json and its database belong to different boxes")
+	d.folders.RecordFailure(cause)
+	d.options.Fatal(cause)
+}
+
+// identify settles which box this is, given those in its own store. Under a new id, the store's holds would seem to be on another box's cards.
+func (d *daemon) identify(identity folders.Identity, boxes map[lease.BoxID]store.Box) error {
+	if _, known := boxes[identity.ID]; identity.ID != "" && !known && len(boxes) > 0 {
+		return errors.New("its box.json and its database belong to different boxes")
+	}
+	if identity.ID == "" {
+		identity = folders.Identity{ID: lease.BoxID(strings.ToLower(rand.Text())), Name: cmp.Or(d.config.Box, hostName(), "box")}
+		for _, box := range boxes {
+			identity = folders.Identity{ID: box.ID, Name: box.Name}
 		}
-		if err := d.write(func(c *store.Change) { c.PutBox(store.Box{ID: d.id, Name: d.name}) }); err != nil {
+		if err := d.link.Identify(identity); err != nil {
 			return err
 		}
 	}
-	if identity.ID == "" {
-		return d.folders.WriteIdentity(d.id, d.name)
-	}
+	d.assume(identity)
 	return nil
+}
+
+// assume takes on the box's identity, which a rename or a restore may have changed.
+func (d *daemon) assume(identity folders.Identity) {
+	for _, w := range d.waiters {
+		if w.target == d.id {
+			w.target = identity.ID
+		}
+	}
+	d.id, d.name = identity.ID, identity.Name
+	d.rebindSlots()
 }
 
 func hostName() string {
@@ -117,7 +142,12 @@ func storeFailure(layout folders.Layout, cause error) error {
 		return failure.With("make that folder and its files writable for this user, then try again")
 	case errors.Is(cause, store.ErrFormat):
 		return failure
+	case protocol.HasCode(cause, protocol.InvalidRequest):
+		return cause
 	default:
+		if members, _ := filepath.Glob(filepath.Join(layout.Lab(), "member-*")); len(members) > 0 {
+			failure = failure.With(fmt.Sprintf("if only this box's copy of the lab's store is damaged, move the folder member-* out of %s; other voters send a new one", layout.Lab()))
+		}
 		return failure.With(fmt.Sprintf("if it is damaged, move it aside; running jobs keep their cards, and the history stays behind:  mv %s %s",
 			shellQuote(layout.Data), shellQuote(layout.Data+".damaged")))
 	}

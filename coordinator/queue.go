@@ -5,12 +5,14 @@ import (
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
-	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // waiter is the connected client of a queued request.
 type waiter struct {
-	id      lease.HoldID
+	id   lease.HoldID
+	kind lease.Kind
+	// target is the box whose cards it wants.
+	target  lease.BoxID
 	arrived time.Time
 	// expires is zero for a wait without limit.
 	expires time.Time
@@ -18,7 +20,7 @@ type waiter struct {
 	outcome  chan protocol.Update
 	progress chan protocol.Waiting
 
-	stopped, answered bool
+	stopped, answered, told bool
 	// position and gist are what the client was last told.
 	position int
 	gist     string
@@ -32,17 +34,6 @@ func newWaiter(id lease.HoldID, wait *time.Duration) *waiter {
 	return w
 }
 
-func (d *daemon) presence(id lease.HoldID) lease.Presence {
-	switch w := d.waiters[id]; {
-	case w == nil:
-		return d.absentees[id]
-	case w.stopped:
-		return lease.Stopped
-	default:
-		return lease.Present
-	}
-}
-
 // answer sends a waiter, if there is one, its last update.
 func (d *daemon) answer(id lease.HoldID, last protocol.Update) {
 	if w := d.waiters[id]; w != nil {
@@ -52,52 +43,102 @@ func (d *daemon) answer(id lease.HoldID, last protocol.Update) {
 	}
 }
 
-// refuse takes a request out of the queue, and tells its waiter why.
-func (d *daemon) refuse(id lease.HoldID, cause error) error {
-	err := d.drop(id)
+// refuse tells a waiter why it gets nothing. The next pass takes its request out of the queue.
+func (d *daemon) refuse(id lease.HoldID, cause error) {
+	d.abandon(id, leftEarly)
 	d.answer(id, protocol.Update{Failure: failure(cause)})
-	return err
+}
+
+// standing is a waiter with its place in a plan.
+type standing struct {
+	*waiter
+	plan *lease.Plan
+	wait *lease.Wait
+}
+
+// standings yields this box's waiters, whichever box's queue they are in.
+func (d *daemon) standings(yield func(standing) bool) {
+	if len(d.waiters) == 0 {
+		return
+	}
+	for _, plan := range append([]lease.Plan{d.plan}, d.abroad...) {
+		for i := range plan.Waits {
+			if w := d.waiters[plan.Waits[i].Request.ID]; w != nil && !yield(standing{w, &plan, &plan.Waits[i]}) {
+				return
+			}
+		}
+	}
 }
 
 // answerWaiters refuses those who cannot wait any longer, and tells newcomers where they stand.
 func (d *daemon) answerWaiters() {
-	refused := false
-	for _, wait := range d.plan.Waits {
-		w := d.waiters[wait.Request.ID]
-		if w == nil {
-			continue
-		}
-		if cause := d.refusal(w, wait); cause != nil {
-			_ = d.refuse(w.id, cause) // one that stays is absent, and reviewQueue drops it
-			refused = true
-		} else if w.position == 0 {
-			d.report(w, wait)
+	if d.outage != nil {
+		d.answerInOutage()
+		return
+	}
+	waiting := len(d.waiters)
+	for s := range d.standings {
+		if cause := d.refusal(s); cause != nil {
+			d.refuse(s.id, cause)
+		} else if !s.told {
+			d.report(s)
 		}
 	}
-	if refused {
+	for id := range d.waiters {
+		if d.current() && !d.live(id) {
+			d.refuse(id, protocol.Errorf(protocol.Failed, "request %s was taken out of the queue from another box, or the box that it asked for has left the lab", id))
+		}
+	}
+	if len(d.waiters) < waiting {
 		d.settle()
 	}
 }
 
-func (d *daemon) refusal(w *waiter, wait lease.Wait) error {
-	if wait.Cause == lease.Impossible {
-		return impossible(d.plan.Explain(wait).Reason)
+func (d *daemon) answerInOutage() {
+	cause := protocol.AsError(d.outage.err, protocol.Unavailable)
+	for id, w := range d.waiters {
+		switch {
+		case !d.outage.confirmed && (!w.expired() || time.Since(w.arrived) < outagePatience):
+		case w.expired() || cause.Code == protocol.NotAllowed:
+			d.refuse(id, cause)
+		default:
+			w.tell(protocol.Waiting{Reason: cause.Message, Remedies: cause.Remedies}, "outage")
+		}
 	}
-	if w.expires.IsZero() || time.Now().Before(w.expires) || w.stopped {
+}
+
+func (w *waiter) expired() bool {
+	return !w.expires.IsZero() && !time.Now().Before(w.expires) && !w.stopped
+}
+
+func (d *daemon) refusal(s standing) error {
+	// How long another box may take to act on what it has been told, beyond its probe.
+	const otherBoxPatience = 3 * time.Second
+	switch cause, remote := s.wait.Cause, s.target != d.id; {
+	case cause == lease.Impossible:
+		return impossible(s.plan.Explain(*s.wait).Reason)
+	case !s.expired():
 		return nil
-	}
-	if d.trouble != nil {
+	case d.trouble != nil:
 		return protocol.Errorf(protocol.Failed, "%w", d.trouble)
-	}
+	case remote && (cause == lease.Due || cause == lease.Probing):
+		box, patience := d.state.Boxes[s.target], otherBoxPatience
+		if hasProbes(box) {
+			patience += d.config.ProbeTimeout
+		}
+		if time.Since(s.expires) < patience {
+			return nil
+		}
+		return protocol.Errorf(protocol.Unavailable, "%s has not answered, and only it can grant its cards", box.Name).With("to see which boxes answer:  dibs lab members")
 	// Even one who will not wait for a card waits for the probe that says whether it is free.
-	if wait.Cause == lease.Probing {
+	case cause == lease.Probing:
 		return nil
 	}
-	e := d.plan.Explain(wait)
-	if w.expires.After(w.arrived) {
+	e := s.plan.Explain(*s.wait)
+	if s.expires.After(s.arrived) {
 		e.Reason = "the wait ran out: " + e.Reason
 	}
-	return protocol.Errorf(protocol.Busy, "%s", e.Reason).With(e.Remedies...).With(waitRemedy(wait.Request.Kind))
+	return protocol.Errorf(protocol.Busy, "%s", e.Reason).With(e.Remedies...).With(waitRemedy(s.kind))
 }
 
 func waitRemedy(kind lease.Kind) string {
@@ -109,73 +150,38 @@ func waitRemedy(kind lease.Kind) string {
 
 // announce tells waiters what has changed. It runs on ticks, so a long queue does not slow a hand-off.
 func (d *daemon) announce() {
-	for _, wait := range d.plan.Waits {
-		if w := d.waiters[wait.Request.ID]; w != nil {
-			d.report(w, wait)
+	if d.outage == nil {
+		for s := range d.standings {
+			d.report(s)
 		}
 	}
 }
 
-func (d *daemon) report(w *waiter, wait lease.Wait) {
-	// Most probes answer in a moment, and then there was no wait to speak of.
-	if w.stopped || wait.Cause == lease.Probing && (w.position > 0 || time.Since(w.arrived) < lease.ProbeLife) {
+func (d *daemon) report(s standing) {
+	// Most probes, and most other boxes, answer in a moment, and then there was no wait to speak of.
+	if brief := s.wait.Cause == lease.Probing || s.wait.Cause == lease.Due; s.stopped || brief && (s.told || time.Since(s.arrived) < lease.ProbeLife) {
 		return
 	}
-	e := d.explain(wait)
-	if w.position == wait.Position && w.gist == e.Gist {
+	e := d.explain(s.plan, s.wait)
+	s.tell(protocol.Waiting{Position: s.wait.Position, Reason: e.Reason, Remedies: e.Remedies}, e.Gist)
+}
+
+// tell passes on what is new, in place of anything that the client has not read yet.
+func (w *waiter) tell(news protocol.Waiting, gist string) {
+	if w.told && w.position == news.Position && w.gist == gist {
 		return
 	}
-	w.position, w.gist = wait.Position, e.Gist
+	w.told, w.position, w.gist = true, news.Position, gist
 	select {
 	case <-w.progress:
 	default:
 	}
-	w.progress <- protocol.Waiting{Position: wait.Position, Reason: e.Reason, Remedies: e.Remedies}
+	w.progress <- news
 }
 
-func (d *daemon) explain(wait lease.Wait) lease.Explanation {
+func (d *daemon) explain(plan *lease.Plan, wait *lease.Wait) lease.Explanation {
 	if d.trouble != nil {
 		return lease.Explanation{Reason: d.trouble.Error(), Gist: d.trouble.Error(), Remedies: []string{"to see what is wrong:  dibs doctor"}}
 	}
-	return d.plan.Explain(wait)
-}
-
-const (
-	// Only the front of the queue is checked for Ctrl-Z on every tick. Any waiter is checked before its grant.
-	frontOfQueue = 100
-	// longestAbsence is for a waiter that neither comes back after a restart nor can be proved dead.
-	longestAbsence = 10 * time.Minute
-)
-
-// reviewQueue notices the changes to waiters that cause no event.
-func (d *daemon) reviewQueue() {
-	for _, wait := range d.plan.Waits {
-		r, w := wait.Request, d.waiters[wait.Request.ID]
-		if w == nil || wait.Position > frontOfQueue && !w.stopped {
-			continue
-		}
-		w.stopped = holder.Stopped(r.Waiter)
-		if r.Adopts() && holder.Judge(r.Holder).Verdict == lease.Dead {
-			_ = d.refuse(r.ID, protocol.Errorf(protocol.Failed, "pid %d exited before a card was free", r.Holder.PID))
-		}
-	}
-
-	var gone []lease.HoldID
-	uptime := time.Since(d.started)
-	for id, r := range d.state.Requests {
-		switch {
-		case d.waiters[id] != nil:
-		case holder.Stopped(r.Waiter):
-			d.absentees[id] = lease.Stopped
-		case holder.Judge(r.Waiter).Verdict == lease.Dead, uptime > longestAbsence && d.absentees[id] == lease.Absent:
-			gone = append(gone, id)
-		case uptime < max(d.config.LeaseTTL, 3*time.Second):
-			d.absentees[id] = lease.Returning
-		default:
-			d.absentees[id] = lease.Absent
-		}
-	}
-	for _, id := range gone {
-		d.log.Info("dropped a request whose waiter is gone", "request", id, "error", d.drop(id))
-	}
+	return plan.Explain(*wait)
 }

@@ -1,118 +1,148 @@
 package coordinator
 
 import (
-	"fmt"
-	"os"
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/host"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/lease"
-	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// journalMark tells apart the versions of one journal entry.
-type journalMark struct {
-	granted     bool
-	deadline    int64
-	descendants string
-}
-
-func markOf(h lease.Hold) journalMark {
-	return journalMark{granted: len(h.Cards) > 0, deadline: h.Deadline.UnixMilli(), descendants: fmt.Sprint(h.Descendants)}
-}
-
-// record copies a hold, or a request as a hold with no cards, into the journal.
-func (d *daemon) record(h lease.Hold) error {
-	if mark, ok := d.journaled[h.ID]; ok && mark == markOf(h) {
-		return nil
-	}
-	if err := d.journal.Put(h); err != nil {
-		return explainDisk(err)
-	}
-	d.journaled[h.ID] = markOf(h)
-	return nil
-}
-
-func (d *daemon) unrecord(id lease.HoldID) error {
-	err := d.journal.Remove(id)
-	if err == nil {
-		delete(d.journaled, id)
-	}
-	return err
-}
-
-// mirror repairs the journal after a write to it, or to the store, that failed.
-func (d *daemon) mirror() {
-	for _, h := range d.state.Claims {
-		_ = d.record(h)
-	}
-	for id, request := range d.state.Requests {
-		if _, ok := d.journaled[id]; !ok {
-			_ = d.record(lease.Hold{Request: request})
-		}
-	}
-	for id := range d.journaled {
-		if !d.live(id) {
-			_ = d.unrecord(id)
-		}
-	}
-}
-
-func (d *daemon) live(id lease.HoldID) bool {
-	_, held := d.state.Claims[id]
-	_, queued := d.state.Requests[id]
-	return held || queued
-}
-
-// rediscover adds to the store what only the journal knows: work that another
-// user's coordinator granted, or that was granted from a data folder now lost.
-func (d *daemon) rediscover() (err error) {
-	if d.journal, err = journal.Open(d.folders.Journal()); err != nil {
-		return err
-	}
-	entries, err := d.journal.Entries()
+// rediscover adds to the store what only the journal knows: work from another user's coordinator, from
+// a data folder now lost, or from after the backup that was restored. Nothing is granted until it is done.
+func (d *daemon) rediscover() error {
+	loads := d.state.Loads
+	entries, err := d.readJournal()
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		d.journaled[entry.Hold.ID] = journalMark{}
-		if err := d.write(func(c *store.Change) { d.reconcile(c, entry) }); err != nil {
+	endings, err := d.endingsOf(entries)
+	if err != nil {
+		return err
+	}
+	var requests []lease.Request
+	for _, h := range entries {
+		e, ended := endings[h.ID]
+		_, forced := d.state.Forced[h.ID]
+		_, released := d.released[h.ID]
+		// A force with no tombstone was made when this box was removed from its lab. It is no word on what still runs here.
+		if forced || released || ended && (e.How != lease.Forced || h.Box != d.id || h.Timed()) || !d.knows(h.Granter()) {
+			continue
+		}
+		if len(h.Cards) == 0 {
+			requests = append(requests, h.Request)
+		} else if err := d.write(func(c *store.Change) { d.reconcile(c, h) }); err != nil {
 			return err
 		}
 	}
-	d.mirror()
+	if err := cmp.Or(d.enqueueMissing(requests), d.rediscoverLocks()); err != nil {
+		return err
+	}
+	if d.reconciled = loads; d.current() {
+		d.mirror()
+		d.reviewQueue()
+	}
 	return nil
 }
 
-func (d *daemon) reconcile(c *store.Change, entry journal.Entry) {
-	h := entry.Hold
-	stored, held := d.state.Claims[h.ID]
-	if _, forced := d.state.Forced[h.ID]; forced || entry.Abandoned {
-		return
-	}
-	if entry.Damage != nil {
-		if h = damagedHold(entry); d.live(h.ID) || d.predatesBoot(h) {
-			return
+// readJournal returns the holds and, as holds with no cards, the requests.
+func (d *daemon) readJournal() (holds []lease.Hold, err error) {
+	entries, err := d.journal.Entries()
+	for _, entry := range entries {
+		h := entry.Hold
+		d.journaled[h.ID] = journalMark{granted: len(h.Cards) > 0 || entry.Damage != nil}
+		if entry.Damage != nil {
+			if h = damagedHold(entry); d.live(h.ID) || d.predatesBoot(h) {
+				continue
+			}
+		}
+		// Another store may have known this box under another id.
+		if entry.Box == "" || entry.Box == h.Box {
+			h.Box = d.id
+		} else {
+			h.Target = d.id
+		}
+		if h.Granter() == d.id {
+			d.rebind(h.Cards)
+		}
+		if !entry.Abandoned {
+			holds = append(holds, h)
 		}
 	}
-	h.Box = d.id
-	d.rebind(h.Cards)
-	switch {
-	case len(h.Cards) == 0 && !d.live(h.ID):
-		c.Enqueue(h.Request)
-	case len(h.Cards) > 0 && !held:
+	return holds, err
+}
+
+// endingsOf looks in the history for the holds that the store lacks. Another box may have ended them while this one was away.
+func (d *daemon) endingsOf(holds []lease.Hold) (map[lease.HoldID]lease.Ending, error) {
+	const clockDifference = time.Hour
+	missing, since := map[lease.HoldID]time.Time{}, time.Now()
+	for _, h := range holds {
+		if _, held := d.state.Claims[h.ID]; !held && len(h.Cards) > 0 {
+			if missing[h.ID] = h.Granted; h.Granted.Before(since) {
+				since = h.Granted
+			}
+		}
+	}
+	found, err := d.store.History(d.life, since.Add(-clockDifference), len(missing), func(e lease.Ending) bool {
+		granted, sought := missing[e.Hold.ID]
+		if sought = sought && granted.Equal(e.Hold.Granted); sought {
+			delete(missing, e.Hold.ID)
+		}
+		return sought
+	})
+	endings := map[lease.HoldID]lease.Ending{}
+	for _, e := range found {
+		endings[e.Hold.ID] = e
+	}
+	return endings, d.checked(err)
+}
+
+func (d *daemon) reconcile(c *store.Change, h lease.Hold) {
+	switch stored, held := d.state.Claims[h.ID]; {
+	case !held:
 		d.log.Warn("found a hold that the store lacked", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))
 		c.Restore(h)
-	case held && len(h.Cards) > 0 && markOf(h) != markOf(stored):
-		if stored.Timed() && h.Deadline.After(stored.Deadline) {
-			stored.Deadline = h.Deadline
-		}
-		stored.Descendants = append(stored.Descendants, h.Descendants...)
+	case stored.Timed() && h.Deadline.After(stored.Deadline):
+		stored.Deadline = h.Deadline
+		c.Amend(stored)
+	case slices.ContainsFunc(h.Descendants, func(p lease.Process) bool { return !slices.Contains(stored.Descendants, p) }):
+		stored.Descendants = slices.Concat(stored.Descendants, h.Descendants)
 		c.Amend(stored)
 	}
+}
+
+func (d *daemon) enqueueMissing(requests []lease.Request) error {
+	for batch := range slices.Chunk(requests, 32) {
+		err := d.write(func(c *store.Change) {
+			for _, r := range batch {
+				if _, abandoned := d.abandoned[r.ID]; !abandoned && !d.live(r.ID) {
+					c.Enqueue(r)
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recall is for a start without a quorum. The journal is newer than the last known state, so it has the last word on this box's holds.
+func (d *daemon) recall() error {
+	state, heard := d.link.LastKnown()
+	d.state, d.outage = state, &outage{err: unreachable(store.ErrUnreachable)}
+	d.heard.Store(&heard)
+	holds, err := d.readJournal()
+	for _, h := range holds {
+		if len(h.Cards) > 0 {
+			state.Claims[h.ID] = h
+		}
+	}
+	return err
 }
 
 // rebind claims cards that another store knew under another id for this box.
@@ -135,21 +165,4 @@ func damagedHold(entry journal.Entry) lease.Hold {
 func (d *daemon) predatesBoot(h lease.Hold) bool {
 	boot, err := host.BootTime()
 	return err == nil && h.Granted.Before(time.Unix(int64(boot), 0)) && d.newWatch(h).Examine().Verdict != lease.Alive
-}
-
-// sweepLifelines removes those left by runs that were killed before they were granted.
-func (d *daemon) sweepLifelines() {
-	files, _ := os.ReadDir(d.folders.Run.Lifelines())
-	for _, file := range files {
-		id := lease.HoldID(file.Name())
-		_, forced := d.state.Forced[id]
-		if id.Valid() && !d.live(id) && !forced && holder.Spent(d.folders.Run.Lifelines(), id) {
-			d.removeLifeline(id)
-		}
-	}
-}
-
-// removeLifeline may fail on another user's file, whose own wrapper then removes it.
-func (d *daemon) removeLifeline(id lease.HoldID) {
-	_ = os.Remove(holder.LifelinePath(d.folders.Run.Lifelines(), id))
 }

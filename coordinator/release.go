@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -18,35 +17,41 @@ import (
 
 // withdraw takes back the caller's own request or hold. It is a release that finds nothing to complain of if there is none.
 func (d *daemon) withdraw(ctx context.Context, who peer.Peer, w *protocol.Withdraw) (*protocol.Envelope, error) {
-	_, err := d.end(ctx, who, w.ID, &protocol.Release{})
-	return &protocol.Envelope{}, err
+	return &protocol.Envelope{}, d.end(ctx, who, w.ID, &protocol.Release{}, &protocol.Changed{})
 }
 
 func (d *daemon) release(ctx context.Context, who peer.Peer, r *protocol.Release) (*protocol.Changed, error) {
 	if err := r.Validate(); err != nil {
 		return nil, err
 	}
+	// An owner's release is right whatever has happened meanwhile. A force is decided on a verdict, which must be current.
+	lost := d.catchUp(ctx)
+	if lost != nil && r.Force {
+		return nil, lost
+	}
 	var ids []lease.HoldID
 	err := d.inTurn(ctx, func() (err error) {
 		ids, err = d.choose(who, r.Hold, r.Lane)
 		return err
 	})
+	if lost != nil && len(ids) == 0 {
+		return nil, lost
+	}
 	changed := &protocol.Changed{Holds: []protocol.Holder{}}
 	for i := 0; i < len(ids) && err == nil; i++ {
-		var ended []protocol.Holder
-		ended, err = d.end(ctx, who, ids[i], r)
-		changed.Holds = append(changed.Holds, ended...)
+		err = d.end(ctx, who, ids[i], r, changed)
 	}
 	return changed, err
 }
 
 // choose finds the hold or request whose id begins with prefix or, with no prefix, the caller's reservations in a lane.
+// Those are the ones made from this box or on its cards: the same lane may be at work elsewhere.
 func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, error) {
 	const shortestPrefix = 4
 	var ids []lease.HoldID
 	if prefix == "" {
 		for id, h := range d.state.Claims {
-			if h.Kind == lease.Reservation && h.User.ID == who.User.ID && h.Lane == laneOf(who, lane) {
+			if h.Kind == lease.Reservation && h.BelongsTo(who.User, d.id) && h.Lane == laneOf(who, lane) && (h.Box == d.id || h.Granter() == d.id) {
 				ids = append(ids, id)
 			}
 		}
@@ -58,10 +63,18 @@ func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, err
 		return nil, protocol.Errorf(protocol.InvalidRequest, "%q names no hold: give at least the first %d digits of its id", prefix, shortestPrefix).With(remedy)
 	}
 	d.readLocks()
-	ids = slices.Collect(maps.Keys(d.state.Requests))
-	for _, h := range d.holders() {
+	for box, sight := range d.state.Sights {
+		if i := slices.IndexFunc(sight.Legacy, func(h lease.Held) bool { return strings.HasPrefix(string(h.ID), prefix) }); i >= 0 && box != d.id {
+			return nil, protocol.Errorf(protocol.InvalidRequest, "%s is a line in a lock file of %s, which only that box can read", sight.Legacy[i].ID, d.state.Boxes[box].Name).
+				With("run the same command there")
+		}
+	}
+	ids = slices.AppendSeq(slices.Collect(maps.Keys(d.state.Requests)), maps.Keys(d.state.Claims))
+	for _, h := range d.lines() {
 		ids = append(ids, h.ID)
 	}
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
 	switch ids = slices.DeleteFunc(ids, func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), prefix) }); len(ids) {
 	case 0:
 		return nil, protocol.Errorf(protocol.NotFound, "there is no hold %q; it may have ended or, if it was a legacy line, been rewritten", prefix).With(remedy)
@@ -72,59 +85,111 @@ func (d *daemon) choose(who peer.Peer, prefix, lane string) ([]lease.HoldID, err
 	}
 }
 
-// end judges a holder afresh, and ends its hold if the caller may. It returns what it ended.
-func (d *daemon) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *protocol.Release) (ended []protocol.Holder, err error) {
+// end judges a holder afresh, and ends its hold if the caller may. It adds what it ended to changed.
+func (d *daemon) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *protocol.Release, changed *protocol.Changed) error {
 	var w *watch
-	var h lease.Hold
-	err = d.inTurn(ctx, func() (err error) {
+	var held bool
+	err := d.inTurn(ctx, func() (err error) {
 		for _, l := range d.locks {
 			if l.held != nil && l.held.ID == id {
-				ended, err = d.releaseLine(who, l, r)
+				changed.Holds, err = d.releaseLine(who, l, r)
 				return err
 			}
+		}
+		var h lease.Hold
+		if h, held = d.state.Claims[id]; held {
+			d.track()
+			w = d.watches[id]
+			return d.authorize(who, h.Request, r.Force)
 		}
 		if request, queued := d.state.Requests[id]; queued {
-			if err := authorize(who, request, r.Force); err != nil {
-				return err
-			}
-			defer d.settle()
-			ended = append(ended, holderOf(lease.Held{Hold: lease.Hold{Request: request, Granted: request.Since}}))
-			return d.refuse(id, protocol.Errorf(protocol.Failed, "%s took this request out of the queue", who.User.Name))
+			changed.Holds = append(changed.Holds, holderOf(lease.Held{Hold: lease.Hold{Request: request, Granted: request.Since}}))
+			return d.dequeue(who, request, r.Force)
 		}
-		var held bool
-		if h, held = d.state.Claims[id]; !held {
-			return nil
+		// The last known state may lack it.
+		if d.outage != nil {
+			return d.outage.err
 		}
-		d.track()
-		w = d.watches[id]
-		return authorize(who, h.Request, r.Force)
+		return nil
 	})
-	if err != nil || w == nil {
-		return ended, err
+	if err != nil || !held {
+		return err
 	}
 
-	finding := w.examine()
-	err = d.inTurn(ctx, func() error {
+	var finding holder.Finding
+	if w != nil {
+		finding = w.examine()
+	}
+	return d.inTurn(ctx, func() error {
 		h, held := d.state.Claims[id]
 		if !held {
 			return nil
+		}
+		if w == nil {
+			finding.Judgement = d.held(h).Judgement
 		}
 		ending, err := endingOf(who, h, finding, r)
 		if err != nil {
 			return err
 		}
 		defer d.settle()
-		if _, err = d.advance(&ending); err != nil && d.live(id) {
-			// The grant that rode along may be what failed.
-			return d.write(func(c *store.Change) { c.End(ending) })
+		changed.Holds = append(changed.Holds, holderOf(lease.Held{Hold: h, Judgement: finding.Judgement}))
+		if err = d.conclude(ending); err != nil && d.outage != nil && !r.Force {
+			changed.Deferred = true
+			return d.postpone(ending)
 		}
-		return nil
+		return err
 	})
-	return []protocol.Holder{holderOf(lease.Held{Hold: h, Judgement: finding.Judgement})}, err
 }
 
-func authorize(who peer.Peer, r lease.Request, force bool) error {
-	if r.User.ID == who.User.ID || who.Admin && force {
+func (d *daemon) conclude(ending lease.Ending) error {
+	if _, err := d.advance(&ending); err == nil {
+		return nil
+	}
+	// The grant that rode along may be what failed.
+	return d.write(func(c *store.Change) {
+		if _, held := d.state.Claims[ending.Hold.ID]; held {
+			c.End(ending)
+		}
+	})
+}
+
+// postpone keeps an ending on disk until the store can be told.
+func (d *daemon) postpone(e lease.Ending) error {
+	if _, again := d.released[e.Hold.ID]; again {
+		return nil
+	}
+	if err := d.journal.PutRelease(e); err != nil {
+		return explainDisk(err)
+	}
+	d.released[e.Hold.ID] = e
+	d.log.Info("released, until the store can be told", "hold", e.Hold.ID, "lane", e.Hold.Lane)
+	return nil
+}
+
+func (d *daemon) dequeue(who peer.Peer, request lease.Request, force bool) error {
+	if err := d.authorize(who, request, force); err != nil {
+		return err
+	}
+	defer d.settle()
+	// Without its waiter, an old state cannot show that the request was never granted.
+	if request.Box == d.id && (d.outage == nil || d.waiters[request.ID] != nil) {
+		d.refuse(request.ID, protocol.Errorf(protocol.Failed, "%s took this request out of the queue", who.User.Name))
+		return nil
+	}
+	err := d.write(func(c *store.Change) {
+		if _, queued := d.state.Requests[request.ID]; queued {
+			c.Drop(request.ID)
+		}
+	})
+	if _, held := d.state.Claims[request.ID]; held && err == nil {
+		return protocol.Errorf(protocol.Busy, "%s has just been granted", request.ID).With("to see it:  dibs status")
+	}
+	return err
+}
+
+func (d *daemon) authorize(who peer.Peer, r lease.Request, force bool) error {
+	if r.BelongsTo(who.User, d.id) || who.Admin && force {
 		return nil
 	}
 	refusal := protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), not to you", r.ID, r.Lane, r.User.Name)
@@ -153,58 +218,4 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 			With("if you know that it is finished:  " + lease.ForceCommand(h.ID))
 	}
 	return e, nil
-}
-
-func (d *daemon) extend(ctx context.Context, who peer.Peer, e *protocol.Extend) (*protocol.Changed, error) {
-	if err := e.Validate(); err != nil {
-		return nil, err
-	}
-	changed := &protocol.Changed{}
-	return changed, d.inTurn(ctx, func() error {
-		d.settle()
-		ids, err := d.choose(who, e.Hold, e.Lane)
-		if err != nil {
-			return err
-		}
-		for _, id := range ids {
-			h := d.state.Claims[id]
-			if !h.Timed() {
-				continue
-			}
-			if h.User.ID != who.User.ID && !who.Admin {
-				return protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), and only they or root may extend it", id, h.Lane, h.User.Name)
-			}
-			if h.Deadline, err = extended(h.Deadline, e.For); err != nil {
-				return err
-			}
-			if err := d.record(h); err != nil {
-				return err
-			}
-			if err := d.write(func(c *store.Change) { c.Amend(h) }); err != nil {
-				return err
-			}
-			d.log.Info("extended", "hold", id, "lane", h.Lane, "deadline", h.Deadline)
-			changed.Holds = append(changed.Holds, holderOf(d.state.Held(h)))
-		}
-		switch {
-		case len(changed.Holds) > 0:
-			return nil
-		case e.Hold != "":
-			return protocol.Errorf(protocol.InvalidRequest, "%s has no deadline to extend: only a reservation made with --for has one", ids[0])
-		default:
-			return protocol.Errorf(protocol.NotFound, "lane %s has no timed reservation", laneOf(who, e.Lane)).With("to make one:  dibs reserve --for 2h")
-		}
-	})
-}
-
-// extended counts from now if the deadline has passed.
-func extended(deadline time.Time, by time.Duration) (time.Time, error) {
-	left := max(0, time.Until(deadline))
-	if left+by > config.LongestDuration {
-		return deadline, protocol.Errorf(protocol.InvalidRequest, "a reservation can have at most 3650d left")
-	}
-	if left == 0 {
-		deadline = time.Now().UTC()
-	}
-	return deadline.Add(by), nil
 }

@@ -3,49 +3,89 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
-	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // reportPatience is how long a report waits for its probe. A hung tool must not hang status too.
 const reportPatience = 1500 * time.Millisecond
 
-// look runs read on a fresh probe and a settled plan.
+// look runs read on a fresh probe of this box and a settled plan.
 func (d *daemon) look(ctx context.Context, read func() error) error {
-	if err := d.refresh(ctx, reportPatience); err != nil {
+	return d.survey(ctx, func(lease.BoxID) bool { return false }, func(map[lease.BoxID]int64) error { return read() })
+}
+
+// survey is look for the whole lab: it has the other boxes in among probe their cards too, at the same time.
+func (d *daemon) survey(ctx context.Context, among func(lease.BoxID) bool, read func(asked map[lease.BoxID]int64) error) error {
+	var asked map[lease.BoxID]int64
+	var asking sync.WaitGroup
+	asking.Go(func() { asked, _ = d.askAbroad(ctx, among) })
+	err := d.refresh(ctx, reportPatience)
+	if asking.Wait(); err != nil {
 		return err
 	}
 	return d.inTurn(ctx, func() error {
 		d.reviewQueue()
 		d.settle()
-		return read()
+		return read(asked)
 	})
 }
 
 func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) (*protocol.Status, error) {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
-	return status, d.look(ctx, func() error {
-		status.Boxes = []protocol.Box{{Name: d.name, State: protocol.BoxUp, PID: lease.PID(os.Getpid()), Notice: d.notice()}}
-		status.Legacy = d.describeLocks()
-		for _, card := range d.plan.Cards() {
-			status.Cards = append(status.Cards, cardOf(card))
-		}
-		for _, wait := range d.plan.Waits {
-			r := wait.Request
-			status.Queue = append(status.Queue, protocol.Queued{
-				ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, GPUs: r.Needs(),
-				Priority: r.Priority, Since: r.Since.UTC(), Reason: d.explain(wait).Reason,
-			})
+	_ = d.catchUp(ctx) // without a quorum, the report says so
+	return status, d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
+		status.Boxes = []protocol.Box{{Name: d.name, State: protocol.BoxUp, PID: new(lease.PID(os.Getpid())), Notice: d.notice()}}
+		status.Legacy, status.Stale = d.describeLocks(), d.staleness()
+		d.describe(status, d.name, d.plan)
+		for _, box := range d.others() {
+			about := protocol.Box{Name: box.Name, State: protocol.BoxSilent}
+			if d.silence(box.ID, box.Name) == "" {
+				about.State, about.PID, about.Notice = protocol.BoxUp, new(d.state.Up[box.ID].PID), d.state.Sights[box.ID].Notice
+			}
+			status.Boxes = append(status.Boxes, about)
+			d.describe(status, box.Name, d.planOf(box, asked[box.ID]))
 		}
 		return nil
 	})
+}
+
+// describe adds a box's cards and its queue.
+func (d *daemon) describe(status *protocol.Status, box string, plan lease.Plan) {
+	for _, card := range plan.Cards() {
+		status.Cards = append(status.Cards, cardOf(card))
+	}
+	for i := range plan.Waits {
+		r, reason := &plan.Waits[i].Request, "nothing is granted while the store cannot be reached"
+		if d.outage == nil {
+			reason = d.explain(&plan, &plan.Waits[i]).Reason
+		}
+		status.Queue = append(status.Queue, protocol.Queued{
+			ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, GPUs: r.Needs(),
+			Priority: r.Priority, Since: r.Since.UTC(), Reason: reason,
+		})
+	}
+}
+
+func (d *daemon) staleness() *protocol.Stale {
+	if d.outage == nil {
+		return nil
+	}
+	cause := protocol.AsError(d.outage.err, protocol.Unavailable)
+	stale := &protocol.Stale{Reason: cause.Message, Remedies: cause.Remedies}
+	if heard := *d.heard.Load(); !heard.IsZero() {
+		stale.Since, stale.AgeSeconds = new(heard.UTC()), new(int64(max(0, time.Since(heard)).Round(time.Second)/time.Second))
+	}
+	return stale
 }
 
 func (d *daemon) notice() string {
@@ -54,75 +94,38 @@ func (d *daemon) notice() string {
 		return d.trouble.Error()
 	case !d.cards.probed:
 		return "the first probe of the cards has not answered yet"
+	case d.link.Problem() != nil:
+		return d.link.Problem().Error()
 	default:
-		return d.cards.notice
+		return cmp.Or(d.strayNotice(), d.cards.notice)
 	}
 }
 
-var bestFirst = []protocol.Answer{protocol.Yours, protocol.Free, protocol.CannotDecide, protocol.Taken}
-
-func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*protocol.Checked, error) {
-	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
-	lineage := holder.Lineage(who.PID)
-	mine := func(h lease.Held) bool {
-		_, inside := enclosing(lineage, []lease.Hold{h.Hold})
-		if h.Kind == lease.Legacy {
-			return false // a line's lane is only its writer's word
-		}
-		return inside && h.Kind == lease.Run || h.User.ID == who.User.ID && h.Lane == laneOf(who, c.Lane)
+// strayNotice is for a coordinator that another user started while the lab's one was not running.
+func (d *daemon) strayNotice() string {
+	member := d.folders.OtherMember()
+	if member == "" || d.link.Shared() {
+		return ""
 	}
-	return checked, d.look(ctx, func() error {
-		cards := d.plan.Cards()
-		if c.Card != "" {
-			wanted, err := d.cards.find(c.Card)
-			if err != nil {
-				return err
-			}
-			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
-		}
-		for _, answer := range bestFirst {
-			for _, card := range cards {
-				if answerFor(card, mine) == answer {
-					checked.Answer, checked.Cards = answer, append(checked.Cards, cardOf(card))
-				}
-			}
-			if len(checked.Cards) > 0 {
-				break
-			}
-		}
-		return nil
-	})
-}
-
-func answerFor(card lease.CardStatus, mine func(lease.Held) bool) protocol.Answer {
-	switch {
-	case card.State == lease.CardUndecidable, card.State == lease.CardFault:
-		return protocol.CannotDecide
-	case card.State == lease.CardFree && !card.Kept:
-		return protocol.Free
-	case card.State == lease.CardHeld && allMine(card.Holders, mine):
-		return protocol.Yours
-	default:
-		return protocol.Taken
-	}
-}
-
-// allMine counts a hold as mine too if one of mine was granted within it.
-func allMine(holders []lease.Held, mine func(lease.Held) bool) bool {
-	return !slices.ContainsFunc(holders, func(h lease.Held) bool {
-		return !mine(h) && !slices.ContainsFunc(holders, func(inner lease.Held) bool { return inner.Parent == h.ID && mine(inner) })
-	})
+	return fmt.Sprintf("this coordinator serves the box alone, and its lab sees it as silent; to mend that, run dibs stop, and then as %s: dibs serve --detach", peer.Named(member).Name)
 }
 
 func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQuery) (*protocol.History, error) {
 	if q.Limit < 0 || q.Limit > protocol.LongestHistory {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "the limit must be from 1 to %d", protocol.LongestHistory)
 	}
-	if err := d.inTurn(ctx, func() error { d.settle(); return nil }); err != nil {
+	if err := d.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	var s *store.Store
+	if err := d.inTurn(ctx, func() error { d.settle(); s = d.store; return nil }); err != nil {
 		return nil, err
 	}
 	lane := strings.TrimSpace(q.Lane)
-	endings, err := d.store.History(ctx, q.Since, cmp.Or(q.Limit, protocol.LongestHistory), func(e lease.Ending) bool { return lane == "" || e.Hold.Lane == lane })
+	endings, err := s.History(ctx, q.Since, cmp.Or(q.Limit, protocol.LongestHistory), func(e lease.Ending) bool { return lane == "" || e.Hold.Lane == lane })
+	if err != nil {
+		return nil, unreachable(err)
+	}
 	history := &protocol.History{Holds: make([]protocol.Ended, 0, len(endings))}
 	for _, e := range slices.Backward(endings) {
 		ended := protocol.Ended{
@@ -132,7 +135,7 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 		ended.Overdue = e.How != lease.Expired && e.Hold.Overdue(e.At)
 		history.Holds = append(history.Holds, ended)
 	}
-	return history, err
+	return history, nil
 }
 
 func cardOf(c lease.CardStatus) protocol.Card {
@@ -149,7 +152,7 @@ func cardOf(c lease.CardStatus) protocol.Card {
 
 func holderOf(h lease.Held) protocol.Holder {
 	report := protocol.Holder{
-		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, Cards: lease.IDs(h.Cards),
+		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, From: h.From, Cards: lease.IDs(h.Cards),
 		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale,
 	}

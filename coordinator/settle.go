@@ -1,10 +1,11 @@
 package coordinator
 
 import (
+	"cmp"
 	"errors"
-	"slices"
 	"time"
 
+	"github.com/dibs-gpu/dibs/compat"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -12,76 +13,99 @@ import (
 )
 
 const (
-	mostConflicts = 8
+	mostConflicts = 64
 	// mostSteps is far above what one event leads to. It keeps a record that never reads back as written from hanging the box.
 	mostSteps = 2000
 )
 
 // write commits the change that build describes, and builds it again if the store moved meanwhile.
 func (d *daemon) write(build func(*store.Change)) error {
-	for conflicts := 0; ; conflicts++ {
+	for conflicts := 0; d.outage == nil; conflicts++ {
 		change := d.store.Begin()
 		build(change)
 		if err := d.commit(change); !errors.Is(err, store.ErrConflict) || conflicts == mostConflicts {
 			return err
 		}
 	}
+	return d.outage.err
 }
 
+// commit may return nil and yet leave an outage behind, if the store was lost just after the write.
 func (d *daemon) commit(change *store.Change) error {
 	if change.Size() == 0 {
 		return nil
 	}
-	if err := d.folders.Intact(); err != nil {
-		d.stop(err)
+	if d.outage != nil {
+		return d.outage.err
+	}
+	if err := d.intact(); err != nil {
 		return err
 	}
 	d.lastWrite = time.Now()
-	err := change.Commit(d.life)
-	if synced := d.sync(); err == nil {
-		return synced
+	err := d.checked(change.Commit(d.life))
+	return cmp.Or(err, d.sync())
+}
+
+// checked begins an outage if err says that the store gave no answer.
+func (d *daemon) checked(err error) error {
+	if !errors.Is(err, store.ErrUnreachable) {
+		return err
 	}
-	return err
+	d.lose(err)
+	return d.outage.err
 }
 
 // settle writes until the store agrees with what this box knows, and no grant is due.
 // If it cannot, the next event or tick tries again.
 func (d *daemon) settle() {
 	var err error
-	for wrote, steps, conflicts := true, 0, 0; wrote && err == nil; steps++ {
+	for wrote, steps, conflicts := true, 0, 0; wrote && err == nil && d.outage == nil; steps++ {
 		if steps == mostSteps {
 			err = errors.New("the store does not come to rest")
 		} else if wrote, err = d.step(); errors.Is(err, store.ErrConflict) && conflicts < mostConflicts {
 			wrote, err, conflicts = true, nil, conflicts+1
 		}
 	}
-	if err != nil {
-		if d.life.Err() == nil && (d.trouble == nil || d.trouble.Error() != err.Error()) {
-			d.log.Error("cannot grant or release", "error", err)
-		}
+	if d.outage != nil {
+		err = nil
+		d.track()
+		d.readLocks()
+	} else if err != nil && d.life.Err() == nil && (d.trouble == nil || d.trouble.Error() != err.Error()) {
+		d.log.Error("cannot grant or release", "error", err)
+	}
+	if d.trouble = err; err != nil || d.outage != nil {
 		d.plan = lease.Schedule(d.snapshot(nil, false), time.Now())
 	}
-	d.trouble = err
-	d.publishAll()
+	// A grant may have committed unseen, so a line is never taken away on the word of an old state.
+	if d.current() {
+		d.publishAll()
+		_ = d.recordLocks()
+	}
 	d.announceConflicts()
-	_ = d.recordLocks()
 	if d.plan.Probe {
 		d.cards.request()
 	}
+	d.planAbroad()
+	close(d.passed)
+	d.passed = make(chan struct{})
 	d.answerWaiters()
 }
 
 func (d *daemon) step() (wrote bool, err error) {
+	if !d.current() {
+		return true, d.rediscover()
+	}
 	d.track()
 	d.readLocks()
-	// A write that timed out may have committed, and its waiter has then not been told.
+	// Another box has granted it, or a write that timed out has committed.
 	for id, h := range d.state.Claims {
 		if d.waiters[id] != nil {
 			d.deliver(h)
 			return true, nil
 		}
 	}
-	if ending, ok := d.nextDeath(); ok {
+	d.noticeDepartures()
+	if ending, ok := d.nextEnding(); ok {
 		return d.advance(&ending)
 	}
 	change := d.store.Begin()
@@ -93,14 +117,11 @@ func (d *daemon) step() (wrote bool, err error) {
 
 // advance ends a hold, if one is given, and makes the next grant. One transaction does both, so a hand-off costs one disk write.
 func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
+	if d.outage != nil {
+		return false, d.outage.err
+	}
 	change := d.store.Begin()
 	if ending != nil {
-		// An entry that outlasted its hold would bring the hold back. One of a dead process would only be judged dead again, so it can wait.
-		if ending.Judgement.Verdict != lease.Dead || ending.Hold.Timed() {
-			if err := d.unrecord(ending.Hold.ID); err != nil {
-				return false, err
-			}
-		}
 		d.vacate(*ending)
 		change.End(*ending)
 	}
@@ -109,21 +130,27 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 		h := d.state.Claims[plan.Expired[0]]
 		return d.advance(&lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Expired, Judgement: lease.Dead.Because("its deadline passed")})
 	}
-	granting := len(plan.Grants) > 0 && d.store.Attended(plan.Grants[0].ID)
-	if granting {
-		change.Grant(plan.Grants[0], d.firstVouch(plan.Grants[0]))
-		d.foreshadowLines(change, ending, &plan.Grants[0])
-	}
-	if change.Size() == 0 {
+	grant, err := d.addGrant(change, plan, ending)
+	switch {
+	case change.Size() > 0:
+	case errors.Is(err, compat.ErrChanged):
+		return true, nil
+	default:
 		d.plan = plan
-		return false, nil
+		return false, err
 	}
 
 	if err := d.commit(change); err != nil {
+		// After an outage the entry stays, and makes the grant whether or not this write did.
+		if grant != nil && grant.Remote() && d.outage == nil && errors.Is(err, store.ErrConflict) {
+			_ = d.unrecord(grant.ID)
+		}
 		return false, err
 	}
-	if granting {
-		d.deliver(plan.Grants[0])
+	if grant != nil && grant.Remote() {
+		d.logGrant(*grant)
+	} else if grant != nil {
+		d.deliver(*grant)
 	}
 	if ending != nil {
 		d.ended(*ending)
@@ -131,44 +158,44 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	return true, nil
 }
 
+// addGrant adds the plan's first grant, if it can be made now.
+func (d *daemon) addGrant(c *store.Change, plan lease.Plan, ending *lease.Ending) (*lease.Hold, error) {
+	if len(plan.Grants) == 0 || !d.current() {
+		return nil, nil
+	}
+	h := &plan.Grants[0]
+	if !h.Remote() {
+		if !d.store.Attended(h.ID) {
+			return nil, nil
+		}
+		c.Grant(*h, d.firstVouch(*h))
+		d.foreshadowLines(c, ending, h)
+		return h, nil
+	}
+	// Another box tells its waiter as soon as the grant commits, so what deliver does here has to come first.
+	planned := d.state.Revision
+	if err := d.secure(*h, ending); err != nil {
+		return nil, err
+	}
+	if !d.current() || d.state.Revision != planned {
+		return nil, compat.ErrChanged
+	}
+	if err := d.record(*h); err != nil {
+		return nil, err
+	}
+	c.Grant(*h, lease.Alive.Because("just granted"))
+	return h, nil
+}
+
 // planGrants schedules, and looks once more at the first waiter to be served: Ctrl-Z sends no event.
 func (d *daemon) planGrants(ending *lease.Ending) lease.Plan {
 	for {
 		plan := lease.Schedule(d.snapshot(ending, true), time.Now())
-		if len(plan.Grants) == 0 || !holder.Stopped(plan.Grants[0].Waiter) {
+		if len(plan.Grants) == 0 || plan.Grants[0].Remote() || !holder.Stopped(plan.Grants[0].Waiter) {
 			return plan
 		}
 		d.waiters[plan.Grants[0].ID].stopped = true
 	}
-}
-
-// snapshot leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
-func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
-	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Queue: make([]lease.Waiter, 0, len(d.state.Requests))}
-	s.Holds = slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
-	for id, request := range d.state.Requests {
-		presence := d.presence(id)
-		if !granting {
-			presence = min(presence, lease.Returning)
-		}
-		s.Queue = append(s.Queue, lease.Waiter{Request: request, Presence: presence})
-	}
-	return s
-}
-
-// holders lists the claims, and the legacy lines that block a card.
-func (d *daemon) holders() []lease.Held {
-	var holders []lease.Held
-	for _, h := range d.state.Claims {
-		holders = append(holders, d.state.Held(h))
-	}
-	for _, l := range d.locks {
-		if l.held != nil {
-			l.held.Conflict = len(d.clashes(l)) > 0
-			holders = append(holders, *l.held)
-		}
-	}
-	return holders
 }
 
 // firstVouch is the word that the hold's watch will have too, which saves a second write.
@@ -182,66 +209,47 @@ func (d *daemon) firstVouch(h lease.Hold) lease.Judgement {
 	return lease.Alive.Because("just granted")
 }
 
-// upkeep adds the writes that bring the store up to what this box knows, as far as one transaction has room.
-func (d *daemon) upkeep(c *store.Change) {
-	const room = 500
-	if box := d.state.Boxes[d.id]; d.cards.probed && !slices.Equal(box.Cards, d.cards.list()) {
-		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: d.cards.list()})
-	}
-	for _, l := range d.locks {
-		d.reviseLock(c, l)
-	}
-	for id := range d.waiters {
-		if _, queued := d.state.Requests[id]; queued && !d.store.Attended(id) && c.Size() < room {
-			c.Attend(id)
+// nextEnding returns that of a hold which was released in an outage, was never taken up, or whose holder is proven dead.
+func (d *daemon) nextEnding() (lease.Ending, bool) {
+	for id, e := range d.released {
+		if h, held := d.state.Claims[id]; held {
+			e.Hold = h
+			return e, true
+		}
+		if d.journal.RemoveRelease(id) == nil {
+			delete(d.released, id)
 		}
 	}
 	for id, w := range d.watches {
-		finding := w.latest.Load()
-		if finding == nil || c.Size() >= room {
-			continue
+		h, held := d.state.Claims[id]
+		if a, abandoned := d.abandoned[id]; held && abandoned {
+			return lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Released, Judgement: lease.Dead.Because("%s", a.reason)}, true
 		}
-		if h, held := d.state.Claims[id]; held {
-			d.vouch(c, h, *finding)
-		} else if d.reviewForce(c, d.state.Forced[id], *finding) {
-			return
+		if finding := w.latest.Load(); held && finding != nil && finding.Verdict == lease.Dead {
+			return deathOf(h, *finding), true
 		}
 	}
+	return lease.Ending{}, false
 }
 
-func (d *daemon) vouch(c *store.Change, h lease.Hold, finding holder.Finding) {
-	const mostDescendants = 1024
-	if finding.Verdict == lease.Dead {
-		return
+// noticeDepartures does for a hold that another box has ended what advance does for the others.
+func (d *daemon) noticeDepartures() {
+	for id, h := range d.occupants {
+		if _, held := d.state.Claims[id]; !held {
+			d.vacate(lease.Ending{Hold: h})
+			delete(d.occupants, id)
+		}
 	}
-	if !d.store.Vouched(h.ID, finding.Judgement) {
-		c.Vouch(h.ID, finding.Judgement)
+	for id, h := range d.state.Claims {
+		if h.Granter() == d.id {
+			d.occupants[id] = h
+		}
 	}
-	living := finding.Living[:min(len(finding.Living), mostDescendants)]
-	if h.Adopts() && slices.ContainsFunc(living, func(p lease.Process) bool { return p != h.Holder && !slices.Contains(h.Descendants, p) }) {
-		h.Descendants = living
-		c.Amend(h)
-	}
-}
-
-// reviewForce acts on what has become of a forced holder. It reports whether it restored the hold.
-func (d *daemon) reviewForce(c *store.Change, force lease.Ending, finding holder.Finding) (restored bool) {
-	h := force.Hold
-	switch {
-	case finding.Verdict == lease.Dead || h.Timed():
-		c.Bury(h.ID)
-		d.removeLifeline(h.ID)
-	case finding.Verdict == lease.Alive && force.Judgement.Verdict == lease.Undecidable && !h.Conflict:
-		d.log.Warn("a forced holder has proved alive", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))
-		h.Conflict = true
-		c.Restore(h)
-		return true
-	}
-	return false
 }
 
 func (d *daemon) ended(e lease.Ending) {
 	h := e.Hold
+	delete(d.occupants, h.ID)
 	if e.How == lease.Forced {
 		d.log.Warn("forced", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards), "by", e.By.Name, "reason", e.Reason, "verdict", e.Judgement.Verdict)
 	} else {

@@ -42,10 +42,10 @@ func (w *watch) examine() holder.Finding {
 	return finding
 }
 
-// track keeps one watch for each hold, and for each forced holder that may still live.
+// track keeps one watch for each holder on this box, also a forced one that may still live.
 func (d *daemon) track() {
 	start := func(h lease.Hold) {
-		if d.watches[h.ID] == nil {
+		if h.Box == d.id && d.watches[h.ID] == nil {
 			ctx, cancel := context.WithCancel(d.life)
 			d.watches[h.ID] = &watch{subject: d.newWatch(h), examined: make(chan struct{}), cancel: cancel}
 			go d.follow(ctx, h, d.watches[h.ID], d.state.Vouches[h.ID])
@@ -105,16 +105,6 @@ func (d *daemon) awaitFindings() {
 		case <-ctx.Done():
 		}
 	}
-}
-
-// nextDeath returns the ending of a hold whose holder is proven dead.
-func (d *daemon) nextDeath() (lease.Ending, bool) {
-	for id, h := range d.state.Claims {
-		if finding := d.watches[id].latest.Load(); finding != nil && finding.Verdict == lease.Dead {
-			return deathOf(h, *finding), true
-		}
-	}
-	return lease.Ending{}, false
 }
 
 func deathOf(h lease.Hold, finding holder.Finding) lease.Ending {

@@ -19,6 +19,16 @@ history:
   keep: 100000
 store:
   quota: 2G
+  # The rest of this section, and the next, are for a lab, as docs/lab.md describes.
+  snapshot_every: 6h
+  snapshot_keep: 8
+  endpoints: [] # of your own etcd, for example ["https://etcd1:2379", "https://etcd2:2379"]
+  ca_file: ""
+  cert_file: ""
+  key_file: ""
+  prefix: ""
+lab:
+  cert_lifetime: 90d
 gpu:
   probe_timeout: 8s
   exempt: [] # for example [ollama, "jupyter*"]

@@ -13,6 +13,10 @@ type Snapshot struct {
 	Partial bool
 	Holds   []Held
 	Queue   []Waiter
+	// Foreign marks the cards of another box. The plan then grants nothing, and only explains.
+	Foreign bool
+	// Silence says why their box is not heard from, if it is not. None of its cards is then known to be free.
+	Silence string
 }
 
 // seat is a card during one scheduling pass.
@@ -22,11 +26,12 @@ type seat struct {
 	holders []*Held
 	// promised is the earlier waiter for whom the card is kept.
 	promised *Waiter
+	silent   bool
 	// described caches the seat's status until a grant or a promise changes it.
 	described *CardStatus
 }
 
-func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil }
+func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil || s.silent }
 
 func (s *seat) promise(w *Waiter) { s.promised, s.described = w, nil }
 
@@ -34,14 +39,16 @@ func (s *seat) promise(w *Waiter) { s.promised, s.described = w, nil }
 type board struct {
 	now     time.Time
 	partial bool
+	foreign bool
+	silence string
 	seats   []*seat
 	holds   []*Held
 }
 
 func newBoard(s Snapshot, now time.Time) *board {
-	b := &board{now: now, partial: s.Partial}
+	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence}
 	for _, slot := range s.Slots {
-		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now)})
+		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), silent: s.Silence != ""})
 	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })

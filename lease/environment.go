@@ -5,10 +5,11 @@ import "strings"
 // HoldVariable names a command's hold. It also marks the command's descendants.
 const HoldVariable = "DIBS_HOLD"
 
-// Variable is one change to a command's environment. An empty Value unsets it.
+// Variable is one change to a command's environment. An empty Value unsets it, unless Blank is set.
 type Variable struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
+	Blank bool   `json:"blank,omitempty"`
 }
 
 // Environment returns the changes that confine a command to its cards.
@@ -30,13 +31,23 @@ func Environment(id HoldID, cards []Card, byUUID bool) []Variable {
 		}
 	}
 
-	env := []Variable{{HoldVariable, string(id)}, {"DIBS_GPUS", CardIDs(cards)}, {"CUDA_VISIBLE_DEVICES", strings.Join(cuda, ",")}}
+	env := append(naming(id, cards), Variable{Name: "CUDA_VISIBLE_DEVICES", Value: strings.Join(cuda, ",")})
 	if cuda != nil {
-		env = append(env, Variable{"CUDA_DEVICE_ORDER", "PCI_BUS_ID"})
+		env = append(env, Variable{Name: "CUDA_DEVICE_ORDER", Value: "PCI_BUS_ID"})
 	}
 	if hip != nil {
 		// ROCR_VISIBLE_DEVICES would filter first, and HIP's indices would then count what is left.
-		env = append(env, Variable{"HIP_VISIBLE_DEVICES", strings.Join(hip, ",")}, Variable{Name: "ROCR_VISIBLE_DEVICES"})
+		env = append(env, Variable{Name: "HIP_VISIBLE_DEVICES", Value: strings.Join(hip, ",")}, Variable{Name: "ROCR_VISIBLE_DEVICES"})
 	}
 	return env
+}
+
+// RemoteEnvironment is for a command whose cards are on another box. It hides every local
+// card: an index would name one that somebody else may hold, and no variable would show them all.
+func RemoteEnvironment(id HoldID, cards []Card) []Variable {
+	return append(naming(id, cards), Variable{Name: "CUDA_VISIBLE_DEVICES", Blank: true}, Variable{Name: "HIP_VISIBLE_DEVICES", Value: "-1"})
+}
+
+func naming(id HoldID, cards []Card) []Variable {
+	return []Variable{{Name: HoldVariable, Value: string(id)}, {Name: "DIBS_GPUS", Value: CardIDs(cards)}}
 }

@@ -33,9 +33,9 @@ func (h Hold) Covers(card Card) bool { return slices.ContainsFunc(h.Cards, card.
 // Held is a hold with the current word on its holder.
 type Held struct {
 	Hold
-	Judgement Judgement
+	Judgement Judgement `json:"judgement"`
 	// Stale marks an old legacy line on a card where the runtime has no model loaded.
-	Stale bool
+	Stale bool `json:"stale,omitempty"`
 }
 
 // How is the way that a hold ended. There are no others.

@@ -27,6 +27,9 @@ type Request struct {
 	Lane    string `json:"lane"`
 	Note    string `json:"note,omitempty"`
 	Program string `json:"program,omitempty"`
+	// Target is the box whose cards are asked for, and From the name of Box. Both are set only if the two boxes differ.
+	Target BoxID  `json:"target,omitempty"`
+	From   string `json:"from,omitempty"`
 
 	// Named asks for exactly these cards, and Count for any so many. With neither,
 	// the request is for one card, or for those that an adopted process already uses.
@@ -49,6 +52,20 @@ type Request struct {
 
 // Needs is the number of cards that the request asks for.
 func (r Request) Needs() int { return max(len(r.Named), r.Count, 1) }
+
+// Granter is the box whose cards the request is for. Only that box grants them.
+func (r Request) Granter() BoxID { return cmp.Or(r.Target, r.Box) }
+
+// Remote reports whether the holder is on one box and the cards on another.
+func (r Request) Remote() bool { return r.Granter() != r.Box }
+
+// BelongsTo reports whether a user of some box made the request. Boxes number their accounts differently, so between them the name counts.
+func (r Request) BelongsTo(user User, box BoxID) bool {
+	if box == r.Box {
+		return user.ID == r.User.ID
+	}
+	return user.Name == r.User.Name
+}
 
 // Adopts reports whether the request reserves cards for a process that already runs.
 func (r Request) Adopts() bool { return r.Kind == Reservation && !r.Holder.IsZero() }
@@ -89,6 +106,10 @@ type Waiter struct {
 	Presence Presence
 }
 
-func inTurn(a, b *Waiter) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Order, b.Order), cmp.Compare(a.ID, b.ID))
+// Compare orders requests as they are served: by priority, and then by arrival.
+func (r *Request) Compare(other *Request) int {
+	if c := cmp.Or(cmp.Compare(other.Priority, r.Priority), cmp.Compare(r.Order, other.Order)); c != 0 {
+		return c
+	}
+	return cmp.Compare(r.ID, other.ID)
 }

@@ -32,12 +32,13 @@ type Wait struct {
 // Cause is what keeps a request waiting.
 type Cause int
 
-// The causes. No waiting helps an Impossible request, and a Probing one is decided by the next probe.
+// The causes. No waiting helps an Impossible request, a Probing one is decided by the next probe, and a Due one by another box.
 const (
 	Taken Cause = iota
 	Probing
 	PassedOver
 	Impossible
+	Due
 )
 
 // Schedule decides who gets which cards now. Requests are served by priority
@@ -47,9 +48,10 @@ const (
 // A hold blocks its cards whatever its verdict: even a dead one has to be ended first.
 func Schedule(s Snapshot, now time.Time) Plan {
 	b := newBoard(s, now)
-	plan := Plan{board: b}
+	plan := Plan{board: b, Waits: make([]Wait, 0, len(s.Queue))}
 	for _, h := range b.holds {
-		switch due, probe := b.expiry(h.Hold); {
+		switch due, probe := b.expiry(h); {
+		case s.Foreign:
 		case due:
 			plan.Expired = append(plan.Expired, h.ID)
 		case probe:
@@ -61,17 +63,19 @@ func Schedule(s Snapshot, now time.Time) Plan {
 	for i := range s.Queue {
 		queue[i] = &s.Queue[i]
 	}
-	slices.SortFunc(queue, inTurn)
+	slices.SortFunc(queue, func(a, b *Waiter) int { return a.Compare(&b.Request) })
 	for _, w := range queue {
 		offer := b.offer(w)
-		if offer.cards != nil && w.Presence == Present {
+		if offer.cards != nil && w.Presence == Present && !s.Foreign {
 			plan.Grants = append(plan.Grants, b.grant(w, offer))
 			continue
 		}
 		for _, s := range offer.keep {
 			s.promise(w)
 		}
-		if offer.cards != nil {
+		if offer.cards != nil && w.Presence == Present {
+			offer.cause = Due
+		} else if offer.cards != nil {
 			offer.cause = PassedOver
 		}
 		plan.Probe = plan.Probe || offer.cause == Probing
@@ -95,9 +99,15 @@ func (b *board) offer(w *Waiter) offer {
 	if w.Presence == Absent || w.Presence == Stopped {
 		return offer{cause: PassedOver}
 	}
-	wanted := b.where(func(s *seat) bool { return w.accepts(s.Card) })
-	if len(wanted) < w.Needs() && !b.partial {
+	wanted := b.seats
+	if len(w.Named) > 0 {
+		wanted = b.where(func(s *seat) bool { return slices.Contains(w.Named, s.Card.Key) })
+	}
+	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
 		return offer{cause: Impossible}
+	}
+	if b.silence != "" {
+		return offer{blockers: wanted}
 	}
 	if o, ok := b.offerShared(w, wanted); ok {
 		return o
@@ -110,6 +120,10 @@ func (b *board) offer(w *Waiter) offer {
 
 // offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
 func offerFree(w *Waiter, wanted, ready []*seat) offer {
+	// All but the front of a long queue end here.
+	if len(ready) == 0 && !slices.ContainsFunc(wanted, func(s *seat) bool { return !s.taken() }) {
+		return offer{blockers: wanted}
+	}
 	var unsure, blockers []*seat
 	turns, needs := 0, max(w.Needs(), len(ready))
 	for _, s := range wanted {
@@ -149,7 +163,7 @@ func offerFree(w *Waiter, wanted, ready []*seat) offer {
 // offerAdopted gives a running process the cards that it already computes on.
 // It may pass the queue, because nobody else could have had them.
 func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
-	if !w.Adopts() {
+	if !w.Adopts() || w.Remote() {
 		return offer{}, false
 	}
 	var own []*seat
@@ -175,9 +189,11 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
 	var own []*Held
 	for _, h := range b.holds {
-		if b.mayShare(w, h.Hold) && h.ID == w.Within {
+		switch {
+		case !b.mayShare(w, h):
+		case h.ID == w.Within:
 			own = slices.Insert(own, 0, h)
-		} else if b.mayShare(w, h.Hold) {
+		default:
 			own = append(own, h)
 		}
 	}
@@ -206,16 +222,10 @@ func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
 	return o, true
 }
 
-func (b *board) mayShare(w *Waiter, h Hold) bool {
-	switch {
-	case h.User.ID != w.User.ID || h.Overdue(b.now):
-		return false
-	case h.Kind == Run:
-		return h.ID == w.Within
-	default:
-		// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
-		return w.Kind == Run && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
-	}
+func (b *board) mayShare(w *Waiter, h *Held) bool {
+	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
+	related := h.Kind == Run && h.ID == w.Within || h.Kind != Run && w.Kind == Run && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
+	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }
 
 func (b *board) grant(w *Waiter, o offer) Hold {
@@ -228,11 +238,12 @@ func (b *board) grant(w *Waiter, o offer) Hold {
 }
 
 // expiry reports whether a reservation's scheduled release is due, or else whether a probe could make it so.
-func (b *board) expiry(h Hold) (due, probe bool) {
-	if !h.Overdue(b.now) {
+func (b *board) expiry(h *Held) (due, probe bool) {
+	// The owner of a reservation from a silent box has had no way to extend it.
+	if !h.Overdue(b.now) || h.Remote() && h.Judgement.Verdict == Undecidable {
 		return false, false
 	}
-	seats := b.under(h)
+	seats := b.under(h.Hold)
 	if len(seats) == 0 && b.partial {
 		return false, false
 	}
@@ -249,10 +260,14 @@ func (b *board) expiry(h Hold) (due, probe bool) {
 	return due, probe
 }
 
-// CannotMeet explains why no cards of this box could ever meet the request.
+// CannotMeet explains why no cards of a box could ever meet the request.
 func CannotMeet(r Request, cards []Card) string {
-	if len(r.Named) > 0 {
-		return fmt.Sprintf("a card that was asked for is gone; this box has %s", CardIDs(cards))
+	box := "this box"
+	if r.Remote() {
+		box = "that box"
 	}
-	return fmt.Sprintf("%d cards were asked for, but this box has %d: %s", r.Needs(), len(cards), CardIDs(cards))
+	if len(r.Named) > 0 {
+		return fmt.Sprintf("a card that was asked for is gone; %s has %s", box, CardIDs(cards))
+	}
+	return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
 }

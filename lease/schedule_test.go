@@ -22,6 +22,9 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //	card INDEX [unprobed] [fault] [probed=AGE] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
 //	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
 //	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD]
+//	foreign [silent]
+//
+// A hold or a wait may have from=BOX, and uid=ID where that is not the user's name.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(files) == 0 {
@@ -94,6 +97,10 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 	for line := range strings.Lines(text) {
 		switch w := words(strings.Fields(line)); w[0] {
 		case "#":
+		case "foreign":
+			if s.Foreign = true; w.has("silent") {
+				s.Silence = "atlas is silent"
+			}
 		case "card":
 			s.Slots = append(s.Slots, parseSlot(w))
 		case "hold":
@@ -130,7 +137,10 @@ func parseSlot(w words) lease.Slot {
 
 func parseRequest(w words) lease.Request {
 	user := w.text("user", "ana")
-	r := lease.Request{ID: lease.HoldID(w[1]), Kind: lease.Run, Lane: w.text("lane", w[1]), User: lease.User{ID: lease.UserID(user), Name: user}}
+	r := lease.Request{ID: lease.HoldID(w[1]), Kind: lease.Run, Lane: w.text("lane", w[1]), User: lease.User{ID: lease.UserID(w.text("uid", user)), Name: user}}
+	if r.Box, r.From = "box", w.text("from", ""); r.From != "" {
+		r.Box, r.Target = lease.BoxID(r.From), "box"
+	}
 	if w.has("pid") {
 		r.Kind, r.Holder = lease.Reservation, lease.Process{PID: 4120}
 	}

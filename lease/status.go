@@ -73,6 +73,10 @@ func (p Plan) Explain(w Wait) Explanation {
 		return plainly("its process is stopped or not connected; it keeps its place")
 	case w.Cause == Probing:
 		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
+	case w.Cause == Due:
+		return plainly("its turn has come, and the box that has the cards has not answered yet")
+	case len(w.seats) == 0 && p.board.silence != "":
+		return plainly(p.board.silence)
 	case len(w.seats) == 0:
 		return plainly("a probe failed, and the cards that it asks for are not listed")
 	}
@@ -108,12 +112,15 @@ func (b *board) describe(s *seat) CardStatus {
 	switch {
 	case len(s.holders) > 0:
 		b.describeHeld(s, &c)
+	case s.silent:
+		c.State, c.Reason = CardUndecidable, "not known to be free: "+b.silence
+		c.Remedies = []string{"to see which boxes answer:  dibs lab members"}
 	case s.usage.fault != "":
 		c.State, c.Reason = CardFault, "faulty: "+s.usage.fault
-		c.Remedies = []string{"to see what is wrong:  dibs doctor"}
+		c.Remedies = b.there(s, "to see what is wrong:  dibs doctor")
 	case s.usage.busy():
 		c.State, c.Reason = CardBusy, "busy: "+b.describeUsage(s.usage)
-		c.Remedies = busyRemedies(s)
+		c.Remedies = append(b.there(s, busyRemedies(s)...), "to run beside it anyway:  dibs run --despite-busy -- ...")
 	case s.Unloading:
 		c.State, c.Reason = CardBusy, "busy until the last holder's models have left its memory: "+s.Models.String()
 		c.Remedies = []string{"to run beside them anyway:  dibs run --despite-busy -- ..."}
@@ -140,6 +147,8 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		c.Holders = append(c.Holders, *h)
 		reason := b.describeHold(h)
 		switch {
+		case h.Kind == Legacy && h.Judgement.Verdict == Undecidable:
+			c.Remedies = append(c.Remedies, b.there(s, "if you know that it is finished:  "+ForceCommand(h.ID))...)
 		case h.Judgement.Verdict == Undecidable:
 			c.Remedies = append(c.Remedies, "if you know that it is finished:  "+ForceCommand(h.ID))
 		case h.Kind == Reservation:
@@ -160,12 +169,17 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 
 func (b *board) warnings(s *seat) []string {
 	var warnings []string
+	if len(s.holders) > 0 && s.silent {
+		warnings = append(warnings, b.silence)
+	}
 	if len(s.holders) > 0 && s.usage.fault != "" {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
 	}
 	for _, use := range s.usage.uses {
-		// What a legacy lane or a timed reservation's owner starts by hand is in no tree.
-		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool { return h.Kind == Legacy || h.Timed() && h.User.Name == use.User })
+		// What a legacy lane or a timed reservation's owner starts by hand is in no tree, and neither is a server that another box calls.
+		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool {
+			return h.Kind == Legacy || h.Remote() || h.Timed() && h.User.Name == use.User
+		})
 		h := b.hold(use.Hold)
 		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand {
 			warnings = append(warnings, b.describeUse(use))
@@ -188,7 +202,17 @@ func busyRemedies(s *seat) []string {
 		}
 		remedies = append(remedies, fmt.Sprintf("if it is harmless, set gpu.exempt: [%q] in the config, then:  dibs stop", use.Program))
 	}
-	return append(remedies, "to run beside it anyway:  dibs run --despite-busy -- ...")
+	return remedies
+}
+
+// there says on which box to act, if that is another. The same pid here is somebody else's process.
+func (b *board) there(s *seat, remedies ...string) []string {
+	for i := range remedies {
+		if b.foreign {
+			remedies[i] = "on " + s.Card.BoxName + ", " + remedies[i]
+		}
+	}
+	return remedies
 }
 
 func orZero(m *MiB) MiB {

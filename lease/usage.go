@@ -24,16 +24,16 @@ type Reading struct {
 
 // Use is one process computing on a card.
 type Use struct {
-	PID     PID
-	Program string
-	Memory  *MiB
+	PID     PID    `json:"pid"`
+	Program string `json:"program"`
+	Memory  *MiB   `json:"memory_mib,omitempty"`
 	// User and Since are zero where the pid cannot be seen from here.
-	User  string
-	Since time.Time
+	User  string    `json:"user,omitempty"`
+	Since time.Time `json:"since,omitzero"`
 	// Hold is the hold or adopting request whose tree the process is in.
-	Hold HoldID
+	Hold HoldID `json:"hold,omitempty"`
 	// Neighbour marks a process on another MIG slice that shares this one's memory.
-	Neighbour bool
+	Neighbour bool `json:"neighbour,omitempty"`
 }
 
 // Vacancy records a holder's departure from a card.

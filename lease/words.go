@@ -26,7 +26,12 @@ func (m MiB) String() string { return fmt.Sprintf("%d MiB", int64(m)) }
 // ForceCommand is the command that a refusal offers for forcing a hold.
 func ForceCommand(id HoldID) string { return fmt.Sprintf(`dibs release %s --force --reason "..."`, id) }
 
-func owner(r Request) string { return fmt.Sprintf("lane %s (%s)", r.Lane, r.User.Name) }
+func owner(r Request) string {
+	if r.From != "" {
+		return fmt.Sprintf("lane %s (%s on %s)", r.Lane, r.User.Name, r.From)
+	}
+	return fmt.Sprintf("lane %s (%s)", r.Lane, r.User.Name)
+}
 
 const longestNoteQuoted = 80
 

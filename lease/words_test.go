@@ -2,7 +2,7 @@ package lease_test
 
 import (
 	"encoding/json"
-	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,12 +30,21 @@ func TestEnvironment(t *testing.T) {
 	slice := lease.Card{BoxName: "atlas", Index: "0:1", Vendor: lease.NVIDIA, Parent: "GPU-0", Device: "MIG-1", DeviceUUID: "MIG-1"}
 	whole := lease.Card{BoxName: "atlas", Index: "1", Vendor: lease.NVIDIA, Device: "1", DeviceUUID: "GPU-1"}
 	amd := lease.Card{BoxName: "atlas", Index: "0", Vendor: lease.AMD, Device: "3"}
-	for want, cards := range map[string][]lease.Card{
-		"[{DIBS_GPUS atlas/1} {CUDA_VISIBLE_DEVICES 1} {CUDA_DEVICE_ORDER PCI_BUS_ID}]":                     {whole},
-		"[{DIBS_GPUS atlas/0:1,atlas/1} {CUDA_VISIBLE_DEVICES MIG-1,GPU-1} {CUDA_DEVICE_ORDER PCI_BUS_ID}]": {slice, whole},
-		"[{DIBS_GPUS atlas/0} {CUDA_VISIBLE_DEVICES } {HIP_VISIBLE_DEVICES 3} {ROCR_VISIBLE_DEVICES }]":     {amd},
+	for want, env := range map[string][]lease.Variable{
+		"DIBS_GPUS=atlas/1 CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID":                     lease.Environment("id", []lease.Card{whole}, false),
+		"DIBS_GPUS=atlas/0:1,atlas/1 CUDA_VISIBLE_DEVICES=MIG-1,GPU-1 CUDA_DEVICE_ORDER=PCI_BUS_ID": lease.Environment("id", []lease.Card{slice, whole}, false),
+		"DIBS_GPUS=atlas/0 -CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES=3 -ROCR_VISIBLE_DEVICES":       lease.Environment("id", []lease.Card{amd}, false),
+		"DIBS_GPUS=atlas/1 CUDA_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=-1":                            lease.RemoteEnvironment("id", []lease.Card{whole}),
 	} {
-		if got := fmt.Sprint(lease.Environment("id", cards, false)[1:]); got != want {
+		var changes []string
+		for _, v := range env[1:] {
+			if v.Value == "" && !v.Blank {
+				changes = append(changes, "-"+v.Name)
+			} else {
+				changes = append(changes, v.Name+"="+v.Value)
+			}
+		}
+		if got := strings.Join(changes, " "); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -101,7 +101,7 @@ func (b bench) reportIdle(ctx context.Context, dibs tool) error {
 	if err := json.Unmarshal(output, &status); err != nil {
 		return err
 	}
-	coordinator, err := process.NewProcess(int32(status.Boxes[0].PID))
+	coordinator, err := process.NewProcess(int32(*status.Boxes[0].PID))
 	if err != nil {
 		return err
 	}

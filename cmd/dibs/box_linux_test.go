@@ -290,7 +290,7 @@ func (b *box) history() []protocol.Ended {
 
 func (b *box) coordinator() lease.Process {
 	b.t.Helper()
-	p, err := holder.Identify(b.status().Boxes[0].PID)
+	p, err := holder.Identify(*b.status().Boxes[0].PID)
 	must(b.t, err)
 	return p
 }

@@ -10,7 +10,7 @@ import (
 func (a *app) checkCommand() *cobra.Command {
 	var check protocol.Check
 	command := &cobra.Command{
-		Use:   "check [--gpu ID] [--lane NAME]",
+		Use:   "check [--gpu ID] [--box NAME] [--lane NAME]",
 		Short: "Say whether a card could be used now, and take nothing",
 		Long: `Say whether a card could be used now, and take nothing.
 
@@ -19,6 +19,9 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 		RunE: a.action(func(command *cobra.Command, _ []string) error {
 			if command.Flags().Changed("gpu") && check.Card == "" {
 				return usage("--gpu names no card")
+			}
+			if command.Flags().Changed("box") && check.Box == "" {
+				return usage("--box names no box")
 			}
 			check.Lane = a.config.Lane
 			checked, err := a.client.Check(command.Context(), check)
@@ -48,6 +51,7 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 		}),
 	}
 	command.Flags().StringVar(&check.Card, "gpu", "", "ask about the card with this `ID` (default: any card)")
+	command.Flags().StringVar(&check.Box, "box", "", "ask about the cards of the box with this `NAME` (default: this box)")
 	addLaneFlag(command.Flags())
 	return command
 }

@@ -44,6 +44,9 @@ hold need --force. A force kills nothing, and its reason goes into the history.`
 			for _, h := range changed.Holds {
 				say(releaseNews(h, release.Force))
 			}
+			if changed.Deferred {
+				say("the store cannot be reached now; the release is on this box's disk, and takes effect as soon as it can")
+			}
 			return show(a, changed, "")
 		}),
 	}

@@ -83,7 +83,9 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 		a.giveBack(ctx, id, lifelines)
 		return err
 	}
-	story.granted(grant)
+	if story.granted(grant); grant.Remote && want.Box == "" {
+		say(lease.CardIDs(grant.Cards) + " is on another box; the command runs here, and sees no card of this one")
+	}
 
 	start.Hold, start.Environment = grant.Hold, a.environment(grant)
 	stopFollowing := a.follow(ctx, grant)
@@ -106,6 +108,9 @@ func enclosingHold() lease.HoldID {
 
 func (a *app) environment(grant protocol.Grant) []lease.Variable {
 	env := lease.Environment(grant.Hold, grant.Cards, a.config.DeviceIDs == config.ByUUID)
+	if grant.Remote {
+		env = lease.RemoteEnvironment(grant.Hold, grant.Cards)
+	}
 	if a.config.Home != os.Getenv("DIBS_HOME") {
 		// A relative one would name another box as soon as the command changed its folder.
 		env = append(env, lease.Variable{Name: "DIBS_HOME", Value: a.config.Home})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -64,6 +65,10 @@ func (a *app) detach(command *cobra.Command) error {
 func (a *app) serve(command *cobra.Command, report func(error)) error {
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	// etcd would send the traffic between voters through a web proxy, and has no setting against it.
+	if err := errors.Join(os.Setenv("NO_PROXY", "*"), os.Setenv("no_proxy", "*")); err != nil {
+		return err
+	}
 	return coordinator.Serve(ctx, coordinator.Options{
 		Config:  a.config,
 		Release: release(),

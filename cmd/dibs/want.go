@@ -50,7 +50,7 @@ func (c *choosing) addFlags(command *cobra.Command) {
 	flags.SortFlags = false
 	flags.IntVar(&c.Count, "gpus", 0, "take any `N` cards, all or none (default 1)")
 	flags.StringSliceVar(&c.Cards, "gpu", nil, "take the cards with these `IDs`: 0, atlas/0 or a UUID")
-	flags.StringVar(&c.Box, "box", "", "the `NAME` of the box, which must be this one")
+	flags.StringVar(&c.Box, "box", "", "hold cards of the box with this `NAME`, for work driven from here")
 	addLaneFlag(flags)
 	flags.StringVar(&c.Note, "note", "", "`TEXT` that tells others what the card is for")
 	flags.IntVar(&c.Priority, "priority", 0, "go before requests with a lower `N`; above 0 is for administrators")
@@ -67,6 +67,8 @@ func (c *choosing) want(command *cobra.Command, lane string) (protocol.Want, err
 		return want, usage("--gpus must be at least 1")
 	case flags.Changed("gpu") && len(c.Cards) == 0:
 		return want, usage("--gpu names no card")
+	case flags.Changed("box") && strings.TrimSpace(c.Box) == "":
+		return want, usage("--box names no box")
 	case flags.Changed("gpus") && flags.Changed("gpu"):
 		return want, usage("give --gpus or --gpu, not both")
 	case c.noWait && c.wait.given:
@@ -92,7 +94,11 @@ func (n *narrator) waiting(w protocol.Waiting) {
 		n.remedies = joined
 	}
 	n.waited = true
-	say(fmt.Sprintf("waiting, number %d in the queue: %s", w.Position, w.Reason), remedies...)
+	if w.Position == 0 {
+		say("waiting: "+w.Reason, remedies...)
+	} else {
+		say(fmt.Sprintf("waiting, number %d in the queue: %s", w.Position, w.Reason), remedies...)
+	}
 }
 
 func (n *narrator) granted(grant protocol.Grant) {

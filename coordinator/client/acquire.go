@@ -42,7 +42,7 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 		}
 		grant, err := c.await(attempts, &request, time.Now().After(startFrom), func(w protocol.Waiting) {
 			queued, told, pause = true, false, 10*time.Millisecond
-			deference = min(time.Duration(w.Position-1)*200*time.Millisecond, 2*time.Second)
+			deference = min(time.Duration(max(0, w.Position-1))*200*time.Millisecond, 2*time.Second)
 			if waiting != nil {
 				waiting(w)
 			}

@@ -19,6 +19,7 @@ type Hold struct {
 	ID    lease.HoldID
 	Cards []lease.Card
 
+	remote bool
 	client *Client
 	ctx    context.Context
 	end    context.CancelCauseFunc
@@ -36,7 +37,7 @@ func (c *Client) Hold(ctx context.Context, want protocol.Want) (*Hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Hold{ID: grant.Hold, Cards: grant.Cards, client: c}
+	h := &Hold{ID: grant.Hold, Cards: grant.Cards, remote: grant.Remote, client: c}
 	h.ctx, h.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	go c.Follow(h.ctx, h.ID, func(news protocol.News) {
 		if news.Ended {
@@ -51,7 +52,12 @@ func (c *Client) Hold(ctx context.Context, want protocol.Want) (*Hold, error) {
 func (h *Hold) Context() context.Context { return h.ctx }
 
 // Environment returns the variables that confine a child process to the cards.
-func (h *Hold) Environment() []lease.Variable { return lease.Environment(h.ID, h.Cards, false) }
+func (h *Hold) Environment() []lease.Variable {
+	if h.remote {
+		return lease.RemoteEnvironment(h.ID, h.Cards)
+	}
+	return lease.Environment(h.ID, h.Cards, false)
+}
 
 // Release gives the cards back. It may be called more than once.
 func (h *Hold) Release(ctx context.Context) error {

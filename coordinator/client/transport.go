@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -21,6 +22,8 @@ import (
 const (
 	probeTimeout = 5 * time.Second
 	callTimeout  = 30 * time.Second
+	// labTimeout allows for copying a whole history. The coordinator keeps shorter limits on each step.
+	labTimeout = 10 * time.Minute
 )
 
 // errLost marks a failure of the connection, as opposed to an answer. The request may have been carried out.
@@ -170,7 +173,7 @@ func (c *Client) post(ctx context.Context, route protocol.Route, message protoco
 func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
 	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
-	harmless := route != protocol.RouteExtend && route != protocol.RouteRelease
+	harmless := !slices.Contains([]protocol.Route{protocol.RouteExtend, protocol.RouteRelease, protocol.RouteLabRestore}, route)
 	for retried := false; ; retried = true {
 		if err := c.Connect(ctx); err != nil {
 			return err
@@ -182,7 +185,11 @@ func (c *Client) call(ctx context.Context, route protocol.Route, request, reply 
 }
 
 func (c *Client) exchange(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	limit := callTimeout
+	if strings.HasPrefix(string(route), "/lab/") {
+		limit = labTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	body, err := c.post(ctx, route, request)
 	if err != nil {

@@ -15,7 +15,8 @@ type Want struct {
 	// Cards names cards by index, ID or UUID. Count asks for any so many. The default is one.
 	Cards []string `json:"cards,omitempty"`
 	Count int      `json:"count,omitempty"`
-	Box   string   `json:"box,omitempty"`
+	// Box is the one whose cards are wanted. The default is this one, or the one that Cards are on.
+	Box string `json:"box,omitempty"`
 	// Priority goes before order of arrival. Only an administrator may go above zero.
 	Priority int `json:"priority,omitempty"`
 	// DespiteBusy accepts a card that is used outside dibs, but never a held one.
@@ -93,7 +94,7 @@ type Update struct {
 	Grant   *Grant   `json:"grant,omitempty"`
 }
 
-// Waiting is sent when a request's place or blockers change.
+// Waiting is sent when a request's place or blockers change. Position is 0 while the store cannot be reached.
 type Waiting struct {
 	Position int      `json:"position"`
 	Reason   string   `json:"reason"`
@@ -107,6 +108,8 @@ type Grant struct {
 	Deadline time.Time    `json:"deadline,omitzero"`
 	// Nested says that the caller is inside a run, and Hold is that run's. It must not release it.
 	Nested bool `json:"nested,omitempty"`
+	// Remote says that the cards are on another box.
+	Remote bool `json:"remote,omitempty"`
 	// Notice is something that the user should be told.
 	Notice string `json:"notice,omitempty"`
 }
@@ -177,4 +180,6 @@ func (e Extend) Validate() error {
 type Changed struct {
 	Envelope
 	Holds []Holder `json:"holds"`
+	// Deferred says that a release is on this box's disk, and takes effect when the store can be reached again.
+	Deferred bool `json:"deferred,omitempty"`
 }

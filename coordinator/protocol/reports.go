@@ -17,28 +17,41 @@ func OrNull[T comparable](value T) *T {
 	return &value
 }
 
-// Status is the whole picture. Its request is a bare Envelope.
+// Status is the whole lab, with the box that answers first. Its request is a bare Envelope.
 type Status struct {
 	Envelope
 	Boxes []Box    `json:"boxes"`
 	Cards []Card   `json:"cards"`
 	Queue []Queued `json:"queue"`
-	// Legacy lists the watched lock files.
+	// Legacy lists the lock files that this box watches.
 	Legacy []Lock `json:"legacy,omitempty"`
+	// Stale is set if the store cannot be reached, and the rest is the last known state.
+	Stale *Stale `json:"stale,omitempty"`
+}
+
+// Stale dates a report that was made without a quorum. Since and AgeSeconds are nil if nothing is known.
+type Stale struct {
+	Since      *time.Time `json:"since"`
+	AgeSeconds *int64     `json:"age_seconds"`
+	Reason     string     `json:"reason"`
+	Remedies   []string   `json:"remedies,omitempty"`
 }
 
 // BoxState says whether a box is heard from.
 type BoxState string
 
-// BoxUp is a box whose coordinator runs.
-const BoxUp BoxState = "up"
+// A box is silent once its coordinator has not reached the store for the lifetime of a lease.
+const (
+	BoxUp     BoxState = "up"
+	BoxSilent BoxState = "silent"
+)
 
 // Box is one machine. PID is its coordinator's.
 type Box struct {
-	Name   string    `json:"name"`
-	State  BoxState  `json:"state"`
-	PID    lease.PID `json:"pid"`
-	Notice string    `json:"notice,omitempty"`
+	Name   string     `json:"name"`
+	State  BoxState   `json:"state"`
+	PID    *lease.PID `json:"pid"`
+	Notice string     `json:"notice,omitempty"`
 }
 
 // Card is a card and whoever has it.
@@ -61,12 +74,14 @@ type Card struct {
 
 // Holder is a hold. PID is a run's keeper, or an adopted process.
 type Holder struct {
-	Hold        lease.HoldID  `json:"hold"`
-	Kind        lease.Kind    `json:"kind"`
-	Lane        string        `json:"lane"`
-	User        string        `json:"user"`
-	Note        string        `json:"note"`
-	Program     string        `json:"program,omitempty"`
+	Hold    lease.HoldID `json:"hold"`
+	Kind    lease.Kind   `json:"kind"`
+	Lane    string       `json:"lane"`
+	User    string       `json:"user"`
+	Note    string       `json:"note"`
+	Program string       `json:"program,omitempty"`
+	// From is the holder's box, where that is not the cards'.
+	From        string        `json:"from,omitempty"`
 	Cards       []string      `json:"cards"`
 	Since       time.Time     `json:"since"`
 	PID         *lease.PID    `json:"pid"`
@@ -81,23 +96,26 @@ type Holder struct {
 	Stale bool   `json:"stale,omitempty"`
 }
 
-// Queued is a request that waits.
+// Queued is a request that waits for cards of Box. From is the waiter's box, where that is another.
 type Queued struct {
 	ID       lease.HoldID `json:"id"`
 	Kind     lease.Kind   `json:"kind"`
 	Lane     string       `json:"lane"`
 	User     string       `json:"user"`
 	Note     string       `json:"note"`
+	Box      string       `json:"box"`
+	From     string       `json:"from,omitempty"`
 	GPUs     int          `json:"gpus"`
 	Priority int          `json:"priority"`
 	Since    time.Time    `json:"since"`
 	Reason   string       `json:"reason"`
 }
 
-// Check asks whether a card could be used now, and takes nothing. No Card means any card.
+// Check asks whether a card could be used now, and takes nothing. No Card means any card of Box, which defaults to this one.
 type Check struct {
 	Envelope
 	Card string `json:"card,omitempty"`
+	Box  string `json:"box,omitempty"`
 	Lane string `json:"lane,omitempty"`
 }
 

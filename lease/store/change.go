@@ -1,13 +1,10 @@
 package store
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"time"
+	"slices"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -23,12 +20,17 @@ type Change struct {
 }
 
 type write struct {
-	key, value      string
-	deleted, leased bool
+	key, value              string
+	deleted, prefix, leased bool
+	// lease is another box's. A leased write without one goes on ours.
+	lease clientv3.LeaseID
 }
 
 // Begin starts a change.
 func (s *Store) Begin() *Change { return &Change{store: s} }
+
+// Roomy reports whether one more step is sure to fit. etcd's default limit is 128 writes, and as many checks.
+func (c *Change) Roomy() bool { return max(len(c.writes), len(c.checks)) < 112 }
 
 // Size is the number of keys that the change writes.
 func (c *Change) Size() int { return len(c.writes) }
@@ -49,9 +51,6 @@ func (c *Change) unchanged(key string) {
 	c.checks = append(c.checks, clientv3.Compare(clientv3.ModRevision(key), "=", c.store.state.revisions[key]))
 }
 
-// PutBox records a box and its cards.
-func (c *Change) PutBox(box Box) { put(c, key(boxes, box.ID), box, false) }
-
 // Enqueue adds a request, unless its id is in use.
 func (c *Change) Enqueue(r lease.Request) {
 	c.checks = append(c.checks, absent(key(requests, r.ID)), absent(key(claims, r.ID)), absent(key(forced, r.ID)))
@@ -59,7 +58,20 @@ func (c *Change) Enqueue(r lease.Request) {
 }
 
 // Attend says that a request's waiter is connected.
-func (c *Change) Attend(id lease.HoldID) { put(c, key(present, id), true, true) }
+func (c *Change) Attend(id lease.HoldID) {
+	c.beside(key(requests, id))
+	put(c, key(present, id), true, true)
+}
+
+// Excuse says that a request's waiter could not use a grant now.
+func (c *Change) Excuse(id lease.HoldID) { c.delete(key(present, id)) }
+
+// beside keeps a leased key from outliving the record that it is about, which another box may have just removed.
+func (c *Change) beside(record string) {
+	if !slices.ContainsFunc(c.writes, func(w write) bool { return w.key == record }) {
+		c.checks = append(c.checks, exists(record))
+	}
+}
 
 // Drop takes a request out of the queue.
 func (c *Change) Drop(id lease.HoldID) {
@@ -74,6 +86,10 @@ func (c *Change) Grant(h lease.Hold, vouch lease.Judgement) {
 	c.Drop(h.ID)
 	c.claim(h)
 	c.Vouch(h.ID, vouch)
+	if h.Remote() {
+		// The first vouch is as good as the waiter's presence, and ends with it.
+		c.writes[len(c.writes)-1].lease = c.store.state.leases[key(present, h.ID)]
+	}
 }
 
 // Restore writes a hold that exists already: one that this store had not heard of, or had forced out.
@@ -106,19 +122,24 @@ func (c *Change) Amend(h lease.Hold) {
 
 // Vouch records this box's word on a holder, for as long as the box's lease lasts.
 func (c *Change) Vouch(id lease.HoldID, judgement lease.Judgement) {
+	c.beside(key(claims, id))
 	put(c, key(vouches, id), judgement, true)
 }
 
 // End removes a hold and adds it to the history. A force leaves a tombstone.
 func (c *Change) End(e lease.Ending) {
-	id := e.Hold.ID
+	c.Unclaim(e.Hold.ID)
+	if e.How == lease.Forced {
+		put(c, key(forced, e.Hold.ID), e, false)
+	}
+	c.Note(e)
+}
+
+// Unclaim removes a hold without ending it. It is for a box that takes its holds out of the lab.
+func (c *Change) Unclaim(id lease.HoldID) {
 	c.checks = append(c.checks, exists(key(claims, id)))
 	c.unchanged(key(claims, id))
 	c.delete(key(claims, id), key(vouches, id))
-	if e.How == lease.Forced {
-		put(c, key(forced, id), e, false)
-	}
-	c.Note(e)
 }
 
 // Note adds to the history. By itself, it is for a legacy holder, which has no claim.
@@ -150,103 +171,4 @@ func (c *Change) DropLock(l lease.Lock) {
 func (c *Change) Bury(id lease.HoldID) {
 	c.checks = append(c.checks, exists(key(forced, id)))
 	c.delete(key(forced, id))
-}
-
-// Commit makes the change durable. After an error other than ErrConflict it
-// may have committed all the same; the next Sync finds out.
-func (c *Change) Commit(ctx context.Context) error {
-	if c.err != nil || len(c.writes) == 0 {
-		return c.err
-	}
-	s := c.store
-	err := c.attempt(ctx)
-	if errors.Is(err, rpctypes.ErrNoSpace) {
-		if err = s.reclaim(ctx, true); err == nil {
-			err = c.attempt(ctx)
-		}
-	}
-	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		s.lease, err = clientv3.NoLease, ErrConflict
-	}
-	if err != nil {
-		s.unsure = true
-	}
-	if errors.Is(err, rpctypes.ErrNoSpace) {
-		return fmt.Errorf("cannot write to the store, which is full: raise store.quota or lower history.keep in the config, then run dibs stop: %w", err)
-	}
-	if err != nil && !errors.Is(err, ErrConflict) {
-		return fmt.Errorf("cannot write to the store: %w", err)
-	}
-	return err
-}
-
-func (c *Change) attempt(ctx context.Context) error {
-	s := c.store
-	// A caller that hangs up must not leave the outcome in doubt.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	defer cancel()
-	ops := make([]clientv3.Op, len(c.writes))
-	for i, w := range c.writes {
-		switch {
-		case w.deleted:
-			ops[i] = clientv3.OpDelete(w.key)
-		case w.leased:
-			if err := s.ensureLease(ctx); err != nil {
-				return err
-			}
-			ops[i] = clientv3.OpPut(w.key, w.value, clientv3.WithLease(s.lease))
-		default:
-			ops[i] = clientv3.OpPut(w.key, w.value)
-		}
-	}
-	response, err := s.etcd.Txn(ctx).If(c.checks...).Then(ops...).Commit()
-	if err != nil {
-		return err
-	}
-	if !response.Succeeded {
-		return ErrConflict
-	}
-	s.written = response.Header.Revision
-	return nil
-}
-
-func (s *Store) ensureLease(ctx context.Context) error {
-	if s.lease != clientv3.NoLease {
-		return nil
-	}
-	granted, err := s.etcd.Grant(ctx, int64((s.options.TTL+time.Second-1)/time.Second))
-	if err != nil {
-		return err
-	}
-	s.lease, s.renewed = granted.ID, time.Now()
-	return nil
-}
-
-// Renew keeps this box's vouches and presence alive. Call it several times in each TTL.
-func (s *Store) Renew(ctx context.Context) error {
-	if s.lease == clientv3.NoLease || time.Since(s.renewed) < s.options.TTL/4 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	switch _, err := s.etcd.KeepAliveOnce(ctx, s.lease); {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound):
-		s.lease = clientv3.NoLease
-	case err != nil:
-		return fmt.Errorf("cannot renew the lease: %w", err)
-	}
-	s.renewed = time.Now()
-	return nil
-}
-
-// Vouched reports whether this judgement is stored, on the lease that this Store renews.
-func (s *Store) Vouched(id lease.HoldID, judgement lease.Judgement) bool {
-	return s.ours(key(vouches, id)) && s.state.Vouches[id] == judgement
-}
-
-// Attended reports whether a waiter's presence is stored, on the lease that this Store renews.
-func (s *Store) Attended(id lease.HoldID) bool { return s.ours(key(present, id)) }
-
-func (s *Store) ours(key string) bool {
-	return s.lease != clientv3.NoLease && s.state.leases[key] == s.lease
 }

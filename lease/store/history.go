@@ -47,13 +47,11 @@ func (s *Store) History(ctx context.Context, since time.Time, limit int, keep fu
 }
 
 func (s *Store) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	// A range can be long. A lost connection still cuts it short.
+	ctx, cancel := bound(ctx, s.etcd, longCall)
 	defer cancel()
 	found, err := s.etcd.Get(ctx, key, options...)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the store: %w", err)
-	}
-	return found, nil
+	return found, failed("read the store", err)
 }
 
 // trimHistory deletes the oldest entries beyond Options.KeepHistory.
@@ -62,7 +60,7 @@ func (s *Store) trimHistory(ctx context.Context) error {
 	if err != nil || all.Count <= int64(s.options.KeepHistory) {
 		return err
 	}
-	oldest, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(all.Count-int64(s.options.KeepHistory)))
+	oldest, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithRev(all.Header.Revision), clientv3.WithLimit(all.Count-int64(s.options.KeepHistory)))
 	if err != nil || len(oldest.Kvs) == 0 {
 		return err
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -16,6 +17,9 @@ const (
 	epochKey      = "/dibs/epoch"
 	historyPrefix = "/dibs/history/"
 	livePrefix    = "/dibs/live/"
+	rosterKey     = livePrefix + "roster"
+	// pulseKey is written by every transaction, so its revision says how far a watch must have come to be up to date.
+	pulseKey = livePrefix + "pulse"
 )
 
 // table is a family of keys under livePrefix.
@@ -30,9 +34,17 @@ const (
 	guards   table = "guard"   // by box and card: rewritten by each grant, so that two grants of a card conflict
 	forced   table = "forced"  // by hold: the lease.Ending of a forced holder that may still live
 	locks    table = "lock"    // by box and path: lease.Lock
+	up       table = "up"      // by box, leased: Coordinator
+	sights   table = "sight"   // by box: Sight
+	asks     table = "ask"     // by box: rewritten to have it probe its cards
 )
 
 func key[ID ~string](t table, id ID) string { return livePrefix + string(t) + "/" + string(id) }
+
+func splitKey(whole string) (t table, id string) {
+	name, id, _ := strings.Cut(strings.TrimPrefix(whole, livePrefix), "/")
+	return table(name), id
+}
 
 func lockKey(l lease.Lock) string { return key(locks, string(l.Box)+":"+l.Path) }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -11,23 +12,31 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// Box is a machine and the cards last seen on it.
-type Box struct {
-	ID    lease.BoxID  `json:"id"`
-	Name  string       `json:"name"`
-	Cards []lease.Card `json:"cards"`
-}
-
 // State mirrors the watched keys. Callers only read it.
 type State struct {
 	Boxes    map[lease.BoxID]Box
 	Requests map[lease.HoldID]lease.Request
-	Claims   map[lease.HoldID]lease.Hold
-	Vouches  map[lease.HoldID]lease.Judgement
-	Forced   map[lease.HoldID]lease.Ending
-	// Locks are by path.
-	Locks map[string]lease.Lock
+	// Present has the requests whose waiters could use a grant.
+	Present map[lease.HoldID]bool
+	Claims  map[lease.HoldID]lease.Hold
+	Vouches map[lease.HoldID]lease.Judgement
+	Forced  map[lease.HoldID]lease.Ending
+	// Locks are by box, and then by path.
+	Locks map[lease.BoxID]map[string]lease.Lock
 
+	// Roster, Up and Sights are empty on a box that is in no lab.
+	Roster Roster
+	Up     map[lease.BoxID]Coordinator
+	Sights map[lease.BoxID]Sight
+
+	// Revision is that of the last change.
+	Revision int64
+	// Loads counts the times that the state was read afresh. Each time it may have lost records that nobody removed.
+	Loads int
+	// LastOrder is the highest Order that any request has had.
+	LastOrder int64
+
+	queues map[lease.BoxID][]*lease.Request
 	// leases and revisions are by whole key.
 	leases    map[string]clientv3.LeaseID
 	revisions map[string]int64
@@ -37,10 +46,14 @@ func newState() State {
 	return State{
 		Boxes:     map[lease.BoxID]Box{},
 		Requests:  map[lease.HoldID]lease.Request{},
+		Present:   map[lease.HoldID]bool{},
 		Claims:    map[lease.HoldID]lease.Hold{},
 		Vouches:   map[lease.HoldID]lease.Judgement{},
 		Forced:    map[lease.HoldID]lease.Ending{},
-		Locks:     map[string]lease.Lock{},
+		Locks:     map[lease.BoxID]map[string]lease.Lock{},
+		Up:        map[lease.BoxID]Coordinator{},
+		Sights:    map[lease.BoxID]Sight{},
+		queues:    map[lease.BoxID][]*lease.Request{},
 		leases:    map[string]clientv3.LeaseID{},
 		revisions: map[string]int64{},
 	}
@@ -55,21 +68,29 @@ func (s *State) Held(h lease.Hold) lease.Held {
 	return lease.Held{Hold: h, Judgement: judgement}
 }
 
+// Queue lists the requests for a box's cards, in the order in which they are served.
+func (s *State) Queue(box lease.BoxID) []*lease.Request { return s.queues[box] }
+
+// Asked is the revision at which a box was last asked to probe its cards.
+func (s *State) Asked(box lease.BoxID) int64 { return s.revisions[key(asks, box)] }
+
 func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 	whole := string(kv.Key)
 	if deleted {
 		delete(s.leases, whole)
 		delete(s.revisions, whole)
-	} else {
-		s.leases[whole], s.revisions[whole] = clientv3.LeaseID(kv.Lease), kv.ModRevision
+	} else if s.revisions[whole] = kv.ModRevision; kv.Lease != 0 {
+		s.leases[whole] = clientv3.LeaseID(kv.Lease)
 	}
 
 	var err error
-	switch name, id, _ := strings.Cut(strings.TrimPrefix(whole, livePrefix), "/"); table(name) {
+	switch t, id := splitKey(whole); t {
 	case boxes:
 		err = set(s.Boxes, id, kv.Value, deleted)
 	case requests:
-		err = set(s.Requests, id, kv.Value, deleted)
+		err = s.setRequest(lease.HoldID(id), kv.Value, deleted)
+	case present:
+		err = set(s.Present, id, kv.Value, deleted)
 	case claims:
 		err = set(s.Claims, id, kv.Value, deleted)
 	case vouches:
@@ -77,14 +98,41 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 	case forced:
 		err = set(s.Forced, id, kv.Value, deleted)
 	case locks:
-		_, path, _ := strings.Cut(id, ":")
-		err = set(s.Locks, path, kv.Value, deleted)
-	case present, guards:
+		box, path, _ := strings.Cut(id, ":")
+		if s.Locks[lease.BoxID(box)] == nil {
+			s.Locks[lease.BoxID(box)] = map[string]lease.Lock{}
+		}
+		err = set(s.Locks[lease.BoxID(box)], path, kv.Value, deleted)
+	case up:
+		err = set(s.Up, id, kv.Value, deleted)
+	case sights:
+		err = set(s.Sights, id, kv.Value, deleted)
+	case guards, asks:
+	}
+	if whole == rosterKey {
+		if s.Roster = (Roster{}); !deleted {
+			err = json.Unmarshal(kv.Value, &s.Roster)
+		}
 	}
 	if err != nil {
 		// Skipping it could drop a claim, and so free a card.
 		return fmt.Errorf("cannot read the stored record %s: %w", whole, err)
 	}
+	return nil
+}
+
+func (s *State) setRequest(id lease.HoldID, value []byte, deleted bool) error {
+	if old, queued := s.Requests[id]; queued {
+		if i, found := slices.BinarySearchFunc(s.queues[old.Granter()], &old, (*lease.Request).Compare); found {
+			s.queues[old.Granter()] = slices.Delete(s.queues[old.Granter()], i, i+1)
+		}
+	}
+	if err := set(s.Requests, string(id), value, deleted); err != nil || deleted {
+		return err
+	}
+	r := s.Requests[id]
+	i, _ := slices.BinarySearchFunc(s.queues[r.Granter()], &r, (*lease.Request).Compare)
+	s.queues[r.Granter()], s.LastOrder = slices.Insert(s.queues[r.Granter()], i, &r), max(s.LastOrder, r.Order)
 	return nil
 }
 

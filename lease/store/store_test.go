@@ -45,7 +45,7 @@ type view struct {
 
 func open(t *testing.T, etcd *clientv3.Client) view {
 	t.Helper()
-	s, err := store.Open(t.Context(), etcd, store.Options{TTL: time.Hour, KeepHistory: 5})
+	s, err := store.Open(t.Context(), etcd, store.Options{TTL: time.Hour, KeepHistory: 5, Defragment: func() error { return nil }})
 	must(t, err)
 	t.Cleanup(s.Close)
 	return view{s, t}
@@ -235,7 +235,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	must(t, err)
 	for _, record := range []string{
 		encode(state.Boxes["b1"]), encode(state.Requests["00000000000a"]), encode(state.Claims["00000000000b"]),
-		encode(state.Vouches["00000000000b"]), encode(state.Forced["00000000000d"]), encode(state.Locks["/srv/gpu.lock"]), encode(history[0]),
+		encode(state.Vouches["00000000000b"]), encode(state.Forced["00000000000d"]), encode(state.Locks["b1"]["/srv/gpu.lock"]), encode(history[0]),
 	} {
 		if !strings.Contains(string(data), " "+record+"\n") {
 			t.Errorf("this is not what was stored: %s", record)

@@ -19,19 +19,25 @@ const (
 
 // Maintain trims the history, compacts and defragments, once enough has been written to make that worthwhile.
 func (s *Store) Maintain(ctx context.Context) error {
-	if s.revision-s.compacted < compactEvery {
+	// A box with no member of its own cannot free space, so one that has does it for all.
+	full := s.options.Full != nil && s.options.Full() && time.Since(s.reclaimed) > 5*time.Second
+	if !full && s.revision-s.compacted < compactEvery {
 		return nil
 	}
 	s.compacted = s.revision
-	return s.reclaim(ctx, false)
+	return s.reclaim(ctx, full)
 }
 
 // reclaim frees space. When the store is full, it also clears etcd's alarm, which outlasts a restart.
 func (s *Store) reclaim(ctx context.Context, full bool) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	ctx, cancel := bound(context.WithoutCancel(ctx), s.etcd, time.Minute)
 	defer cancel()
+	s.reclaimed = time.Now()
 	if err := s.trimHistory(ctx); err != nil {
 		return fmt.Errorf("cannot trim the history: %w", err)
+	}
+	if s.options.Defragment == nil {
+		return nil
 	}
 	status, err := s.etcd.Status(ctx, "")
 	if err != nil {

@@ -1,16 +1,20 @@
-// Package embedded runs a one-member etcd inside the coordinator, with no listener.
+// Package embedded runs etcd inside the coordinator: alone, or as one member of a lab. It opens no port of its own.
 package embedded
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
@@ -23,27 +27,47 @@ type Options struct {
 	// Used says that a store has been opened in Dir before, so that missing parts are damage.
 	Used  bool
 	Quota int64
-	Log   *slog.Logger
+	// Member is nil for a server that is alone.
+	Member *Member
+	Log    *slog.Logger
 	// Fatal is called when etcd cannot go on, as after a failed disk write. It must not return.
 	Fatal func(cause error)
 }
 
 // Server is a running etcd.
 type Server struct {
-	Client *clientv3.Client
-	etcd   *embed.Etcd
+	etcd *embed.Etcd
+	dir  string
+	log  fs.FileInfo
+	// stopServing ends the services that Serve began.
+	stopServing func()
 }
 
-const startTimeout = 30 * time.Second
-
-// Start returns once the server accepts writes.
-func Start(ctx context.Context, options Options) (*Server, error) {
-	if err := checkWhole(options); err != nil {
+// Start does not wait for a quorum.
+func Start(options Options) (s *Server, err error) {
+	// A damaged database makes etcd panic, or read past the end of its mapping.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			s, err = nil, fmt.Errorf("%v", cause)
+		}
+	}()
+	s = &Server{dir: options.Dir, stopServing: func() {}}
+	// etcd would begin a new log over the old database, and then skip every write as already applied.
+	if _, err := os.Stat(s.database()); err == nil && options.Used && !HasLog(options.Dir) {
+		return nil, errors.New("its write-ahead log is missing")
+	}
+	if s.etcd, err = embed.StartEtcd(configure(options)); err != nil {
 		return nil, err
 	}
+	s.log, _ = os.Stat(logFolder(s.dir))
+	return s, nil
+}
+
+func configure(options Options) *embed.Config {
 	c := embed.NewConfig()
 	c.Dir = options.Dir
-	// Nothing listens here. The name and address are fixed so that the store does not notice when the box's change.
+	// The name and address are fixed so that a store that is alone does not notice when the box's change.
 	nowhere := url.URL{Scheme: "http", Host: "127.0.0.1:0"}
 	c.Name, c.InitialCluster = "dibs", "dibs="+nowhere.String()
 	c.AdvertisePeerUrls, c.AdvertiseClientUrls = []url.URL{nowhere}, nil
@@ -59,45 +83,71 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	// A grant writes a guard key for each of its cards.
 	c.MaxTxnOps = 2048
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(newLogger(options.Log, options.Fatal))
-
-	etcd, err := embed.StartEtcd(c)
-	if err != nil {
-		return nil, err
+	if options.Member != nil {
+		options.Member.configure(c)
 	}
-	select {
-	case <-etcd.Server.ReadyNotify():
-		unpopulate(filepath.Join(options.Dir, "member", "snap", "db"))
-		return &Server{Client: v3client.New(etcd.Server), etcd: etcd}, nil
-	case <-etcd.Server.StopNotify():
-		err = errors.New("etcd stopped while it was starting")
-	case <-time.After(startTimeout):
-		err = fmt.Errorf("etcd did not start within %v", startTimeout)
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	etcd.Server.HardStop()
-	etcd.Close()
-	return nil, err
+	return c
 }
 
-// checkWhole catches a lost log. etcd would begin a new one over the old
-// database, and then skip every write as already applied.
-func checkWhole(options Options) error {
-	member := filepath.Join(options.Dir, "member")
-	if _, err := os.Stat(filepath.Join(member, "snap", "db")); err == nil && options.Used && !wal.Exist(filepath.Join(member, "wal")) {
-		return errors.New("its write-ahead log is missing")
+// Await returns once the server accepts writes.
+func (s *Server) Await(ctx context.Context) error {
+	const patience = 30 * time.Second
+	select {
+	case <-s.etcd.Server.ReadyNotify():
+		unpopulate(s.database())
+		return nil
+	case <-s.Stopped():
+		return errors.New("etcd stopped while it was starting")
+	case <-time.After(patience):
+		return fmt.Errorf("etcd did not start within %v", patience)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *Server) database() string { return filepath.Join(s.dir, "member", "snap", "db") }
+
+func logFolder(dir string) string { return filepath.Join(dir, "member", "wal") }
+
+// HasLog reports whether a server has ever run in a folder, and its log is still there.
+func HasLog(dir string) bool { return wal.Exist(logFolder(dir)) }
+
+// Intact fails once the log has been removed or replaced, for writes are then not durable.
+func (s *Server) Intact() error {
+	if now, err := os.Stat(logFolder(s.dir)); errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, s.log) {
+		return fmt.Errorf("%s was removed or replaced while the coordinator ran", logFolder(s.dir))
 	}
 	return nil
 }
 
+// NewClient returns a client in this process. Close it before the server.
+func (s *Server) NewClient() *clientv3.Client { return v3client.New(s.etcd.Server) }
+
 // Defragment rewrites the database file. The in-process client cannot: it has no health service to notify.
 func (s *Server) Defragment() error { return s.etcd.Server.Defragment() }
+
+// Full reports whether any member has run out of space.
+func (s *Server) Full() bool {
+	return slices.ContainsFunc(s.etcd.Server.Alarms(), func(a *etcdserverpb.AlarmMember) bool { return a.Alarm == etcdserverpb.AlarmType_NOSPACE })
+}
 
 // Stopped is closed when the server has stopped, for whatever reason.
 func (s *Server) Stopped() <-chan struct{} { return s.etcd.Server.StopNotify() }
 
+// Running reports whether Stopped is still open.
+func (s *Server) Running() bool {
+	select {
+	case <-s.Stopped():
+		return false
+	default:
+		return true
+	}
+}
+
 // Close stops the server.
 func (s *Server) Close() {
-	_ = s.Client.Close() // it reports its own cancellation
+	s.abdicate()
+	s.stopServing()
+	s.etcd.Server.HardStop()
 	s.etcd.Close()
 }

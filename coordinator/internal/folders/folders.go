@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 // Layout names a coordinator's folders.
@@ -61,8 +62,17 @@ func own(dir string) string {
 // Journal is the folder of the box's journal.
 func (l Layout) Journal() string { return l.Run.Path("journal") }
 
-// Store is etcd's folder.
+// KeptJournal is the folder of those entries that must outlast a reboot.
+func (l Layout) KeptJournal() string { return filepath.Join(l.Data, "journal") }
+
+// Store is etcd's folder on a box that is in no lab.
 func (l Layout) Store() string { return filepath.Join(l.Data, "etcd") }
+
+// Lab is the folder of all that a box keeps as a member of a lab.
+func (l Layout) Lab() string { return filepath.Join(l.Data, "lab") }
+
+// Snapshots is the folder of the scheduled backups.
+func (l Layout) Snapshots() string { return filepath.Join(l.Data, "snapshots") }
 
 // LogFile is where a detached coordinator writes its log.
 func (l Layout) LogFile() string { return filepath.Join(l.Logs, "coordinator.log") }
@@ -117,4 +127,27 @@ func (l Layout) OpenLog() (*os.File, error) {
 		return nil, fmt.Errorf("cannot open the log: %w", err)
 	}
 	return file, nil
+}
+
+const memberPrefix = "lab-member-"
+
+// MarkMember leaves word for other users' coordinators that this user's is the one in a lab, or takes it back.
+func (l Layout) MarkMember(member bool) {
+	path := l.Run.Path(memberPrefix + strconv.Itoa(os.Geteuid()))
+	if !member {
+		_ = os.Remove(path)
+	} else if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		_ = file.Close()
+	}
+}
+
+// OtherMember returns the user who has left that word, if it is another.
+func (l Layout) OtherMember() lease.UserID {
+	files, _ := os.ReadDir(string(l.Run))
+	for _, file := range files {
+		if user, ok := strings.CutPrefix(file.Name(), memberPrefix); ok && user != strconv.Itoa(os.Geteuid()) {
+			return lease.UserID(user)
+		}
+	}
+	return ""
 }

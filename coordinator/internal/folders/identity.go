@@ -13,7 +13,7 @@ import (
 
 const identityFormat = 1
 
-// Identity says which box a data folder belongs to. It is written once.
+// Identity says which box a data folder belongs to.
 type Identity struct {
 	Format int         `json:"format"`
 	ID     lease.BoxID `json:"id"`
@@ -42,20 +42,9 @@ func (l Layout) ReadIdentity() (Identity, error) {
 }
 
 // WriteIdentity writes the file whole, or not at all.
-func (l Layout) WriteIdentity(id lease.BoxID, name string) error {
-	data, err := json.Marshal(Identity{Format: identityFormat, ID: id, Name: name})
-	if err != nil {
-		return err
-	}
-	file, err := os.Create(l.identityFile() + ".new")
-	if err == nil {
-		_, err = file.Write(append(data, '\n'))
-		err = errors.Join(err, file.Sync(), file.Close())
-	}
-	if err == nil {
-		err = os.Rename(file.Name(), l.identityFile())
-	}
-	if err != nil {
+func (l Layout) WriteIdentity(identity Identity) error {
+	identity.Format = identityFormat
+	if err := WriteJSON(l.identityFile(), identity); err != nil {
 		return fmt.Errorf("cannot record the box's identity: %w", err)
 	}
 	return nil

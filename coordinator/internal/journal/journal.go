@@ -1,35 +1,35 @@
-// Package journal copies a box's requests, holds and watched locks into its run folder. A
-// coordinator with another store, or an empty one, finds the live work there.
+// Package journal copies what a box must not forget: its requests, its holds, the holds on its cards
+// and its watched locks. A coordinator whose store is new, restored or another user's finds the live work here.
 //
-// Entries are not synced to disk: only a reboot could lose them, and it ends the work too.
+// Entries go to the run folder, unsynced: only a reboot could lose them, and it ends most work too.
+// Those that outlast a reboot are also kept, synced, in the data folder.
 package journal
 
 import (
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-const (
-	format       = 1
-	largestEntry = 4 << 20
-	// A request has a file name of its own, because renaming over a file makes ext4 flush it, which would slow each grant.
-	queuedSuffix = ".queued"
-)
+// A request has a file name of its own, because renaming over a file makes ext4 flush it, which would slow each grant.
+const queuedSuffix = ".queued"
 
 // Entry is a hold, or a request if Hold has no cards.
 type Entry struct {
 	Format int        `json:"format"`
 	Hold   lease.Hold `json:"hold"`
+	// Box is this box's id in the store that the hold is from. It is set only if the hold spans two boxes.
+	Box lease.BoxID `json:"box,omitempty"`
 
 	// Damage says why the file could not be read. Only Hold.ID and Written are set then.
 	Damage  error     `json:"-"`
@@ -38,112 +38,115 @@ type Entry struct {
 	Abandoned bool `json:"-"`
 }
 
-// Journal is a folder with one file for each entry.
+// Journal is not safe for concurrent use.
 type Journal struct {
-	// Other users may write to the folder, so names are resolved without leaving it.
-	root *os.Root
+	run, kept folder
+	// unflushed are the entries that are still to be written to kept.
+	unflushed map[string][]byte
 }
 
-// Open opens an existing folder.
-func Open(dir string) (*Journal, error) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
+// Open opens the journal in an existing run folder, and makes the folder kept.
+func Open(run, kept string) (j *Journal, err error) {
+	if err := os.MkdirAll(kept, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot open the journal: %w", err)
 	}
-	return &Journal{root: root}, nil
+	j = &Journal{unflushed: map[string][]byte{}}
+	if j.run, err = openFolder(run); err != nil {
+		return nil, err
+	}
+	if j.kept, err = openFolder(kept); err != nil {
+		return nil, errors.Join(err, j.run.root.Close())
+	}
+	return j, nil
 }
 
-// Close closes the folder.
-func (j *Journal) Close() error { return j.root.Close() }
+// Close flushes the journal and closes it.
+func (j *Journal) Close() error {
+	return errors.Join(j.Flush(), j.run.root.Close(), j.kept.root.Close())
+}
 
-// Put writes an entry whole, or not at all.
-func (j *Journal) Put(h lease.Hold) error {
-	data, err := json.Marshal(Entry{Format: format, Hold: h})
+// Put writes an entry whole, or not at all. self is this box.
+func (j *Journal) Put(h lease.Hold, self lease.BoxID) error {
+	entry := Entry{Format: format, Hold: h}
+	if h.Remote() {
+		entry.Box = self
+	}
+	data, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
 	if len(h.Cards) == 0 {
-		return j.write(string(h.ID)+queuedSuffix, data)
+		return j.run.write(string(h.ID)+queuedSuffix, data)
 	}
-	return j.write(string(h.ID), data)
+	if h.Timed() || h.Box != self {
+		j.unflushed[string(h.ID)] = data
+	}
+	return j.run.write(string(h.ID), data)
 }
 
-func (j *Journal) write(name string, data []byte) error {
-	draft := name + "." + rand.Text()
-	file, err := j.root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err == nil {
-		_, err = file.Write(data)
-		err = errors.Join(err, file.Chmod(0o644), file.Close())
+// Flush makes the entries durable that outlast a reboot.
+func (j *Journal) Flush() error {
+	for name, data := range j.unflushed {
+		if err := j.keep(name, data); err != nil {
+			return err
+		}
+		delete(j.unflushed, name)
 	}
-	if err == nil {
-		err = j.root.Rename(draft, name)
-	}
+	return nil
+}
+
+func (j *Journal) keep(name string, data []byte) error {
+	err := folders.Replace(filepath.Join(j.kept.root.Name(), name), func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 	if err != nil {
-		_ = j.root.Remove(draft)
-		return fmt.Errorf("cannot write to the journal in %s: %w", j.root.Name(), err)
+		return fmt.Errorf("cannot write to the journal in %s: %w", j.kept.root.Name(), err)
 	}
 	return nil
 }
 
 // Remove deletes an entry, if it exists.
 func (j *Journal) Remove(id lease.HoldID) error {
-	return errors.Join(j.remove(string(id)+queuedSuffix), j.remove(string(id)))
+	return errors.Join(j.run.remove(string(id)+queuedSuffix), j.remove(string(id)))
 }
 
 func (j *Journal) remove(name string) error {
-	if err := j.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("cannot remove from the journal in %s: %w", j.root.Name(), err)
-	}
-	return nil
+	delete(j.unflushed, name)
+	return errors.Join(j.run.remove(name), j.kept.remove(name))
 }
 
 // Entries reads the whole journal.
 func (j *Journal) Entries() ([]Entry, error) {
-	files, err := fs.ReadDir(j.root.FS(), ".")
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
+	entries := map[lease.HoldID]Entry{}
+	for _, f := range []folder{j.run, j.kept} {
+		files, err := f.list()
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			name, queued := strings.CutSuffix(file.Name(), queuedSuffix)
+			id := lease.HoldID(name)
+			// The names are sorted, so a hold comes just before the request that it was.
+			known, seen := entries[id]
+			if !id.Valid() || seen && (queued || len(known.Hold.Cards) > 0) {
+				continue
+			}
+			entries[id] = f.entry(file.Name(), id, queued)
+		}
 	}
-	var entries []Entry
-	for _, file := range files {
-		name, queued := strings.CutSuffix(file.Name(), queuedSuffix)
-		id := lease.HoldID(name)
-		// The names are sorted, so a hold comes just before the request that it was.
-		if !id.Valid() || len(entries) > 0 && entries[len(entries)-1].Hold.ID == id {
-			continue
-		}
-		var entry Entry
-		info, err := j.read(file.Name(), &entry, &entry.Format)
-		if err != nil && queued {
-			entry = Entry{Abandoned: true}
-		} else if err != nil {
-			entry = Entry{Damage: err}
-		}
-		if entry.Hold.ID, entry.Written = id, time.Now(); info != nil {
-			entry.Written = info.ModTime()
-		}
-		entries = append(entries, entry)
-	}
-	return entries, nil
+	return slices.Collect(maps.Values(entries)), nil
 }
 
-// read decodes a file into entry, whose format lands in version. It returns the facts of the very file that it read, if it could open one.
-func (j *Journal) read(name string, entry any, version *int) (info fs.FileInfo, err error) {
-	file, err := j.root.OpenFile(name, readFlags, 0)
-	if err == nil {
-		defer file.Close()
-		info, err = file.Stat()
+func (f folder) entry(name string, id lease.HoldID, queued bool) (entry Entry) {
+	info, err := f.read(name, &entry, &entry.Format)
+	if err != nil && queued {
+		entry = Entry{Abandoned: true}
+	} else if err != nil {
+		entry = Entry{Damage: err}
 	}
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("it is not a regular file")
+	if entry.Hold.ID, entry.Written = id, time.Now(); info != nil {
+		entry.Written = info.ModTime()
 	}
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(file, largestEntry)).Decode(entry)
-	}
-	if err == nil && *version != format {
-		err = fmt.Errorf("unknown format %d", *version)
-	}
-	if err != nil {
-		return info, fmt.Errorf("cannot read %s: %w", filepath.Join(j.root.Name(), name), err)
-	}
-	return info, nil
+	return entry
 }

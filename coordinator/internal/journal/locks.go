@@ -1,11 +1,11 @@
 package journal
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -32,7 +32,8 @@ func (j *Journal) PutLock(l lease.Lock) error {
 	if err != nil {
 		return err
 	}
-	return j.write(lockName(l.Path), data)
+	j.unflushed[lockName(l.Path)] = data
+	return j.run.write(lockName(l.Path), data)
 }
 
 // RemoveLock deletes a lock's entry, if it exists.
@@ -41,9 +42,15 @@ func (j *Journal) RemoveLock(path string) error { return j.remove(lockName(path)
 // Locks reads the locks' entries. One that cannot be read is an error, unless its lock is among known.
 // An empty file is what a power cut leaves, and is passed over.
 func (j *Journal) Locks(known []string) ([]LockEntry, error) {
-	files, err := fs.ReadDir(j.root.FS(), ".")
+	inRun, err1 := j.run.locks(known)
+	kept, err2 := j.kept.locks(known)
+	return append(inRun, kept...), cmp.Or(err1, err2)
+}
+
+func (f folder) locks(known []string) ([]LockEntry, error) {
+	files, err := f.list()
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the journal in %s: %w", j.root.Name(), err)
+		return nil, err
 	}
 	replaceable := map[string]bool{}
 	for _, path := range known {
@@ -55,7 +62,7 @@ func (j *Journal) Locks(known []string) ([]LockEntry, error) {
 			continue
 		}
 		var entry LockEntry
-		info, err := j.read(file.Name(), &entry, &entry.Format)
+		info, err := f.read(file.Name(), &entry, &entry.Format)
 		switch {
 		case err == nil:
 			entry.Writer = ownerOf(info)

@@ -102,7 +102,7 @@ func launch(start Start, argv []string) (pid lease.PID, code int, err error) {
 	}
 	_ = holder.Mark(start.Hold) // under a lowered hard limit, the other marks remain
 	for _, v := range start.Environment {
-		if v.Value == "" {
+		if v.Value == "" && !v.Blank {
 			err = errors.Join(err, os.Unsetenv(v.Name))
 		} else {
 			err = errors.Join(err, os.Setenv(v.Name, v.Value))

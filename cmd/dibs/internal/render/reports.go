@@ -21,7 +21,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		}
 		explain := c.State != lease.CardFree && c.State != lease.CardHeld
 		for _, h := range c.Holders {
-			cards.add(append(about, string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
+			cards.add(append(about, string(h.Hold), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
 			about = make([]string, len(about))
 			explain = explain || h.Overdue || h.Conflict || h.Verdict == lease.Undecidable
 		}
@@ -33,14 +33,19 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			cards.note("warning: " + warning)
 		}
 	}
-	page := ""
+	page := staleness(status.Stale)
 	if len(status.Cards) > 0 {
-		page = cards.render(style)
+		page += cards.render(style)
 	}
 	if len(status.Queue) > 0 {
-		queue := newTable(noColumn, "QUEUE", "ID", "LANE", "USER", "GPUS", "WAITING", "NOTE", "BECAUSE")
-		for i, q := range status.Queue {
-			queue.add(strconv.Itoa(i+1), string(q.ID), q.Lane, q.User, strconv.Itoa(q.GPUs), lease.Span(now.Sub(q.Since)), brief(q.Note), q.Reason)
+		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "WAITING", "NOTE", "BECAUSE")
+		places := map[string]int{}
+		for _, q := range status.Queue {
+			box := ""
+			if places[q.Box]++; len(status.Boxes) > 1 {
+				box = q.Box
+			}
+			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), lease.Span(now.Sub(q.Since)), brief(q.Note), q.Reason)
 		}
 		page += "\n" + queue.render(style)
 	}
@@ -48,11 +53,39 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		page += "\n" + Locks(status.Legacy, style)
 	}
 	for _, box := range status.Boxes {
+		if box.State == protocol.BoxSilent && status.Stale == nil {
+			box.Notice = "silent; its holds stay until it speaks or a person forces them"
+		}
 		if box.Notice != "" {
 			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
 		}
 	}
 	return page
+}
+
+func staleness(stale *protocol.Stale) string {
+	if stale == nil {
+		return ""
+	}
+	heading := "STALE: this box has no record of the lab's state"
+	if stale.AgeSeconds != nil {
+		heading = fmt.Sprintf("STALE: this is the last known state, from %s ago", lease.Span(time.Duration(*stale.AgeSeconds)*time.Second))
+	}
+	return heading + "\n" + indented(append([]string{stale.Reason}, stale.Remedies...)) + "\n"
+}
+
+func indented(lines []string) (page string) {
+	for _, line := range lines {
+		page += "    " + Text(line) + "\n"
+	}
+	return page
+}
+
+func who(user, from string) string {
+	if from == "" {
+		return user
+	}
+	return user + "@" + from
 }
 
 func memory(c protocol.Card) string {
@@ -100,7 +133,7 @@ func History(history protocol.History, style Style) string {
 		if e.DespiteBusy {
 			kind += ", despite busy"
 		}
-		t.add(e.Until.Local().Format(time.DateTime), string(e.Hold), strings.Join(e.Cards, ","), e.Lane, e.User,
+		t.add(e.Until.Local().Format(time.DateTime), string(e.Hold), strings.Join(e.Cards, ","), e.Lane, who(e.User, e.From),
 			lease.Span(e.Until.Sub(e.Since)), string(e.How), number(e.ExitCode), kind, brief(e.Note))
 		if e.ForcedBy != nil && e.ForceReason != nil {
 			t.note(fmt.Sprintf("forced by %s while %s: %s", *e.ForcedBy, e.Verdict, *e.ForceReason))
@@ -123,7 +156,7 @@ func Diagnosis(diagnosis protocol.Diagnosis, style Style) string {
 func Exports(env []lease.Variable) string {
 	var lines strings.Builder
 	for _, v := range env {
-		if v.Value == "" {
+		if v.Value == "" && !v.Blank {
 			fmt.Fprintf(&lines, "unset %s\n", v.Name)
 		} else {
 			fmt.Fprintf(&lines, "export %s=%s\n", v.Name, shellWord(v.Value))
@@ -133,7 +166,7 @@ func Exports(env []lease.Variable) string {
 }
 
 func shellWord(text string) string {
-	if strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") == "" {
+	if text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") == "" {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

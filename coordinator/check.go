@@ -1,0 +1,82 @@
+package coordinator
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+var bestFirst = []protocol.Answer{protocol.Yours, protocol.Free, protocol.CannotDecide, protocol.Taken}
+
+func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*protocol.Checked, error) {
+	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
+	lineage := holder.Lineage(who.PID)
+	mine := func(h lease.Held) bool {
+		_, inside := enclosing(lineage, []lease.Hold{h.Hold})
+		if h.Kind == lease.Legacy {
+			return false // a line's lane is only its writer's word
+		}
+		return inside && h.Kind == lease.Run && h.Box == d.id || h.BelongsTo(who.User, d.id) && h.Lane == laneOf(who, c.Lane)
+	}
+	if err := d.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
+	find := func() (store.Box, error) { return d.findBox(c.Box, strings.Fields(c.Card)) }
+	return checked, d.survey(ctx, func(id lease.BoxID) bool { box, err := find(); return err == nil && box.ID == id }, func(asked map[lease.BoxID]int64) error {
+		box, err := find()
+		if d.outage != nil {
+			return d.outage.err
+		} else if err != nil {
+			return err
+		}
+		cards := d.plan.Cards()
+		if box.ID != d.id {
+			cards = d.planOf(box, asked[box.ID]).Cards()
+		}
+		if c.Card != "" {
+			wanted, err := d.catalogOf(box).find(c.Card)
+			if err != nil {
+				return err
+			}
+			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
+		}
+		for _, answer := range bestFirst {
+			for _, card := range cards {
+				if answerFor(card, mine) == answer {
+					checked.Answer, checked.Cards = answer, append(checked.Cards, cardOf(card))
+				}
+			}
+			if len(checked.Cards) > 0 {
+				break
+			}
+		}
+		return nil
+	})
+}
+
+func answerFor(card lease.CardStatus, mine func(lease.Held) bool) protocol.Answer {
+	switch {
+	case card.State == lease.CardUndecidable, card.State == lease.CardFault:
+		return protocol.CannotDecide
+	case card.State == lease.CardFree && !card.Kept:
+		return protocol.Free
+	case card.State == lease.CardHeld && allMine(card.Holders, mine):
+		return protocol.Yours
+	default:
+		return protocol.Taken
+	}
+}
+
+// allMine counts a hold as mine too if one of mine was granted within it.
+func allMine(holders []lease.Held, mine func(lease.Held) bool) bool {
+	return !slices.ContainsFunc(holders, func(h lease.Held) bool {
+		return !mine(h) && !slices.ContainsFunc(holders, func(inner lease.Held) bool { return inner.Parent == h.ID && mine(inner) })
+	})
+}

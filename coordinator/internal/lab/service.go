@@ -1,0 +1,125 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
+	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// The routes between boxes, which speak protocol 7 too.
+const (
+	routeHello protocol.Route = "/hello"
+	routeJoin  protocol.Route = "/join"
+
+	largestMessage = 1 << 20
+)
+
+type peerKey struct{}
+
+func (l *Link) serve() {
+	routes := http.NewServeMux()
+	routes.Handle("POST "+string(routeHello), handle(l.answerHello))
+	routes.Handle("POST "+string(routeJoin), handle(l.answerJoin))
+	l.service = &http.Server{
+		Handler: routes, ReadTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(l.Log.Handler(), slog.LevelDebug),
+		BaseContext: func(net.Listener) context.Context { return l.life },
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, peerKey{}, conn)
+		},
+	}
+	listener := l.gate.Serve(trust.LabService)
+	go func() { _ = l.service.Serve(listener) }()
+}
+
+// handle is the one place where another box's version is checked.
+func handle[Request any, Reply protocol.Message](answer func(context.Context, *x509.Certificate, *Request) (Reply, error)) http.Handler {
+	respond := func(w http.ResponseWriter, r *http.Request) (protocol.Message, error) {
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, largestMessage))
+		var envelope protocol.Envelope
+		if _ = json.Unmarshal(body, &envelope); err == nil && envelope.ProtocolVersion != protocol.Version {
+			return nil, protocol.Errorf(protocol.IncompatibleProtocol, "the request is of protocol %d, but that box speaks protocol %d", envelope.ProtocolVersion, protocol.Version).With(sameVersion)
+		}
+		var request Request
+		if err == nil {
+			err = json.Unmarshal(body, &request)
+		}
+		conn, ok := r.Context().Value(peerKey{}).(*gate.Conn)
+		if err != nil || !ok {
+			return nil, protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %w", err)
+		}
+		return answer(r.Context(), conn.Peer, &request)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		reply, err := respond(w, r)
+		if err != nil {
+			w.WriteHeader(http.StatusForbidden)
+			reply = &protocol.Failure{Error: protocol.AsError(err, protocol.Unavailable)}
+		}
+		reply.Stamp()
+		_ = json.NewEncoder(w).Encode(reply) // the caller has its own deadline
+	})
+}
+
+const sameVersion = "install the same version of dibs on both boxes, then:  dibs stop"
+
+// post makes one call on a connection of its own, so that no call inherits a dead one.
+func post(ctx context.Context, address string, secure *tls.Config, route protocol.Route, request, reply protocol.Message) error {
+	request.Stamp()
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+address+string(route), bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := (&http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}).RoundTrip(call)
+	if err != nil {
+		return plain(err)
+	}
+	defer response.Body.Close()
+	if body, err = io.ReadAll(io.LimitReader(response.Body, largestMessage)); err != nil {
+		return plain(err)
+	}
+	var failure protocol.Failure
+	switch err := json.Unmarshal(body, &failure); {
+	case failure.ProtocolVersion != protocol.Version:
+		return protocol.Errorf(protocol.ProtocolMismatch, "that box speaks protocol %d, but this one speaks protocol %d", failure.ProtocolVersion, protocol.Version).With(sameVersion)
+	case err != nil:
+		return fmt.Errorf("cannot read its answer: %w", err)
+	case failure.Error != nil:
+		return failure.Error
+	}
+	return json.Unmarshal(body, reply)
+}
+
+// errTurnedAway is a TLS alert from the other box.
+var errTurnedAway = errors.New("it refuses this box's certificate")
+
+// plain leaves out the layers of a network error that repeat the address.
+func plain(err error) error {
+	op, isOp := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return errors.New("no answer")
+	case isOp && op.Op == "remote error":
+		return fmt.Errorf("%w (%w)", errTurnedAway, op.Err)
+	case isOp:
+		return op.Err
+	default:
+		return err
+	}
+}

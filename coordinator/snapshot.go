@@ -1,0 +1,90 @@
+package coordinator
+
+import (
+	"slices"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// snapshot is of this box's cards. It leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
+func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
+	holds := slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
+	return lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: append(holds, d.unproven()...), Queue: d.queueOf(d.id, granting)}
+}
+
+func (d *daemon) queueOf(box lease.BoxID, granting bool) []lease.Waiter {
+	requests := d.state.Queue(box)
+	queue := make([]lease.Waiter, len(requests))
+	for i, request := range requests {
+		if queue[i].Request, queue[i].Presence = *request, d.presence(request); !granting {
+			queue[i].Presence = min(queue[i].Presence, lease.Returning)
+		}
+	}
+	return queue
+}
+
+func (d *daemon) presence(r *lease.Request) lease.Presence {
+	if r.Box != d.id {
+		if d.state.Present[r.ID] {
+			return lease.Present
+		}
+		return lease.Absent
+	}
+	switch w := d.waiters[r.ID]; {
+	case w == nil:
+		return d.absentees[r.ID]
+	case w.stopped:
+		return lease.Stopped
+	default:
+		return lease.Present
+	}
+}
+
+// holders lists whoever blocks a card of this box: the claims, and the legacy lines.
+func (d *daemon) holders() []lease.Held { return append(d.claimsOn(d.id), d.lines()...) }
+
+func (d *daemon) claimsOn(box lease.BoxID) (holders []lease.Held) {
+	for _, h := range d.state.Claims {
+		if h.Granter() == box {
+			holders = append(holders, d.held(h))
+		}
+	}
+	return holders
+}
+
+func (d *daemon) lines() (holders []lease.Held) {
+	for _, l := range d.sortedLocks() {
+		if l.held != nil {
+			l.held.Conflict = len(d.clashes(l)) > 0
+			holders = append(holders, *l.held)
+		}
+	}
+	return holders
+}
+
+// unproven lists the holders that were forced out while this box was silent, and are alive or not yet examined.
+// They block their cards from the first pass on, before the store has them back as conflicts.
+func (d *daemon) unproven() (holders []lease.Held) {
+	for id, w := range d.watches {
+		force, forced := d.state.Forced[id]
+		if finding := w.latest.Load(); forced && mayConflict(force) && force.Hold.Granter() == d.id && (finding == nil || finding.Verdict == lease.Alive) {
+			holders = append(holders, lease.Held{Hold: force.Hold, Judgement: lease.Undecidable.Because("it was forced out, and is being examined")})
+		}
+	}
+	return holders
+}
+
+// mayConflict reports whether a forced holder would come back if it proved alive. A second force is final.
+func mayConflict(force lease.Ending) bool {
+	return force.Judgement.Verdict == lease.Undecidable && !force.Hold.Conflict && !force.Hold.Timed()
+}
+
+// ownHolds lists the claims whose holders are on this box, whichever box their cards are on.
+func (d *daemon) ownHolds() (holds []lease.Hold) {
+	for _, h := range d.state.Claims {
+		if h.Box == d.id {
+			holds = append(holds, h)
+		}
+	}
+	return holds
+}

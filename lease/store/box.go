@@ -1,0 +1,68 @@
+package store
+
+import (
+	"context"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Box is a machine and the cards last seen on it.
+type Box struct {
+	ID    lease.BoxID  `json:"id"`
+	Name  string       `json:"name"`
+	Cards []lease.Card `json:"cards"`
+}
+
+// Coordinator is a box's sign of life. A box without one is silent.
+type Coordinator struct {
+	PID      lease.PID `json:"pid"`
+	Release  string    `json:"release"`
+	Protocol int       `json:"protocol"`
+}
+
+// Sight is what a box tells the others of the things that only it can see.
+type Sight struct {
+	Cards   []lease.Sighting `json:"cards"`
+	Partial bool             `json:"partial,omitempty"`
+	Legacy  []lease.Held     `json:"legacy,omitempty"`
+	Notice  string           `json:"notice,omitempty"`
+	// Answers is the revision of the last ask that the probe came after.
+	Answers int64 `json:"answers,omitempty"`
+}
+
+// PutBox records a box and its cards.
+func (c *Change) PutBox(box Box) { put(c, key(boxes, box.ID), box, false) }
+
+// Announce says that a box is up, for as long as its lease lasts.
+func (c *Change) Announce(box lease.BoxID, coordinator Coordinator) {
+	put(c, key(up, box), coordinator, true)
+}
+
+// PutSight records what a box sees.
+func (c *Change) PutSight(box lease.BoxID, sight Sight) { put(c, key(sights, box), sight, false) }
+
+// Ask has a box probe its cards, and put a new Sight.
+func (c *Change) Ask(box lease.BoxID) { put(c, key(asks, box), true, false) }
+
+// DropBox removes the records of a box itself. Its requests, holds and locks have steps of their own.
+func (c *Change) DropBox(box lease.BoxID) {
+	c.delete(key(boxes, box), key(up, box), key(sights, box), key(asks, box))
+	c.writes = append(c.writes, write{key: key(guards, box+"/"), deleted: true, prefix: true})
+}
+
+// Speaking lists the boxes that are up.
+func Speaking(ctx context.Context, etcd *clientv3.Client) (boxes []lease.BoxID, err error) {
+	ctx, cancel := bound(ctx, etcd, shortCall)
+	defer cancel()
+	found, err := etcd.Get(ctx, key(up, ""), clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	if err != nil {
+		return nil, failed("read the store", err)
+	}
+	for _, kv := range found.Kvs {
+		_, id := splitKey(string(kv.Key))
+		boxes = append(boxes, lease.BoxID(id))
+	}
+	return boxes, nil
+}

@@ -1,0 +1,182 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Record is one key and its value, on its way to a backup or another store.
+type Record struct {
+	Key   string          `json:"key"`
+	Value json.RawMessage `json:"value"`
+}
+
+// Records is a stream that ends at its first error.
+type Records = iter.Seq2[Record, error]
+
+func recordOf[Value any](key string, value Value) Record {
+	data, _ := json.Marshal(value) // it was read from JSON, or has only plain fields
+	return Record{Key: key, Value: data}
+}
+
+func (r Record) put() clientv3.Op { return clientv3.OpPut(r.Key, string(r.Value)) }
+
+// Ending returns the record as an entry of the history, if it is one.
+func (r Record) Ending() (e lease.Ending, ok bool) {
+	return e, r.Past() && json.Unmarshal(r.Value, &e) == nil
+}
+
+// Past reports whether the record is of the history.
+func (r Record) Past() bool { return strings.HasPrefix(r.Key, historyPrefix) }
+
+// Claim reports whether the record is a hold.
+func (r Record) Claim() bool { return strings.HasPrefix(r.Key, key(claims, "")) }
+
+// Boxes lists those that a lasting record is about, unless it is of the history.
+func (r Record) Boxes() (involved []lease.BoxID) {
+	if r.Past() {
+		return nil
+	}
+	state, _ := Recall(func(yield func(Record, error) bool) { yield(r, nil) })
+	for _, h := range state.Claims {
+		involved = append(involved, h.Box, h.Granter())
+	}
+	for _, e := range state.Forced {
+		involved = append(involved, e.Hold.Box, e.Hold.Granter())
+	}
+	return slices.AppendSeq(slices.AppendSeq(involved, maps.Keys(state.Boxes)), maps.Keys(state.Locks))
+}
+
+// Lasting reports whether the record belongs in a backup. Requests do not: one that has been
+// served since would be served again, and each box queues its live ones from its journal.
+func (r Record) Lasting() bool {
+	t, _ := splitKey(r.Key)
+	return r.Past() || strings.HasPrefix(r.Key, livePrefix) && (t == boxes || t == claims || t == forced || t == locks)
+}
+
+// Check fails if a store with this record in it could not be opened.
+func (r Record) Check() error {
+	if _, ok := r.Ending(); ok {
+		return nil
+	}
+	if !r.Lasting() || r.Past() {
+		return fmt.Errorf("cannot read the record %.200q", r.Key)
+	}
+	state := newState()
+	return state.apply(&mvccpb.KeyValue{Key: []byte(r.Key), Value: r.Value}, false)
+}
+
+// Source says where Export reads.
+type Source int
+
+// Agreed needs a quorum. LocalCopy takes whatever the one member has.
+const (
+	Agreed Source = iota
+	LocalCopy
+)
+
+// Export streams the lasting records. The history comes last, so that a hold which ends meanwhile is not lost.
+func Export(ctx context.Context, etcd *clientv3.Client, source Source) Records {
+	const page = 2000
+	return func(yield func(Record, error) bool) {
+		for _, prefix := range []string{key(boxes, ""), key(claims, ""), key(forced, ""), key(locks, ""), historyPrefix} {
+			options := []clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(page)}
+			if source == LocalCopy {
+				options = append(options, clientv3.WithSerializable())
+			}
+			for from, more := prefix, true; more; {
+				reading, cancel := bound(ctx, etcd, longCall)
+				found, err := etcd.Get(reading, from, options...)
+				if cancel(); err != nil {
+					yield(Record{}, failed("read the store", err))
+					return
+				}
+				for _, kv := range found.Kvs {
+					if from = string(kv.Key) + "\x00"; !yield(Record{Key: string(kv.Key), Value: kv.Value}, nil) {
+						return
+					}
+				}
+				more = found.More
+			}
+		}
+	}
+}
+
+// Import writes the lasting ones among records. It can be repeated.
+func Import(ctx context.Context, etcd *clientv3.Client, records Records) error {
+	// Within etcd's default limits on a transaction.
+	const mostWrites, mostBytes = 120, 1 << 20
+	if _, err := prepare(ctx, etcd); err != nil {
+		return err
+	}
+	batch, size := []clientv3.Op{beat()}, 0
+	flush := func() error {
+		writing, cancel := bound(ctx, etcd, longCall)
+		defer cancel()
+		_, err := etcd.Txn(writing).Then(batch...).Commit()
+		batch, size = batch[:1], 0
+		return failed("write to the store", err)
+	}
+	for record, err := range records {
+		if err == nil && (len(batch) == mostWrites || size+len(record.Value) > mostBytes) {
+			err = flush()
+		}
+		if err != nil {
+			return err
+		}
+		if record.Lasting() {
+			batch, size = append(batch, record.put()), size+len(record.Key)+len(record.Value)
+		}
+	}
+	return flush()
+}
+
+// Records lists what Recall needs to rebuild the state. Vouches and signs of life are left out: a copy of them proves nothing.
+func (s *State) Records() Records {
+	records := append(recordsOf(boxes, s.Boxes), recordsOf(claims, s.Claims)...)
+	records = append(append(records, recordsOf(forced, s.Forced)...), recordsOf(sights, s.Sights)...)
+	records = append(append(records, recordsOf(requests, s.Requests)...), recordsOf(present, s.Present)...)
+	for _, ofBox := range s.Locks {
+		for _, lock := range ofBox {
+			records = append(records, recordOf(lockKey(lock), lock))
+		}
+	}
+	return func(yield func(Record, error) bool) {
+		for _, record := range records {
+			if !yield(record, nil) {
+				return
+			}
+		}
+	}
+}
+
+func recordsOf[ID ~string, Value any](t table, values map[ID]Value) (records []Record) {
+	for id, value := range values {
+		records = append(records, recordOf(key(t, id), value))
+	}
+	return records
+}
+
+// Recall rebuilds a state as it was last known. After an error it returns as much as it could read.
+func Recall(records Records) (*State, error) {
+	state := newState()
+	for record, err := range records {
+		if err == nil {
+			err = state.apply(&mvccpb.KeyValue{Key: []byte(record.Key), Value: record.Value}, false)
+		}
+		if err != nil {
+			return &state, err
+		}
+	}
+	return &state, nil
+}
