@@ -33,13 +33,14 @@ func (d *daemon) reviewQueue() {
 
 	maps.DeleteFunc(d.abandoned, func(_ lease.HoldID, a abandonment) bool { return time.Since(a.at) > longestAbandonment })
 	maps.DeleteFunc(d.absentees, func(id lease.HoldID, _ lease.Presence) bool { return !d.live(id) })
-	for id := range d.journaled {
-		if _, abandoned := d.abandoned[id]; abandoned || d.waiters[id] != nil {
+	for id, mark := range d.journaled {
+		// A state from before the grant may still list the request.
+		if _, abandoned := d.abandoned[id]; abandoned || mark.granted || d.waiters[id] != nil {
 			continue
 		}
 		if r, queued := d.state.Requests[id]; queued && r.Box == d.id {
 			d.reviewAbsentee(r)
-		} else if h, held := d.state.Claims[id]; held && h.Kind != lease.Run && d.untold(h) {
+		} else if h, held := d.state.Claims[id]; held && h.Kind != lease.Run && h.Box == d.id {
 			// A run that never starts is judged by its keeper. Nothing else would end a reservation.
 			d.reviewAbsentee(h.Request)
 		}

@@ -45,25 +45,25 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteFollow:   stream(d.followHold),
 		protocol.RouteRelease:  call(d.release),
 		protocol.RouteExtend:   call(d.extend),
-		protocol.RouteCheck:    call(d.check),
+		protocol.RouteCheck:    steady(d, d.check),
 		protocol.RouteStatus:   call(d.status),
-		protocol.RouteHistory:  call(d.history),
+		protocol.RouteHistory:  steady(d, d.history),
 		protocol.RouteDoctor:   call(d.doctor),
 
-		protocol.RouteLegacyImport:  call(d.importLock),
-		protocol.RouteLegacyCutover: call(d.cutOver),
-		protocol.RouteLegacyForget:  call(d.forgetLock),
+		protocol.RouteLegacyImport:  steady(d, d.importLock),
+		protocol.RouteLegacyCutover: steady(d, d.cutOver),
+		protocol.RouteLegacyForget:  steady(d, d.forgetLock),
 		protocol.RouteLegacyList:    call(d.listLocks),
 
 		protocol.RouteLabMembers: call(d.members),
 		protocol.RouteLabInit:    administer(d, call(d.initLab)),
-		protocol.RouteLabInvite:  administer(d, call(d.invite)),
+		protocol.RouteLabInvite:  administer(d, steady(d, d.invite)),
 		protocol.RouteLabJoin:    administer(d, call(d.joinLab)),
-		protocol.RouteLabSet:     administer(d, call(d.setPlace)),
+		protocol.RouteLabSet:     administer(d, steady(d, d.setPlace)),
 		protocol.RouteLabRename:  administer(d, call(d.renameBox)),
 		protocol.RouteLabLeave:   administer(d, call(d.leaveLab)),
-		protocol.RouteLabRemove:  administer(d, call(d.removeBox)),
-		protocol.RouteLabBackup:  administer(d, call(d.backUp)),
+		protocol.RouteLabRemove:  administer(d, steady(d, d.removeBox)),
+		protocol.RouteLabBackup:  administer(d, steady(d, d.backUp)),
 		protocol.RouteLabRestore: administer(d, call(d.restore)),
 		protocol.RouteLabRecover: administer(d, call(d.recoverLab)),
 	}}
@@ -100,6 +100,17 @@ func call[Request any, Reply protocol.Message](serve func(context.Context, peer.
 			send(reply)
 		}
 		return err
+	})
+}
+
+// steady is call for a route that needs the store, and is safe to repeat.
+func steady[Request any, Reply protocol.Message](d *daemon, serve func(context.Context, peer.Peer, *Request) (Reply, error)) handler {
+	return call(func(ctx context.Context, who peer.Peer, request *Request) (reply Reply, err error) {
+		err = d.steadily(ctx, func() error {
+			reply, err = serve(ctx, who, request)
+			return err
+		})
+		return reply, err
 	})
 }
 

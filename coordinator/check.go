@@ -24,9 +24,6 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 		}
 		return inside && h.Kind == lease.Run && h.Box == d.id || h.BelongsTo(who.User, d.id) && h.Lane == laneOf(who, c.Lane)
 	}
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
-	}
 	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
 	find := func() (store.Box, error) { return d.findBox(c.Box, strings.Fields(c.Card)) }
 	return checked, d.survey(ctx, func(id lease.BoxID) bool { box, err := find(); return err == nil && box.ID == id }, func(asked map[lease.BoxID]int64) error {

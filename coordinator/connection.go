@@ -3,11 +3,15 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -16,14 +20,18 @@ type outage struct {
 	err error
 	// confirmed is false while an election or a change of store may be all that it is. Nobody is refused yet.
 	confirmed bool
+	began     time.Time
 }
 
-// A command that cannot wait hears of a lost quorum within 5 s: a call times out after 2.5 s, and then comes one quick try.
+// A command that cannot wait hears of a lost quorum within 5 s, and yet outlasts an election.
+// After a call that timed out there is time for a quick try only.
 const (
 	quickTry       = 1200 * time.Millisecond
 	fullTry        = 3 * time.Second
 	outagePatience = 4 * time.Second
 )
+
+var errDisconnected = fmt.Errorf("cannot reach the store: %w", store.ErrUnreachable)
 
 func unreachable(cause error) error {
 	if _, explained := errors.AsType[*protocol.Error](cause); explained {
@@ -36,7 +44,7 @@ func unreachable(cause error) error {
 func (d *daemon) lose(cause error) {
 	if d.outage == nil {
 		d.conn.Close()
-		d.outage = &outage{err: unreachable(cause)}
+		d.outage = &outage{err: unreachable(cause), began: time.Now()}
 	}
 }
 
@@ -46,10 +54,32 @@ func (d *daemon) connect(patience time.Duration) (*lab.Conn, *store.Store, error
 		return nil, nil, err
 	}
 	s, err := store.Open(d.life, conn.Client, conn.Options)
-	if err != nil {
-		conn.Close()
+	if err == nil {
+		if err = checkNoTwin(d.life, s, d.link.Identity().ID); err == nil {
+			return conn, s, nil
+		}
+		s.Close()
 	}
-	return conn, s, err
+	conn.Close()
+	return nil, nil, err
+}
+
+// checkNoTwin stops a machine that was cloned from a member. It would take the original's running jobs for those of an earlier boot, and free their cards.
+func checkNoTwin(ctx context.Context, s *store.Store, self lease.BoxID) error {
+	state, err := s.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	if other, up := state.Up[self]; up && other.Boot != thisBoot() {
+		return protocol.Errorf(protocol.Unavailable, "another machine, or this one before it rebooted, still speaks as %s", state.Boxes[self].Name).
+			With("after a reboot this passes within lease_ttl", "if this box's data folder is a copy of that one's, run dibs stop, and move the folder aside")
+	}
+	return nil
+}
+
+func thisBoot() string {
+	self, _ := holder.Identify(lease.PID(os.Getpid()))
+	return self.Boot
 }
 
 // attach ends an outage. The next step reconciles the store with the journal.
@@ -74,7 +104,7 @@ func (d *daemon) keepInTouch(conn *lab.Conn, s *store.Store) {
 	for patience := fullTry; d.life.Err() == nil; {
 		if conn != nil {
 			d.followStore(conn, s)
-			patience = quickTry
+			patience = min(max(quickTry, fullTry+quickTry/2-time.Since(*d.heard.Load())), fullTry)
 		}
 		began := time.Now()
 		var err error
@@ -85,15 +115,20 @@ func (d *daemon) keepInTouch(conn *lab.Conn, s *store.Store) {
 		if conn, patience = nil, fullTry; !d.link.Shared() && !errors.Is(err, store.ErrUnreachable) {
 			d.stop(storeFailure(d.folders.Layout, err))
 		}
+		pause := time.Second - time.Since(began)
 		d.update(func() {
+			if errors.Is(err, store.ErrUnreachable) && time.Since(d.outage.began) < quickTry {
+				pause = 0 // the new connection was cut too
+				return
+			}
 			if !d.outage.confirmed {
 				d.log.Warn("cannot reach the store", "error", err)
 				d.remember(true)
 			}
-			d.outage = &outage{err: unreachable(err), confirmed: true}
+			d.outage.err, d.outage.confirmed = unreachable(err), true
 		})
 		select {
-		case <-time.After(time.Second - time.Since(began)):
+		case <-time.After(pause):
 		case <-d.life.Done():
 		}
 	}
@@ -121,7 +156,7 @@ func (d *daemon) followStore(conn *lab.Conn, s *store.Store) {
 	}
 	pulsing.Wait()
 	d.update(func() {
-		d.lose(errors.New("the connection to the store has ended"))
+		d.lose(errDisconnected)
 		s.Close()
 	})
 }
@@ -156,6 +191,22 @@ func (d *daemon) catchUp(ctx context.Context) error {
 		err = d.pulse(pulsing, conn, s)
 		if cancel(); err == nil || ctx.Err() != nil {
 			return ctx.Err()
+		}
+	}
+}
+
+// steadily catches up and then acts, and does both again if the connection is lost meanwhile.
+// That happens at each election, and is no reason to fail a command. act must be safe to repeat.
+func (d *daemon) steadily(ctx context.Context, act func() error) error {
+	const mostTries = 4
+	for try := 1; ; try++ {
+		if err := d.catchUp(ctx); err != nil {
+			return err
+		}
+		if err := act(); !errors.Is(err, store.ErrUnreachable) {
+			return err
+		} else if try == mostTries {
+			return unreachable(err)
 		}
 	}
 }

@@ -168,7 +168,7 @@ func (d *daemon) gone() error {
 // sync is no error during an outage, or when it finds one: the state then stays as it was.
 func (d *daemon) sync() error {
 	if d.outage == nil && d.conn.Client.Ctx().Err() != nil {
-		d.lose(errors.New("the connection to the store has ended"))
+		d.lose(errDisconnected)
 	}
 	if d.outage != nil {
 		return nil

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
@@ -63,6 +64,9 @@ func (d *daemon) prolong(id lease.HoldID, by time.Duration) (h lease.Hold, refus
 			}
 		}
 	})
+	if errors.Is(err, store.ErrUnreachable) {
+		err = protocol.Errorf(protocol.Unavailable, "the store was lost during the extension of %s, which may yet take effect: %w", id, err).With("to see its deadline:  dibs status")
+	}
 	return h, cmp.Or(refusal, err)
 }
 

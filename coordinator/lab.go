@@ -82,9 +82,6 @@ func (d *daemon) initLab(ctx context.Context, who peer.Peer, place *protocol.Lab
 }
 
 func (d *daemon) invite(ctx context.Context, who peer.Peer, invite *protocol.LabInvite) (*protocol.Invitation, error) {
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
-	}
 	d.log.Info("asked for an invitation", "by", who.User.Name)
 	return d.link.Invite(ctx, invite.For)
 }
@@ -94,9 +91,6 @@ func (d *daemon) joinLab(ctx context.Context, who peer.Peer, join *protocol.LabJ
 }
 
 func (d *daemon) setPlace(ctx context.Context, who peer.Peer, place *protocol.LabPlace) (*protocol.Lab, error) {
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
-	}
 	return d.afterMove(ctx, who, d.link.Set(ctx, *place))
 }
 
@@ -117,14 +111,15 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	if d.link.Kind() == protocol.ExternalStore {
 		notices = append(notices, "take store.endpoints out of the config, or this box joins again at its next start")
 	}
-	return d.afterMove(ctx, who, d.link.Leave(ctx, leave.Force), notices...)
+	err := d.link.Leave(ctx, leave.Force)
+	if errors.Is(err, store.ErrUnreachable) {
+		err = d.steadily(ctx, func() error { return d.link.Leave(ctx, leave.Force) })
+	}
+	return d.afterMove(ctx, who, err, notices...)
 }
 
 func (d *daemon) removeBox(ctx context.Context, who peer.Peer, remove *protocol.LabRemove) (*protocol.Lab, error) {
 	if err := remove.Validate(); err != nil {
-		return nil, err
-	}
-	if err := d.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	var notices []string
@@ -136,9 +131,6 @@ func (d *daemon) removeBox(ctx context.Context, who peer.Peer, remove *protocol.
 
 func (d *daemon) backUp(ctx context.Context, _ peer.Peer, file *protocol.LabFile) (*protocol.Backup, error) {
 	if err := file.Validate(); err != nil {
-		return nil, err
-	}
-	if err := d.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	return d.link.Backup(ctx, file.Path)

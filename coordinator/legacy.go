@@ -3,7 +3,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -31,9 +30,6 @@ func (d *daemon) changeLock(ctx context.Context, c *protocol.LockChange, revise 
 	if err := checkTemplate(c.Dialect); err != nil {
 		return nil, err
 	}
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
-	}
 	reply := &protocol.Locks{}
 	return reply, d.look(ctx, func() error {
 		lock, err := revise()
@@ -47,7 +43,7 @@ func (d *daemon) changeLock(ctx context.Context, c *protocol.LockChange, revise 
 			d.log.Info("watching a legacy lock", "path", lock.Path, "mode", lock.Mode, "user", lock.Owner.Name)
 		}
 		if d.settle(); d.locks[c.Path] == nil {
-			return unreachable(errors.New("the store was lost before it confirmed the change"))
+			return errDisconnected
 		}
 		reply.Locks = []protocol.Lock{d.describeLock(d.locks[c.Path])}
 		return cmp.Or(d.recordLocks(), d.journal.Flush())
@@ -122,9 +118,6 @@ func (d *daemon) cutOver(ctx context.Context, who peer.Peer, c *protocol.LockCha
 func (d *daemon) forgetLock(ctx context.Context, who peer.Peer, c *protocol.LockChange) (*protocol.Locks, error) {
 	if slices.ContainsFunc(d.config.Legacy.Locks, func(entry config.Lock) bool { return entry.Path == c.Path }) {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "%s is in the config", c.Path).With("first take it out of legacy.locks, then:  dibs stop")
-	}
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
 	}
 	reply := &protocol.Locks{Changed: true}
 	return reply, d.look(ctx, func() error {

@@ -134,7 +134,7 @@ func (d *daemon) enqueueMissing(requests []lease.Request) error {
 // recall is for a start without a quorum. The journal is newer than the last known state, so it has the last word on this box's holds.
 func (d *daemon) recall() error {
 	state, heard := d.link.LastKnown()
-	d.state, d.outage = state, &outage{err: unreachable(store.ErrUnreachable)}
+	d.state, d.outage = state, &outage{err: unreachable(errDisconnected), began: time.Now()}
 	d.heard.Store(&heard)
 	holds, err := d.readJournal()
 	for _, h := range holds {

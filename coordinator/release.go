@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,6 +41,12 @@ func (d *daemon) release(ctx context.Context, who peer.Peer, r *protocol.Release
 	changed := &protocol.Changed{Holds: []protocol.Holder{}}
 	for i := 0; i < len(ids) && err == nil; i++ {
 		err = d.end(ctx, who, ids[i], r, changed)
+	}
+	// The connection was lost just now, and may be back at once.
+	if errors.Is(err, store.ErrUnreachable) && r.Hold != "" {
+		err = d.steadily(ctx, func() error { return d.end(ctx, who, ids[0], r, &protocol.Changed{}) })
+	} else if changed.Deferred && lost == nil {
+		changed.Deferred = d.catchUp(ctx) != nil
 	}
 	return changed, err
 }

@@ -40,9 +40,19 @@ func (d *daemon) survey(ctx context.Context, among func(lease.BoxID) bool, read 
 	})
 }
 
-func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) (*protocol.Status, error) {
+func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) (status *protocol.Status, err error) {
+	// Without a quorum the report says so. One that was lost only during the survey may be back at once.
+	for range 2 {
+		lost := d.catchUp(ctx)
+		if status, err = d.gather(ctx); err != nil || status.Stale == nil || lost != nil {
+			break
+		}
+	}
+	return status, err
+}
+
+func (d *daemon) gather(ctx context.Context) (*protocol.Status, error) {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
-	_ = d.catchUp(ctx) // without a quorum, the report says so
 	return status, d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
 		status.Boxes = []protocol.Box{{Name: d.name, State: protocol.BoxUp, PID: new(lease.PID(os.Getpid())), Notice: d.notice()}}
 		status.Legacy, status.Stale = d.describeLocks(), d.staleness()
@@ -114,9 +124,6 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 	if q.Limit < 0 || q.Limit > protocol.LongestHistory {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "the limit must be from 1 to %d", protocol.LongestHistory)
 	}
-	if err := d.catchUp(ctx); err != nil {
-		return nil, err
-	}
 	var s *store.Store
 	if err := d.inTurn(ctx, func() error { d.settle(); s = d.store; return nil }); err != nil {
 		return nil, err
@@ -124,7 +131,7 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 	lane := strings.TrimSpace(q.Lane)
 	endings, err := s.History(ctx, q.Since, cmp.Or(q.Limit, protocol.LongestHistory), func(e lease.Ending) bool { return lane == "" || e.Hold.Lane == lane })
 	if err != nil {
-		return nil, unreachable(err)
+		return nil, err
 	}
 	history := &protocol.History{Holds: make([]protocol.Ended, 0, len(endings))}
 	for _, e := range slices.Backward(endings) {

@@ -14,6 +14,9 @@ func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 
 func (d *daemon) queueOf(box lease.BoxID, granting bool) []lease.Waiter {
 	requests := d.state.Queue(box)
+	if d.outage != nil {
+		requests = slices.DeleteFunc(slices.Clone(requests), func(r *lease.Request) bool { return d.journaled[r.ID].granted })
+	}
 	queue := make([]lease.Waiter, len(requests))
 	for i, request := range requests {
 		if queue[i].Request, queue[i].Presence = *request, d.presence(request); !granting {

@@ -169,9 +169,6 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 
 func (b *board) warnings(s *seat) []string {
 	var warnings []string
-	if len(s.holders) > 0 && s.silent {
-		warnings = append(warnings, b.silence)
-	}
 	if len(s.holders) > 0 && s.usage.fault != "" {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
 	}

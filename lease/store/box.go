@@ -18,6 +18,7 @@ type Box struct {
 // Coordinator is a box's sign of life. A box without one is silent.
 type Coordinator struct {
 	PID      lease.PID `json:"pid"`
+	Boot     string    `json:"boot"`
 	Release  string    `json:"release"`
 	Protocol int       `json:"protocol"`
 }

@@ -247,3 +247,61 @@ func encode[Record any](record Record) string {
 	data, _ := json.Marshal(record)
 	return string(data)
 }
+
+func TestPulseCatchesUpWithAnotherBox(t *testing.T) {
+	etcd := startEtcd(t)
+	one, other := open(t, etcd), open(t, etcd)
+	for i := range 50 {
+		id := lease.HoldID(fmt.Sprint(i))
+		one.enqueue(id)
+		one.do(func(c *store.Change) { c.Drop(id) })
+		must(t, other.Pulse(t.Context()))
+		if state := other.state(); state.Revision != one.state().Revision || state.Loads != 1 {
+			t.Fatalf("it is at revision %d after %d loads, and not at %d", state.Revision, state.Loads, one.state().Revision)
+		}
+	}
+}
+
+func TestClaimDeletedBehindOurBackCountsAsALoad(t *testing.T) {
+	for _, prefix := range []string{"/dibs/live/claim/", "/dibs/"} {
+		t.Run(prefix, func(t *testing.T) {
+			etcd := startEtcd(t)
+			s := open(t, etcd)
+			s.do(grant(s.enqueue("a", gpu0)))
+			_, err := etcd.Delete(t.Context(), prefix, clientv3.WithPrefix())
+			must(t, err)
+			for len(s.state().Claims) > 0 {
+				<-s.Changed()
+			}
+			if loads := s.state().Loads; loads != 2 {
+				t.Fatalf("the state was loaded %d times", loads)
+			}
+		})
+	}
+}
+
+func TestChangeDecidedInAnotherEpochWritesNothing(t *testing.T) {
+	etcd := startEtcd(t)
+	s := open(t, etcd)
+	h := s.enqueue("a", gpu0)
+	_, err := etcd.Put(t.Context(), "/dibs/epoch", "restored")
+	must(t, err)
+	conflicts(t, s.try(grant(h)))
+	s.state()
+	s.do(grant(h))
+}
+
+func TestFirstVouchForAnotherBoxEndsWithThatBox(t *testing.T) {
+	etcd := startEtcd(t)
+	waiting := open(t, etcd)
+	h := waiting.enqueue("a", gpu0)
+	leases, err := etcd.Leases(t.Context())
+	must(t, err)
+	h.Box, h.Target = "other", "box"
+	open(t, etcd).do(grant(h))
+	_, err = etcd.Revoke(t.Context(), leases.Leases[0].ID)
+	must(t, err)
+	if state := open(t, etcd).state(); len(state.Claims) != 1 || len(state.Vouches) != 0 {
+		t.Fatalf("the claims are %v, and the vouches %v", state.Claims, state.Vouches)
+	}
+}

@@ -57,7 +57,7 @@ func (l *Link) online() (*Conn, error) {
 	if conn := l.conn.Load(); conn != nil && conn.Client.Ctx().Err() == nil {
 		return conn, nil
 	}
-	return nil, protocol.Errorf(protocol.Unavailable, "%s cannot reach the lab's store now", l.Identity().Name).With("to see which boxes answer:  dibs lab members")
+	return nil, protocol.Errorf(protocol.Unavailable, "%s cannot reach the lab's store: %w", l.Identity().Name, store.ErrUnreachable).With("to see which boxes answer:  dibs lab members")
 }
 
 // reach finds a server with a quorum. It greets the other boxes meanwhile, for one of them may know of newer voters.

@@ -213,7 +213,13 @@ func apply(ctx context.Context, token trust.Token, applicant store.Member) (acce
 	if err != nil {
 		return accepted, err
 	}
-	err = post(ctx, token.Address, secure, routeJoin, &application{StoreFormat: store.Format, Member: applicant}, &accepted)
+	// The inviter may be between two connections to the store.
+	for until := time.Now().Add(4 * time.Second); ; {
+		err = post(ctx, token.Address, secure, routeJoin, &application{StoreFormat: store.Format, Member: applicant}, &accepted)
+		if !protocol.HasCode(err, protocol.Unavailable) || time.Now().After(until) || !pause(ctx, 200*time.Millisecond) {
+			break
+		}
+	}
 	_, refused := errors.AsType[*protocol.Error](err)
 	switch {
 	case err == nil, refused:

@@ -38,8 +38,8 @@ func resilience(lab protocol.Lab) string {
 	case lab.Survives == nil:
 		return "The store is an external etcd, which decides how many failures the lab survives."
 	case *lab.Survives == 1:
-		return "The lab survives 1 failure of a voter, and any number of clients'."
+		return "The lab survives 1 failure among its voters."
 	default:
-		return fmt.Sprintf("The lab survives %d failures of a voter, and any number of clients'.", *lab.Survives)
+		return fmt.Sprintf("The lab survives %d failures among its voters.", *lab.Survives)
 	}
 }

@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,7 +26,9 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			about = make([]string, len(about))
 			explain = explain || h.Overdue || h.Conflict || h.Verdict == lease.Undecidable
 		}
-		if explain {
+		// One line about a silent box does for all of its idle cards, and the heading of a stale page for all of its holds too.
+		silent := slices.ContainsFunc(status.Boxes, func(b protocol.Box) bool { return b.Name == c.Box && b.State == protocol.BoxSilent })
+		if explain && (!silent || len(c.Holders) > 0 && status.Stale == nil) {
 			cards.note(c.Reason)
 			cards.note(c.Remedies...)
 		}
@@ -54,7 +57,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 	}
 	for _, box := range status.Boxes {
 		if box.State == protocol.BoxSilent && status.Stale == nil {
-			box.Notice = "silent; its holds stay until it speaks or a person forces them"
+			box.Notice = "silent, so none of its cards is granted, and its holds stay until it speaks or a person forces them"
 		}
 		if box.Notice != "" {
 			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
@@ -108,6 +111,9 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	}
 	if h.Conflict {
 		facts = append(facts, "conflict")
+	}
+	if h.Verdict == lease.Dead {
+		facts = append(facts, "ended")
 	}
 	if h.Stale {
 		facts = append(facts, "stale")
