@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, captures]
+  build-tags: [root, captures, etcd, netns]
 
 linters:
   default: standard

@@ -3,6 +3,7 @@ module github.com/dibs-gpu/dibs
 go 1.26.0
 
 require (
+	github.com/anishathalye/porcupine v1.3.1
 	github.com/creack/pty v1.1.18
 	github.com/gofrs/flock v0.13.2
 	github.com/google/go-cmp v0.7.0

@@ -21,7 +21,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 // running is a real coordinator in this process, so that a test can reach its etcd.
 type running struct {
 	*daemon
-	t      *testing.T
+	t      testing.TB
 	client *client.Client
 	halt   func()
 }
@@ -42,10 +42,10 @@ func testConfig(t *testing.T) config.Config {
 	return config.Config{Home: t.TempDir(), Box: "atlas", Cards: 1, LeaseTTL: time.Hour, QueueLimit: 100, KeepHistory: 100, StoreQuota: config.GiB}
 }
 
-func serveForTest(t *testing.T, c config.Config) running {
+func serveForTest(t testing.TB, c config.Config) running {
 	t.Helper()
 	ready, done := make(chan struct{}), make(chan struct{})
-	d, err := occupy(t.Context(), Options{Config: c, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Ready: func() { close(ready) }})
+	d, err := occupy(t.Context(), Options{Config: c, Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: c.LogLevel})), Ready: func() { close(ready) }})
 	must(t, err)
 	go func() {
 		defer close(done)

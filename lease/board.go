@@ -43,6 +43,8 @@ type board struct {
 	silence string
 	seats   []*seat
 	holds   []*Held
+	// allTaken caches the explanation that most of a long queue shares.
+	allTaken *Explanation
 }
 
 func newBoard(s Snapshot, now time.Time) *board {

@@ -80,10 +80,21 @@ func (p Plan) Explain(w Wait) Explanation {
 	case len(w.seats) == 0:
 		return plainly("a probe failed, and the cards that it asks for are not listed")
 	}
+	b := p.board
+	if !slices.Equal(w.seats, b.seats) {
+		return b.explain(w.seats)
+	}
+	if b.allTaken == nil {
+		b.allTaken = new(b.explain(b.seats))
+	}
+	return *b.allTaken
+}
+
+func (b *board) explain(blockers []*seat) Explanation {
 	var e Explanation
 	var sentences []string
-	for _, s := range w.seats[:min(len(w.seats), mostBlockersNamed)] {
-		c := p.board.describe(s)
+	for _, s := range blockers[:min(len(blockers), mostBlockersNamed)] {
+		c := b.describe(s)
 		sentences = append(sentences, c.Card.ID()+" is "+c.Reason)
 		e.Gist += fmt.Sprint(c.Card.Key, c.State)
 		for _, h := range c.Holders {
@@ -95,7 +106,7 @@ func (p Plan) Explain(w Wait) Explanation {
 			}
 		}
 	}
-	if more := len(w.seats) - mostBlockersNamed; more > 0 {
+	if more := len(blockers) - mostBlockersNamed; more > 0 {
 		sentences = append(sentences, fmt.Sprintf("and %d more", more))
 	}
 	e.Reason = strings.Join(sentences, "; ")

@@ -21,6 +21,7 @@ type bench struct {
 	dibs, dir string
 	rounds    int
 	idle      time.Duration
+	only      string
 }
 
 func main() {
@@ -29,6 +30,7 @@ func main() {
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "a folder on the disk to measure; tmpfs would make fsync free")
 	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
 	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch an idle coordinator")
+	flag.StringVar(&b.only, "only", "", "measure only one box, or only a lab: box or lab")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	err := b.run(ctx)
@@ -43,6 +45,9 @@ func (b bench) run(ctx context.Context) (err error) {
 	if b.rounds < 1 || b.idle <= 0 {
 		return errors.New("-rounds and -idle must be above 0")
 	}
+	if b.only != "" && b.only != "box" && b.only != "lab" {
+		return errors.New("-only must be box or lab")
+	}
 	if b.dibs, err = exec.LookPath(b.dibs); err != nil {
 		return fmt.Errorf("%w; build it with go build ./cmd/dibs, and pass -dibs ./dibs", err)
 	}
@@ -50,17 +55,22 @@ func (b bench) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
+	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if b.only != "lab" {
+		err = b.measureBox(ctx)
+	}
+	if b.only != "box" && err == nil {
+		err = b.measureLab(ctx)
+	}
+	return err
+}
+
+func (b bench) measureBox(ctx context.Context) error {
 	tools, err := b.startTools(ctx)
-	defer func() {
-		for _, t := range tools {
-			t.stop()
-		}
-	}()
+	defer stopAll(tools)
 	if err != nil {
 		return err
 	}
-
-	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if err := report(ctx, b.measurements(), tools); err != nil {
 		return err
 	}
@@ -76,7 +86,7 @@ func (b bench) run(ctx context.Context) (err error) {
 	if err := report(ctx, b.measurements()[:2], boxes); err != nil {
 		return err
 	}
-	return b.reportIdle(ctx, tools[0])
+	return b.reportIdle(ctx, "coordinator", tools[0])
 }
 
 func report(ctx context.Context, measurements []measurement, tools []tool) error {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -87,18 +86,14 @@ func restart(ctx context.Context, dibs tool) (time.Duration, error) {
 }
 
 // reportIdle watches a coordinator that has done some work, and now has none.
-func (b bench) reportIdle(ctx context.Context, dibs tool) error {
+func (b bench) reportIdle(ctx context.Context, what string, dibs tool) error {
 	for range b.rounds {
 		if _, err := uncontended(ctx, dibs); err != nil {
 			return err
 		}
 	}
-	output, err := dibs.program(ctx, "status", "--json").Output()
+	status, err := ask[protocol.Status](ctx, dibs, "status")
 	if err != nil {
-		return err
-	}
-	var status protocol.Status
-	if err := json.Unmarshal(output, &status); err != nil {
 		return err
 	}
 	coordinator, err := process.NewProcess(int32(*status.Boxes[0].PID))
@@ -111,7 +106,7 @@ func (b bench) reportIdle(ctx context.Context, dibs tool) error {
 	}
 	memory, err := coordinator.MemoryInfo()
 	if err == nil {
-		fmt.Printf("idle coordinator, for %v after %d runs: %.1f MiB resident, %.2f%% of a core\n", b.idle, b.rounds, float64(memory.RSS)/(1<<20), percent)
+		fmt.Printf("idle %s, for %v after %d runs: %.1f MiB resident, %.2f%% of a core\n\n", what, b.idle, b.rounds, float64(memory.RSS)/(1<<20), percent)
 	}
 	return err
 }

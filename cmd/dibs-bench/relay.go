@@ -70,7 +70,11 @@ func (j *job) close() {
 func (b bench) relay(ctx context.Context, t tool, end func(*job) error) (time.Duration, error) {
 	// Every tool has started and queued well within this time.
 	const queueing = 150 * time.Millisecond
-	first, err := b.launch(ctx, t, "first")
+	holder, waiter := t, t
+	if t.places != nil {
+		holder, waiter = t.places()
+	}
+	first, err := b.launch(ctx, holder, "first")
 	if err != nil {
 		return 0, err
 	}
@@ -78,7 +82,7 @@ func (b bench) relay(ctx context.Context, t tool, end func(*job) error) (time.Du
 	if err := first.awaitStart(); err != nil {
 		return 0, err
 	}
-	second, err := b.launch(ctx, t, "second")
+	second, err := b.launch(ctx, waiter, "second")
 	if err != nil {
 		return 0, err
 	}

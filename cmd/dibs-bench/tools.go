@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -20,6 +20,8 @@ type tool struct {
 	prefix []string
 	env    []string
 	stop   func()
+	// places, if it is set, gives the tools that a holder and a waiter use, anew for each round.
+	places func() (holder, waiter tool)
 }
 
 func (t tool) command(ctx context.Context, argv ...string) *exec.Cmd {
@@ -65,11 +67,10 @@ func (b bench) startTools(ctx context.Context) ([]tool, error) {
 		tools = append(tools, tool{name: "flock", prefix: []string{"flock", filepath.Join(b.dir, "lock")}, stop: func() {}})
 	}
 	if installed("etcd") && installed("etcdctl") {
-		etcdctl, err := b.startEtcd(ctx)
-		if err != nil {
+		etcdctl, err := b.startEtcd(ctx, 1)
+		if tools = append(tools, etcdctl...); err != nil {
 			return tools, err
 		}
-		tools = append(tools, etcdctl)
 	}
 	for _, t := range tools {
 		if output, err := t.command(ctx, "true").CombinedOutput(); err != nil {
@@ -87,36 +88,69 @@ func installed(program string) bool {
 	return err == nil
 }
 
-func (b bench) startEtcd(ctx context.Context) (tool, error) {
-	clients, err1 := freeURL()
-	peers, err2 := freeURL()
-	if err := errors.Join(err1, err2); err != nil {
-		return tool{}, err
+// startEtcd returns etcdctl once for each member of a new cluster. Stop them also after an error.
+func (b bench) startEtcd(ctx context.Context, members int) (tools []tool, err error) {
+	addresses, err := freeAddresses(2 * members)
+	if err != nil {
+		return nil, err
 	}
-	server := exec.Command("etcd", "--data-dir", filepath.Join(b.dir, "etcd"), "--listen-client-urls", clients, "--advertise-client-urls", clients,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
-	if err := server.Start(); err != nil {
-		return tool{}, err
+	var cluster []string
+	for i := range members {
+		cluster = append(cluster, fmt.Sprintf("m%d=http://%s", i, addresses[i]))
 	}
-	t := tool{name: "etcdctl lock", prefix: []string{"etcdctl", "lock", "gpu", "--"}, env: []string{"ETCDCTL_ENDPOINTS=" + clients}}
-	t.stop = func() { _, _ = server.Process.Kill(), server.Wait() }
-
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	for t.program(ctx, "endpoint", "health").Run() != nil {
-		if ctx.Err() != nil {
-			t.stop()
-			return tool{}, errors.New("etcd did not become healthy")
+	for i := range members {
+		name, peers, clients := fmt.Sprint("m", i), "http://"+addresses[i], "http://"+addresses[members+i]
+		server := exec.Command("etcd", "--name", name, "--data-dir", filepath.Join(b.dir, fmt.Sprint("etcd-", members, name)),
+			"--listen-client-urls", clients, "--advertise-client-urls", clients,
+			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", strings.Join(cluster, ","))
+		if err := server.Start(); err != nil {
+			return tools, err
 		}
-		time.Sleep(100 * time.Millisecond)
+		tools = append(tools, tool{
+			name: "etcdctl lock", prefix: []string{"etcdctl", "lock", "gpu", "--"}, env: []string{"ETCDCTL_ENDPOINTS=" + clients},
+			stop: func() { _, _ = server.Process.Kill(), server.Wait() },
+		})
 	}
-	return t, nil
+	for _, t := range tools {
+		if err := await(ctx, "etcd is healthy", func() bool { return t.program(ctx, "endpoint", "health").Run() == nil }); err != nil {
+			return tools, err
+		}
+	}
+	return tools, nil
 }
 
-func freeURL() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
+func await(ctx context.Context, what string, condition func() bool) error {
+	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(100 * time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return fmt.Errorf("gave up waiting until %s", what)
+		}
 	}
-	return "http://" + listener.Addr().String(), listener.Close()
+	return nil
+}
+
+func stopAll(tools []tool) {
+	for _, t := range tools {
+		t.stop()
+	}
+}
+
+func freeAddresses(n int) (addresses []string, err error) {
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		addresses = append(addresses, listener.Addr().String())
+	}
+	return addresses, nil
+}
+
+// ask runs a dibs command, and reads its report.
+func ask[Report any](ctx context.Context, dibs tool, args ...string) (report Report, err error) {
+	output, err := dibs.program(ctx, append(args, "--json")...).Output()
+	if err != nil {
+		return report, fmt.Errorf("dibs %s: %w: %s", strings.Join(args[:min(len(args), 2)], " "), err, output)
+	}
+	return report, json.Unmarshal(output, &report)
 }

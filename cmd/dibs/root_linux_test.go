@@ -6,6 +6,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -368,4 +369,41 @@ func TestCutoverNamesADeadLineThatCannotBeRemoved(t *testing.T) {
 	must(t, os.Chmod(b.path("sticky"), 0o777|os.ModeSticky))
 	b.as(ana).dibs(0, "legacy", "import", "sticky/gpu.lock")
 	b.as(ana).dibs(exitFailed, "legacy", "cutover", "sticky/gpu.lock").says("only its owner can remove it")
+}
+
+func TestOnlyAnAdministratorChangesTheLab(t *testing.T) {
+	atlas := newSharedBox(t, labTTL).sibling("atlas")
+	must(t, errors.Join(os.Mkdir(atlas.home, 0o777), os.Chmod(atlas.home, 0o777)))
+	anas, bobs := atlas.as(ana).found(), atlas.as(bob)
+	borg := atlas.sibling("borg").join(anas)
+	anas.dibs(0, "lab", "backup", "lab.dibs")
+	for _, args := range [][]string{
+		{"init", "--listen", loopback()}, {"invite"}, {"join", anas.invite(), "--listen", loopback()}, {"set", "--never-vote"}, {"rename", "mine"},
+		{"leave"}, {"remove", "borg"}, {"backup", "stolen.dibs"}, {"restore", "lab.dibs"}, {"recover"},
+	} {
+		bobs.dibs(exitNotAllowed, append([]string{"lab"}, args...)...).says("may administer the lab")
+	}
+	equal(t, "the roles", bobs.roles(), "atlas:voter borg:client")
+
+	// Bob's coordinator is in no lab, and must not take borg's job for one of this box.
+	borg.hold("remote", "--box", "atlas")
+	anas.dibs(0, "stop")
+	contains(t, bobs.serve().dibs(0, "status").stdout(), "serves the box alone", "as "+ana)
+	bobs.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("lane remote", "undecidable")
+	bobs.dibs(0, "stop")
+	anas.serve()
+	borg.end("remote")
+	bobs.dibs(0, "run", "--", "true")
+}
+
+func TestCloneOfAMemberFreesNoneOfItsCards(t *testing.T) {
+	atlas := newBox(t, "DIBS_LEASE_TTL=1h").sibling("atlas").found()
+	borg := atlas.sibling("borg").join(atlas)
+	borg.hold("original")
+	clone := borg.sibling("clone")
+	must(t, os.CopyFS(clone.data(""), os.DirFS(borg.data(""))))
+	atlas.write("boot_id", "00000000-0000-4000-8000-000000000000\n")
+	clone = clone.after("mount --bind boot_id /proc/sys/kernel/random/boot_id")
+	clone.serve().dibs(exitCannotDecide, "check").says("still speaks as borg")
+	equal(t, "the holder", atlas.sees("borg/0").Holders[0].Verdict, lease.Alive)
 }

@@ -83,8 +83,11 @@ func (s *Server) abdicate() {
 	if !s.Leads() {
 		return
 	}
-	done := make(chan error, 1)
-	go func() { done <- s.etcd.Server.TryTransferLeadershipOnShutdown() }()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = s.etcd.Server.TryTransferLeadershipOnShutdown() // an election does as well
+	}()
 	select {
 	case <-done:
 	case <-time.After(time.Second):

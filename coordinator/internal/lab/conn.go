@@ -85,7 +85,7 @@ func (l *Link) remote(address string, secure *tls.Config) (*Conn, error) {
 			conn, err = (&tls.Dialer{Config: secure}).DialContext(ctx, "tcp", address)
 		}
 		if err != nil {
-			end(err)
+			end(plain(err))
 			return nil, err
 		}
 		return fragile{conn, end}, nil
@@ -106,8 +106,14 @@ type fragile struct {
 
 func (f fragile) Read(data []byte) (int, error) {
 	n, err := f.Conn.Read(data)
-	if err != nil {
-		f.end(fmt.Errorf("it hung up: %w", err))
+	if err == nil {
+		return n, nil
+	}
+	// The server's alert is often lost, because the first write fails before it is read.
+	if _, secure := f.Conn.(*tls.Conn); secure {
+		f.end(fmt.Errorf("it hung up, as it does if it refuses the client's certificate (%w)", plain(err)))
+	} else {
+		f.end(fmt.Errorf("it hung up, as it does if it wants TLS (%w)", plain(err)))
 	}
 	return n, err
 }

@@ -163,12 +163,14 @@ func (l *Link) Recover(ctx context.Context, lastKnown store.Records) (notices []
 	if err := l.needEmbedded("mend that etcd by its own procedure; each box then reconciles it with its journal"); err != nil {
 		return nil, err
 	}
-	err = l.move(ctx, func(m *membership) error {
+	err = l.move(ctx, func(*membership) error {
 		if conn, err := l.reach(ctx, 3*time.Second); err == nil {
 			conn.Close()
 			return protocol.Errorf(protocol.InvalidRequest, "the lab has a quorum, so there is nothing to recover").With("to take out a box that is gone:  dibs lab remove BOX")
 		}
-		if m = l.membership.Load(); m.Removed {
+		// The search may have brought a newer roster.
+		m := l.membership.Load()
+		if m.Removed {
 			return removal()
 		}
 		var records store.Records

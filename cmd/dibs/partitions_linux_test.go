@@ -1,0 +1,223 @@
+//go:build netns
+
+// These tests need root, iproute2 and nftables. Each box is in a network namespace that the test makes.
+
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+var labFaults = flag.Int("lab-faults", 14, "the length of the lab's schedule of faults")
+
+// wiredLab is three voters and a client, each with one card.
+type wiredLab struct {
+	*network
+	boxes []*box
+}
+
+func newWiredLab(t *testing.T, env ...string) *wiredLab {
+	t.Helper()
+	base := newBox(t, append([]string{labTTL}, env...)...)
+	l := &wiredLab{network: newNetwork(t)}
+	l.boxes = []*box{l.plug(base.sibling("atlas")).found()}
+	for _, name := range []string{"borg", "cray", "dell"} {
+		l.boxes = append(l.boxes, l.plug(base.sibling(name)).join(l.boxes[0]))
+	}
+	l.awaitWhole()
+	return l
+}
+
+func (l *wiredLab) awaitWhole() {
+	l.t.Helper()
+	for _, b := range l.boxes {
+		b.awaitRoles("atlas:voter borg:voter cray:voter dell:client")
+	}
+}
+
+// fault does harm, and returns what undoes it, beyond healing the network. boxes are shuffled.
+type fault struct {
+	name string
+	harm func(l *wiredLab, boxes []*box) (undo func())
+}
+
+func nothing() {}
+
+func crash(boxes ...*box) (undo func()) {
+	for _, b := range boxes {
+		b.crash()
+	}
+	return func() {
+		for _, b := range boxes {
+			b.serve()
+		}
+	}
+}
+
+func freeze(b *box) (undo func()) {
+	frozen := b.coordinator()
+	b.signal(frozen, syscall.SIGSTOP)
+	return func() { b.signal(frozen, syscall.SIGCONT) }
+}
+
+func leaderFirst(boxes []*box) []*box {
+	leader, others := leaderOf(boxes...)
+	return append([]*box{leader}, others...)
+}
+
+var faults = []fault{
+	{"cut a box off", func(l *wiredLab, boxes []*box) func() { l.sever(boxes[:1], boxes[1:]); return nothing }},
+	{"cut the leader off", func(l *wiredLab, boxes []*box) func() {
+		boxes = leaderFirst(boxes)
+		l.sever(boxes[:1], boxes[1:])
+		return nothing
+	}},
+	{"split the lab in two", func(l *wiredLab, boxes []*box) func() { l.sever(boxes[:2], boxes[2:]); return nothing }},
+	{"cut one link of the leader", func(l *wiredLab, boxes []*box) func() {
+		boxes = leaderFirst(boxes)
+		l.sever(boxes[:1], boxes[1:2])
+		return nothing
+	}},
+	{"let a box send but not hear", func(l *wiredLab, boxes []*box) func() {
+		for _, other := range boxes[1:] {
+			l.deafen(boxes[0], other)
+		}
+		return nothing
+	}},
+	{"let the leader hear but not send", func(l *wiredLab, boxes []*box) func() {
+		boxes = leaderFirst(boxes)
+		for _, other := range boxes[1:] {
+			l.deafen(other, boxes[0])
+		}
+		return nothing
+	}},
+	{"kill the leader", func(_ *wiredLab, boxes []*box) func() { return crash(leaderFirst(boxes)[0]) }},
+	{"kill three boxes", func(_ *wiredLab, boxes []*box) func() { return crash(boxes[:3]...) }},
+	{"pause the leader", func(_ *wiredLab, boxes []*box) func() { return freeze(leaderFirst(boxes)[0]) }},
+	{"pause a box", func(_ *wiredLab, boxes []*box) func() { return freeze(boxes[0]) }},
+	{"restart a box", func(_ *wiredLab, boxes []*box) func() { boxes[0].dibs(0, "stop"); boxes[0].serve(); return nothing }},
+}
+
+// endure runs contending clients through a schedule of faults. The first is always the one that a plain lock fails: a holder's box is cut off for longer than its lease.
+func (l *wiredLab) endure(steps int) *traffic {
+	atlas, dell := l.boxes[0], l.boxes[3]
+	tr := newTraffic(l.boxes)
+	tr.clients.Go(func() {
+		tr.run(dell, "atlas/0", "cut-off", "until [ -e healed ] || [ ! -e marks ]; do sleep 0.1; done")
+	})
+	atlas.await("the first job runs", func() bool { return atlas.read("marks") != "" })
+	tr.start(16, *faultSeed)
+	defer tr.finish()
+	l.sever(l.boxes[3:], l.boxes[:3])
+	atlas.await("dell is silent", func() bool { return atlas.status().Boxes[3].State == protocol.BoxSilent })
+	tr.run(atlas, "atlas/0", "rival", "true")
+	l.heal()
+	atlas.write("healed", "")
+
+	random := rand.New(rand.NewPCG(*faultSeed, 0))
+	var order []int
+	for step := range steps {
+		// Every fault comes once before any comes again.
+		if step%len(faults) == 0 {
+			order = random.Perm(len(faults))
+		}
+		f, boxes, span := faults[order[step%len(faults)]], slices.Clone(l.boxes), time.Duration(500+random.IntN(6000))*time.Millisecond
+		random.Shuffle(len(boxes), func(i, j int) { boxes[i], boxes[j] = boxes[j], boxes[i] })
+		l.t.Logf("%s: %s, for %v", time.Now().UTC().Format(time.TimeOnly), f.name, span)
+		undo := f.harm(l, boxes)
+		time.Sleep(span) // how long the fault lasts
+		l.heal()
+		undo()
+		time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond) // the next one may come before the lab has recovered
+	}
+	return tr
+}
+
+func TestPartitionsNeverDoubleBookACard(t *testing.T) {
+	l := newWiredLab(t)
+	tr := l.endure(*labFaults)
+	illegal, counts := tr.illegal()
+	t.Logf("seed %d: %d jobs ran, and the operations were %v", *faultSeed, len(tr.marks())/2, counts)
+	if overlaps := tr.overlaps(); len(overlaps) > 0 || len(illegal) > 0 {
+		t.Fatalf("the jobs' marks say %q, and the model says %q", overlaps, illegal)
+	}
+	if len(tr.marks()) < 2**labFaults || counts[look] == 0 {
+		t.Fatal("too little happened to prove anything")
+	}
+
+	l.awaitWhole()
+	for _, owner := range l.boxes {
+		owner.awaitCard(owner.name()+"/0", lease.CardFree)
+		for _, b := range l.boxes {
+			b.dibs(0, "run", "--box", owner.name(), "--wait", "30s", "--", "true")
+		}
+	}
+	equal(t, "the queue", l.boxes[0].queue(), "")
+	ended := map[lease.HoldID]int{}
+	for _, e := range l.boxes[0].history() {
+		ended[e.Hold]++
+	}
+	for _, m := range tr.marks() {
+		equal(t, "the history's entries for "+m.lane, ended[m.hold], 1)
+	}
+}
+
+// buildMutant builds a dibs that takes a hold with no vouch for ended, as a plain etcd lock does. It returns its folder.
+func buildMutant(t *testing.T) string {
+	t.Helper()
+	const sound, unsound = "if h.Granter() == box {", "if _, vouched := d.state.Vouches[h.ID]; h.Granter() == box && vouched {"
+	dir := t.TempDir()
+	original, err := filepath.Abs("../../coordinator/snapshot.go")
+	must(t, err)
+	source, err := os.ReadFile(original)
+	must(t, err)
+	equal(t, "the places to change in "+original, strings.Count(string(source), sound), 1)
+	changed, overlay := filepath.Join(dir, "snapshot.go"), filepath.Join(dir, "overlay.json")
+	must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), sound, unsound, 1)), 0o600))
+	replacements, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: changed}})
+	must(t, err)
+	must(t, os.WriteFile(overlay, replacements, 0o600))
+	if output, err := exec.Command("go", "build", "-buildvcs=false", "-overlay", overlay, "-o", dir, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return dir
+}
+
+func TestPartitionsCatchABuildThatFreesOnLeaseExpiry(t *testing.T) {
+	mutant := buildMutant(t)
+	tr := newWiredLab(t, "PATH="+mutant+":"+os.Getenv("PATH")).endure(0)
+	illegal, _ := tr.illegal()
+	contains(t, strings.Join(tr.overlaps(), "\n"), "on atlas/0 beside cut-off")
+	contains(t, strings.Join(illegal, "\n"), "atlas/0 is Illegal")
+}
+
+func TestPartitionsLeaveTheMinorityRefusingAndTheMajorityGranting(t *testing.T) {
+	l := newWiredLab(t)
+	boxes := leaderFirst(l.boxes)
+	lonely, rest := boxes[0], boxes[1:]
+	job, _ := lonely.hold("cut-off", "--box", rest[0].name())
+	rest[1].enqueue("waiter", "--box", rest[0].name())
+	l.sever(boxes[:1], rest)
+
+	lonely.dibs(exitCannotDecide, "run", "--no-wait", "--", "true").says("no quorum", rest[0].name()+" (192.0.2.", "no answer")
+	rest[2].dibs(0, "run", "--", "true")
+	rest[2].awaitCard(rest[0].name()+"/0", lease.CardUndecidable)
+	lonely.end("cut-off")
+	job.exits(0)
+	rest[2].stillWaits("waiter")
+	l.heal()
+	lonely.startsAlone("waiter")
+}
