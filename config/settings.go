@@ -121,8 +121,8 @@ func ParseBoxName(text string) (string, error) {
 	foreign := func(r rune) bool {
 		return !unicode.In(r, unicode.Letter, unicode.Number) && !strings.ContainsRune("._-", r)
 	}
-	if utf8.RuneCountInString(text) > 63 || strings.ContainsFunc(text, foreign) {
-		return "", fmt.Errorf("%q is not a name of up to 63 letters, digits, dots, dashes and underscores", text)
+	if utf8.RuneCountInString(text) > 63 || strings.ContainsFunc(text, foreign) || strings.IndexAny(text, ".-") == 0 {
+		return "", fmt.Errorf("%.100q is not a name of up to 63 letters, digits, dots, dashes and underscores, with no dot or dash first", text)
 	}
 	return text, nil
 }

@@ -116,8 +116,13 @@ func (d *daemon) enqueue(r lease.Request) error {
 func (d *daemon) deliver(h lease.Hold) {
 	err := d.secure(h, nil)
 	// The other box could not see that the waiter has just been stopped.
-	if w := d.waiters[h.ID]; h.Remote() && holder.Stopped(h.Waiter) {
+	w := d.waiters[h.ID]
+	if h.Remote() && holder.Stopped(h.Waiter) {
 		w.stopped, err = true, compat.ErrChanged
+	}
+	// A write that takes the grant back may still be on its way.
+	if w.requeuing.Equal(h.Granted) {
+		err = compat.ErrChanged
 	}
 	switch {
 	case errors.Is(err, compat.ErrChanged) && !d.untold(h) && !h.Remote():
@@ -125,6 +130,7 @@ func (d *daemon) deliver(h lease.Hold) {
 		d.answer(h.ID, protocol.Update{Failure: failure(protocol.Errorf(protocol.Unavailable, "%s is granted, but cannot start yet: %w", h.ID, err))})
 		return
 	case errors.Is(err, compat.ErrChanged):
+		w.requeuing = h.Granted
 		err = d.write(func(c *store.Change) {
 			if _, held := d.state.Claims[h.ID]; held {
 				c.Requeue(h)

@@ -26,7 +26,7 @@ func (c catalog) find(name string) (lease.Card, error) {
 	}
 	failure := protocol.Errorf(protocol.Impossible, "there is no card %q; %s has %s", name, c.owner, lease.CardIDs(c.cards))
 	if box, _, qualified := strings.Cut(strings.TrimSpace(name), "/"); qualified && len(c.cards) > 0 && !strings.EqualFold(box, c.cards[0].BoxName) {
-		failure = failure.With("all the cards that a command names must be on one box")
+		failure = protocol.Errorf(protocol.Impossible, "there is no card %q among %s, and all the cards that a command names must be on one box", name, lease.CardIDs(c.cards))
 	}
 	return lease.Card{}, failure.With("to see them:  dibs status")
 }

@@ -106,13 +106,13 @@ func (d *daemon) keepInTouch(conn *lab.Conn, s *store.Store) {
 			d.followStore(conn, s)
 			patience = min(max(quickTry, fullTry+quickTry/2-time.Since(*d.heard.Load())), fullTry)
 		}
-		began := time.Now()
+		began, shared := time.Now(), d.link.Shared()
 		var err error
 		if conn, s, err = d.connect(patience); err == nil {
 			d.update(func() { d.attach(conn, s); _ = d.sync() })
 			continue
 		}
-		if conn, patience = nil, fullTry; !d.link.Shared() && !errors.Is(err, store.ErrUnreachable) {
+		if conn, patience = nil, fullTry; !shared && !d.link.Shared() && !errors.Is(err, store.ErrUnreachable) {
 			d.stop(storeFailure(d.folders.Layout, err))
 		}
 		pause := time.Second - time.Since(began)

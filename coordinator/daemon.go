@@ -54,6 +54,8 @@ type daemon struct {
 	// reconciled is the load of the state that the journal was last checked against.
 	reconciled int
 	remembered recollection
+	// member is the other user, if any, whose coordinator is this box in a lab.
+	member folders.Member
 
 	journal *journal.Journal
 	// journaled has an entry for each file in the journal.
@@ -249,6 +251,9 @@ func (d *daemon) tick() {
 			d.log.Warn("store upkeep failed", "error", err)
 		}
 	}
+	if d.member.User != "" {
+		d.member = d.folders.OtherMember()
+	}
 	d.cards.news = true
 	d.reviewQueue()
 	d.settle()
@@ -265,6 +270,7 @@ func (d *daemon) tick() {
 	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {
 		d.lastWrite = time.Time{}
 		d.sweepLifelines()
+		d.folders.MarkMember(d.link.Shared())
 		go debug.FreeOSMemory()
 	}
 }

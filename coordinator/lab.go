@@ -95,7 +95,7 @@ func (d *daemon) setPlace(ctx context.Context, who peer.Peer, place *protocol.La
 }
 
 func (d *daemon) renameBox(ctx context.Context, who peer.Peer, rename *protocol.LabRename) (*protocol.Lab, error) {
-	return d.afterMove(ctx, who, d.link.Rename(ctx, rename.Name))
+	return d.afterMove(ctx, who, d.link.Rename(ctx, rename.Name), "it has its new name, and keeps its holds and history")
 }
 
 func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.LabLeave) (*protocol.Lab, error) {
@@ -104,9 +104,9 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 		failure := protocol.AsError(err, protocol.Unavailable)
 		return nil, protocol.Errorf(failure.Code, "%w", err).With(failure.Remedies...).With("to leave without telling the lab:  dibs lab leave --force")
 	}
-	var notices []string
+	notices := []string{"it has left, and keeps its holds; what it had of the lab's store is set aside in " + d.folders.Data}
 	if leave.Force {
-		notices = append(notices, "the lab was not told; run on one of its members:  dibs lab remove "+d.link.Identity().Name)
+		notices = append(notices, "the lab was not told; run on one of its members:  dibs lab remove "+d.link.Identity().Name, "if it has no quorum without this box, first:  dibs lab recover")
 	}
 	if d.link.Kind() == protocol.ExternalStore {
 		notices = append(notices, "take store.endpoints out of the config, or this box joins again at its next start")

@@ -10,13 +10,13 @@ import (
 
 // journalMark tells apart the versions of one journal entry.
 type journalMark struct {
-	granted     bool
-	deadline    int64
-	descendants string
+	granted, conflict bool
+	deadline          int64
+	descendants       string
 }
 
 func markOf(h lease.Hold) journalMark {
-	return journalMark{granted: len(h.Cards) > 0, deadline: h.Deadline.UnixMilli(), descendants: fmt.Sprint(h.Descendants)}
+	return journalMark{granted: len(h.Cards) > 0, conflict: h.Conflict, deadline: h.Deadline.UnixMilli(), descendants: fmt.Sprint(h.Descendants)}
 }
 
 // record copies a hold, or a request as a hold with no cards, into the journal, if this box has a part in it.

@@ -36,6 +36,7 @@ func (d *daemon) open() (err error) {
 	if err != nil {
 		return explainDisk(err)
 	}
+	d.member = d.folders.OtherMember()
 	d.openInventory()
 	if d.outage == nil {
 		if err := d.rediscover(); err != nil {
@@ -92,7 +93,7 @@ func (d *daemon) fatal(dir string, cause error) {
 		cause = storeFailure(d.folders.Layout, cause)
 	} else {
 		cause = protocol.Errorf(protocol.Unavailable, "cannot use the lab's store in %s: %w", dir, cause).
-			With(fmt.Sprintf("if it is damaged, move it aside; running jobs keep their cards, and other voters send a new copy:  mv %s %s", shellQuote(dir), shellQuote(dir+".damaged")))
+			With(fmt.Sprintf("if it is damaged, move it aside; running jobs keep their cards:  mv %s %s", shellQuote(dir), shellQuote(dir+".damaged")), lab.NewCopy)
 	}
 	d.folders.RecordFailure(cause)
 	d.options.Fatal(cause)
@@ -146,7 +147,7 @@ func storeFailure(layout folders.Layout, cause error) error {
 		return cause
 	default:
 		if members, _ := filepath.Glob(filepath.Join(layout.Lab(), "member-*")); len(members) > 0 {
-			failure = failure.With(fmt.Sprintf("if only this box's copy of the lab's store is damaged, move the folder member-* out of %s; other voters send a new one", layout.Lab()))
+			failure = failure.With(fmt.Sprintf("if only this box's copy of the lab's store is damaged, move the folder member-* out of %s", layout.Lab()), lab.NewCopy)
 		}
 		return failure.With(fmt.Sprintf("if it is damaged, move it aside; running jobs keep their cards, and the history stays behind:  mv %s %s",
 			shellQuote(layout.Data), shellQuote(layout.Data+".damaged")))

@@ -16,6 +16,8 @@ type waiter struct {
 	arrived time.Time
 	// expires is zero for a wait without limit.
 	expires time.Time
+	// requeuing is the time of a grant that this box has tried to take back.
+	requeuing time.Time
 	// outcome gets the last update, and progress holds the newest of the others.
 	outcome  chan protocol.Update
 	progress chan protocol.Waiting
@@ -138,14 +140,18 @@ func (d *daemon) refusal(s standing) error {
 	if s.expires.After(s.arrived) {
 		e.Reason = "the wait ran out: " + e.Reason
 	}
-	return protocol.Errorf(protocol.Busy, "%s", e.Reason).With(e.Remedies...).With(waitRemedy(s.kind))
+	return protocol.Errorf(protocol.Busy, "%s", e.Reason).With(e.Remedies...).With(d.waitRemedy(s.waiter))
 }
 
-func waitRemedy(kind lease.Kind) string {
-	if kind == lease.Reservation {
-		return "wait for it:  dibs reserve --wait 2h ..."
+func (d *daemon) waitRemedy(w *waiter) string {
+	flags := "--wait 2h"
+	if w.target != d.id {
+		flags += " --box " + d.state.Boxes[w.target].Name
 	}
-	return "wait for it:  dibs run --wait 2h -- ..."
+	if w.kind == lease.Reservation {
+		return "wait for it:  dibs reserve " + flags + " ..."
+	}
+	return "wait for it:  dibs run " + flags + " -- ..."
 }
 
 // announce tells waiters what has changed. It runs on ticks, so a long queue does not slow a hand-off.

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ func (d *daemon) rediscover() error {
 	if err != nil {
 		return err
 	}
+	stored := maps.Clone(d.state.Claims)
 	endings, err := d.endingsOf(entries)
 	if err != nil {
 		return err
@@ -27,15 +29,16 @@ func (d *daemon) rediscover() error {
 	var requests []lease.Request
 	for _, h := range entries {
 		e, ended := endings[h.ID]
-		_, forced := d.state.Forced[h.ID]
-		_, released := d.released[h.ID]
+		force, forced := d.state.Forced[h.ID]
+		// A restored store may have the force, and not the conflict that came of it.
+		ended, forced = ended && (!h.Conflict || e.Hold.Conflict), forced && (!h.Conflict || force.Hold.Conflict)
 		// A force with no tombstone was made when this box was removed from its lab. It is no word on what still runs here.
-		if forced || released || ended && (e.How != lease.Forced || h.Box != d.id || h.Timed()) || !d.knows(h.Granter()) {
+		if forced || ended && (e.How != lease.Forced || h.Box != d.id || h.Timed()) || !d.knows(h.Granter()) {
 			continue
 		}
 		if len(h.Cards) == 0 {
 			requests = append(requests, h.Request)
-		} else if err := d.write(func(c *store.Change) { d.reconcile(c, h) }); err != nil {
+		} else if err := d.write(func(c *store.Change) { d.reconcile(c, h, stored[h.ID].ID == "") }); err != nil {
 			return err
 		}
 	}
@@ -101,8 +104,10 @@ func (d *daemon) endingsOf(holds []lease.Hold) (map[lease.HoldID]lease.Ending, e
 	return endings, d.checked(err)
 }
 
-func (d *daemon) reconcile(c *store.Change, h lease.Hold) {
+// reconcile restores only a hold that was lacking when the history was searched. Any other has just been ended from another box.
+func (d *daemon) reconcile(c *store.Change, h lease.Hold, lacking bool) {
 	switch stored, held := d.state.Claims[h.ID]; {
+	case !held && !lacking:
 	case !held:
 		d.log.Warn("found a hold that the store lacked", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))
 		c.Restore(h)

@@ -113,11 +113,15 @@ func (d *daemon) notice() string {
 
 // strayNotice is for a coordinator that another user started while the lab's one was not running.
 func (d *daemon) strayNotice() string {
-	member := d.folders.OtherMember()
-	if member == "" || d.link.Shared() {
+	if d.member.User == "" || d.link.Shared() {
 		return ""
 	}
-	return fmt.Sprintf("this coordinator serves the box alone, and its lab sees it as silent; to mend that, run dibs stop, and then as %s: dibs serve --detach", peer.Named(member).Name)
+	name := peer.Named(d.member.User).Name
+	mend := fmt.Sprintf("to mend that, run dibs stop, and then as %s: dibs serve --detach", name)
+	if d.member.Awaited {
+		return fmt.Sprintf("only the coordinator of %s knows what other boxes of the lab hold here, and it has not run since the box booted; %s (or, if the box is in no lab any more, remove %s)", name, mend, d.member.Mark)
+	}
+	return "this coordinator serves the box alone, and its lab sees it as silent; " + mend
 }
 
 func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQuery) (*protocol.History, error) {

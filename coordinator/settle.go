@@ -172,6 +172,10 @@ func (d *daemon) addGrant(c *store.Change, plan lease.Plan, ending *lease.Ending
 		d.foreshadowLines(c, ending, h)
 		return h, nil
 	}
+	// The journal makes the grant even if this write is lost. It cannot ride with an ending that might then not hold.
+	if ending != nil && (ending.Judgement.Verdict != lease.Dead || ending.How == lease.Expired) {
+		return nil, nil
+	}
 	// Another box tells its waiter as soon as the grant commits, so what deliver does here has to come first.
 	planned := d.state.Revision
 	if err := d.secure(*h, ending); err != nil {
@@ -238,6 +242,10 @@ func (d *daemon) noticeDepartures() {
 		if _, held := d.state.Claims[id]; !held {
 			d.vacate(lease.Ending{Hold: h})
 			delete(d.occupants, id)
+			// A grant that was taken back leaves no history, so the journal would make it again.
+			if _, requeued := d.state.Requests[id]; requeued && h.Remote() {
+				_ = d.unrecord(id)
+			}
 		}
 	}
 	for id, h := range d.state.Claims {

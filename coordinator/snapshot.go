@@ -9,7 +9,11 @@ import (
 // snapshot is of this box's cards. It leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
 func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 	holds := slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
-	return lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: append(holds, d.unproven()...), Queue: d.queueOf(d.id, granting)}
+	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: append(holds, d.unproven()...), Queue: d.queueOf(d.id, granting)}
+	if d.member.Awaited {
+		s.Silence = d.strayNotice()
+	}
+	return s
 }
 
 func (d *daemon) queueOf(box lease.BoxID, granting bool) []lease.Waiter {

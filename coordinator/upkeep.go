@@ -28,8 +28,13 @@ func (d *daemon) upkeep(c *store.Change) {
 		}
 	}
 	for id, force := range d.state.Forced {
-		if !d.knows(force.Hold.Box) && c.Roomy() {
+		if h := force.Hold; (!d.knows(h.Box) || h.StandIn && h.Box == d.id) && c.Roomy() {
 			c.Bury(id)
+		}
+	}
+	for id, h := range d.state.Claims {
+		if h.StandIn && h.Box == d.id && c.Roomy() {
+			c.Unclaim(id)
 		}
 	}
 	for id, w := range d.watches {

@@ -45,7 +45,7 @@ func (w *watch) examine() holder.Finding {
 // track keeps one watch for each holder on this box, also a forced one that may still live.
 func (d *daemon) track() {
 	start := func(h lease.Hold) {
-		if h.Box == d.id && d.watches[h.ID] == nil {
+		if h.Box == d.id && d.watches[h.ID] == nil && !h.StandIn {
 			ctx, cancel := context.WithCancel(d.life)
 			d.watches[h.ID] = &watch{subject: d.newWatch(h), examined: make(chan struct{}), cancel: cancel}
 			go d.follow(ctx, h, d.watches[h.ID], d.state.Vouches[h.ID])

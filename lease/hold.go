@@ -19,6 +19,8 @@ type Hold struct {
 	// Conflict marks a holder that was forced out while undecidable and then proved alive,
 	// and a legacy line that appeared during a hold.
 	Conflict bool `json:"conflict,omitempty"`
+	// StandIn marks no hold of its own, but all that Box may hold on a box that has lost its records. It goes when Box has told the store of them.
+	StandIn bool `json:"stand_in,omitempty"`
 }
 
 // Timed reports whether the hold is a reservation with a deadline.

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
@@ -34,7 +36,7 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 				if sentence := card.ID + " is " + card.Reason; usable {
 					page += render.Text(sentence) + "\n"
 				} else {
-					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h -- ...")...)
+					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
 				}
 			}
 			if len(checked.Cards) == 0 {
@@ -54,4 +56,12 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 	command.Flags().StringVar(&check.Box, "box", "", "ask about the cards of the box with this `NAME` (default: this box)")
 	addLaneFlag(command.Flags())
 	return command
+}
+
+// boxFlag keeps a remedy on the box that was asked about.
+func boxFlag(check protocol.Check, card protocol.Card) string {
+	if check.Box == "" && !strings.Contains(check.Card, "/") {
+		return ""
+	}
+	return "--box " + card.Box + " "
 }

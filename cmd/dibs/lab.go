@@ -74,7 +74,7 @@ func needListen() error {
 func (a *app) labInitCommand() *cobra.Command {
 	var p placing
 	command := &cobra.Command{
-		Use:   "init --listen HOST:PORT",
+		Use:   "init --listen HOST:PORT [--advertise HOST:PORT]",
 		Short: "Make this box the first of a lab; it keeps its holds and history",
 		Args:  cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {
@@ -114,7 +114,7 @@ func (a *app) labJoinCommand() *cobra.Command {
 	const longestToken = 4096
 	var p placing
 	command := &cobra.Command{
-		Use:   "join TOKEN --listen HOST:PORT",
+		Use:   "join TOKEN --listen HOST:PORT [--advertise HOST:PORT] [--never-vote]",
 		Short: "Join a lab; this box keeps its holds and history",
 		Long: `Join a lab. This box keeps its holds and history. If it fails, run it again.
 
@@ -152,7 +152,7 @@ func (a *app) labMembersCommand() *cobra.Command {
 func (a *app) labSetCommand() *cobra.Command {
 	var p placing
 	command := &cobra.Command{
-		Use:   "set [--listen HOST:PORT] [--never-vote[=false]]",
+		Use:   "set [--listen HOST:PORT] [--advertise HOST:PORT] [--never-vote[=false]]",
 		Short: "Change this box's address, or whether it may vote",
 		Args:  cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {

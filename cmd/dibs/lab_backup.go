@@ -15,7 +15,7 @@ import (
 func (a *app) fileAction(call func(context.Context, protocol.LabFile) (protocol.Backup, error), narrate func(protocol.Backup)) func(*cobra.Command, []string) error {
 	return a.action(func(command *cobra.Command, args []string) error {
 		if args[0] == "" || args[0] == "-" {
-			return usage("name a file")
+			return usage("name a file: the coordinator opens it itself, so it cannot be stdin or stdout")
 		}
 		path, err := filepath.Abs(args[0])
 		if err != nil {
@@ -54,7 +54,7 @@ Each box adds the holds that are newer than the backup before it grants anything
 		RunE: a.fileAction(func(ctx context.Context, file protocol.LabFile) (protocol.Backup, error) {
 			return a.client.Restore(ctx, file)
 		}, func(b protocol.Backup) {
-			var notes []string
+			notes := b.Notices
 			if b.Displaced != "" {
 				notes = append(notes, "this box's old store is in "+b.Displaced)
 			}

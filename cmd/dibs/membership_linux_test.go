@@ -151,7 +151,9 @@ func TestJoinThatFailsHalfwayCanBeRunAgain(t *testing.T) {
 	join(exitFailed, atlas.address()).says("address already in use")
 	join(exitUsage, "0.0.0.0:7420").says("--advertise")
 	join(exitFailed, borg.address()).says("already has a box named atlas", "dibs lab rename")
+	borg.dibs(exitUsage, "lab", "rename", "..").says("no dot or dash first")
 	borg.dibs(0, "lab", "rename", "borg")
+	borg.dibs(exitFailed, "lab", "join", token, "--listen", borg.address(), "--advertise", loopback()).says("atlas cannot call this box")
 
 	lossy.Store(true)
 	join(exitCannotDecide, borg.address()).says("run the same command again")
@@ -161,6 +163,7 @@ func TestJoinThatFailsHalfwayCanBeRunAgain(t *testing.T) {
 	borg.serve()
 	join(0, borg.address())
 	join(0, borg.address())
+	join(exitUsage, loopback()).says("dibs lab set")
 	equal(t, "the holder", atlas.awaitCard("borg/0", lease.CardHeld).Holders[0].Lane, "kept")
 	equal(t, "the cards", len(atlas.status().Cards), 2)
 }
@@ -253,6 +256,7 @@ func TestCertificatesRenewThemselves(t *testing.T) {
 
 func TestBoxMovesToAnotherAddress(t *testing.T) {
 	atlas, borg := newPair(t)
+	atlas.dibs(exitFailed, "lab", "set", "--advertise", loopback()).says("borg cannot call this box")
 	atlas.dibs(0, "lab", "set", "--listen", loopback())
 	atlas.dibs(0, "stop")
 	atlas.serve()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -88,6 +89,33 @@ func TestBoxThatLostItsDataFolderIsRebuiltFromItsBackup(t *testing.T) {
 	borg.startsAlone("next")
 }
 
+func TestRebuiltBoxKeepsItsCardsUntilEveryMemberHasSpoken(t *testing.T) {
+	atlas, borg := newPair(t, "DIBS_CARDS=2")
+	sold := atlas.sibling("sold").join(atlas, "--never-vote")
+	atlas.dibs(0, "lab", "backup", "lab.dibs")
+	borg.dibs(exitUsage, "lab", "backup", "lab.dibs").says("backup of another box, atlas")
+	atlas.dibs(0, "lab", "remove", "sold")
+	sold.await("it knows that it is out", func() bool { return strings.Contains(sold.dibs(0, "status").stdout(), "was removed") })
+	newer := atlas.sibling("newer").join(atlas, "--never-vote")
+	borg.hold("later", "--gpu", "atlas/0")
+	borg.crash()
+	atlas.crash()
+	must(t, errors.Join(os.RemoveAll(atlas.data("")), os.RemoveAll(atlas.home+"/run")))
+
+	atlas.serve().dibs(0, "lab", "restore", "lab.dibs").says("atlas, borg, sold")
+	atlas.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("whatever borg took here", "borg is silent")
+	atlas.enqueue("waiter")
+	newer.await("it is told to join again", func() bool {
+		return strings.Contains(newer.dibs(exitCannotDecide, "check").stderr(), "dibs lab leave --force")
+	})
+	borg.serve()
+	atlas.await("borg has spoken", func() bool { return len(atlas.sees("atlas/1").Holders) == 1 })
+	sold.dibs(exitNotAllowed, "run", "--", "true")
+	atlas.stillWaits("waiter")
+	atlas.dibs(0, "lab", "remove", "sold", "--force", "--reason", "sold")
+	equal(t, "the card", atlas.started("waiter").Cards, "atlas/1")
+}
+
 func TestSingleBoxIsRestoredAndABadBackupChangesNothing(t *testing.T) {
 	b := newBox(t)
 	b.dibs(0, "run", "--lane", "old", "--", "true")
@@ -100,6 +128,7 @@ func TestSingleBoxIsRestoredAndABadBackupChangesNothing(t *testing.T) {
 	for content, cause := range map[string]string{
 		"":                              "not a backup",
 		"my thesis":                     "not a backup",
+		good[:40]:                       "cut short",
 		good[:len(good)-6]:              "cut short",
 		good[:len(good)-8] + "wrongsum": "damaged",
 	} {

@@ -391,6 +391,11 @@ func TestOnlyAnAdministratorChangesTheLab(t *testing.T) {
 	contains(t, bobs.serve().dibs(0, "status").stdout(), "serves the box alone", "as "+ana)
 	bobs.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("lane remote", "undecidable")
 	bobs.dibs(0, "stop")
+	// A reboot takes the shared journal, and bob cannot read ana's.
+	must(t, os.RemoveAll(anas.home+"/run"))
+	must(t, os.RemoveAll(anas.home+"/data-"+bob))
+	bobs.serve().dibs(exitNotNow, "run", "--no-wait", "--", "true").says("has not run since the box booted", "as "+ana)
+	bobs.dibs(0, "stop")
 	anas.serve()
 	borg.end("remote")
 	bobs.dibs(0, "run", "--", "true")

@@ -109,6 +109,8 @@ type Backup struct {
 	// Displaced is where a restore put this box's copy of the store, and Undo is a backup of the store that it replaced.
 	Displaced string `json:"displaced,omitempty"`
 	Undo      string `json:"undo,omitempty"`
+	// Notices are what the administrator should know or do.
+	Notices []string `json:"notices,omitempty"`
 }
 
 // StoreKind says whose etcd a box uses.

@@ -150,8 +150,7 @@ func (c *Change) Note(e lease.Ending) {
 
 // Requeue takes back a grant that nobody has been told of, and gives the request its old place.
 func (c *Change) Requeue(h lease.Hold) {
-	c.checks = append(c.checks, exists(key(claims, h.ID)))
-	c.delete(key(claims, h.ID), key(vouches, h.ID))
+	c.Unclaim(h.ID)
 	put(c, key(requests, h.ID), h.Request, false)
 }
 

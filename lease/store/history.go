@@ -57,7 +57,7 @@ func (s *Store) get(ctx context.Context, key string, options ...clientv3.OpOptio
 // trimHistory deletes the oldest entries beyond Options.KeepHistory.
 func (s *Store) trimHistory(ctx context.Context) error {
 	all, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
-	if err != nil || all.Count <= int64(s.options.KeepHistory) {
+	if err != nil || s.options.KeepHistory == 0 || all.Count <= int64(s.options.KeepHistory) {
 		return err
 	}
 	oldest, err := s.get(ctx, historyPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithRev(all.Header.Revision), clientv3.WithLimit(all.Count-int64(s.options.KeepHistory)))

@@ -40,7 +40,7 @@ type Options struct {
 	TTL time.Duration
 	// Timeout bounds a write. The default is 5 s. Closing the client ends every call at once.
 	Timeout time.Duration
-	// KeepHistory is the number of ended holds that Maintain keeps.
+	// KeepHistory is the number of ended holds that Maintain keeps. Zero leaves the history to others.
 	KeepHistory int
 	// Defragment gives compacted space back to the disk. Without it the etcd is somebody else's, and is not compacted either.
 	Defragment func() error

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
-	"github.com/dibs-gpu/dibs/lease"
 )
 
 // Layout names a coordinator's folders.
@@ -127,27 +126,4 @@ func (l Layout) OpenLog() (*os.File, error) {
 		return nil, fmt.Errorf("cannot open the log: %w", err)
 	}
 	return file, nil
-}
-
-const memberPrefix = "lab-member-"
-
-// MarkMember leaves word for other users' coordinators that this user's is the one in a lab, or takes it back.
-func (l Layout) MarkMember(member bool) {
-	path := l.Run.Path(memberPrefix + strconv.Itoa(os.Geteuid()))
-	if !member {
-		_ = os.Remove(path)
-	} else if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
-		_ = file.Close()
-	}
-}
-
-// OtherMember returns the user who has left that word, if it is another.
-func (l Layout) OtherMember() lease.UserID {
-	files, _ := os.ReadDir(string(l.Run))
-	for _, file := range files {
-		if user, ok := strings.CutPrefix(file.Name(), memberPrefix); ok && user != strconv.Itoa(os.Geteuid()) {
-			return lease.UserID(user)
-		}
-	}
-	return ""
 }

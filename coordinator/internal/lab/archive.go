@@ -36,7 +36,10 @@ const (
 	longestRecord = 4 << 20
 )
 
-var errNotArchive = errors.New("it is not a backup that dibs made")
+var (
+	errNotArchive = errors.New("it is not a backup that dibs made")
+	errCutShort   = errors.New("it is damaged or cut short")
+)
 
 func writeArchive(path string, h header, records store.Records) error {
 	h.Format, h.StoreFormat = archiveFormat, store.Format
@@ -80,6 +83,7 @@ func openArchive(path string, kind archiveKind) (*archive, error) {
 	}
 	lines, err := a.lines()
 	switch {
+	case errors.Is(err, errCutShort):
 	case err != nil || json.Unmarshal(lines.Bytes(), &a.header) != nil || a.Kind != kind:
 		err = errNotArchive
 	case a.Format != archiveFormat || a.StoreFormat != store.Format || a.Membership.Format > membershipFormat:
@@ -98,8 +102,8 @@ func (a *archive) lines() (*bufio.Scanner, error) {
 	}
 	lines := bufio.NewScanner(zipped)
 	lines.Buffer(nil, longestRecord)
-	if !lines.Scan() {
-		return nil, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+	if !lines.Scan() || errors.Is(lines.Err(), io.ErrUnexpectedEOF) && !json.Valid(lines.Bytes()) {
+		return nil, fmt.Errorf("%w: %w", errCutShort, cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
 	}
 	return lines, nil
 }
@@ -116,7 +120,7 @@ func (a *archive) records(yield func(store.Record, error) bool) {
 		err = lines.Err()
 	}
 	if err != nil {
-		yield(store.Record{}, fmt.Errorf("it is damaged or cut short: %w", err))
+		yield(store.Record{}, fmt.Errorf("%w: %w", errCutShort, err))
 	}
 }
 

@@ -14,14 +14,16 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// Backup writes the store to a file. It replaces nothing but an earlier backup.
+// Backup writes the store to a file. It replaces nothing but an earlier backup of this box.
 func (l *Link) Backup(ctx context.Context, path string) (*protocol.Backup, error) {
 	conn, err := l.online()
 	if err != nil {
 		return nil, err
 	}
 	if old, err := openArchive(path, backupKind); err == nil {
-		_ = old.file.Close()
+		if _ = old.file.Close(); old.Box.ID != l.Identity().ID {
+			return nil, protocol.Errorf(protocol.InvalidRequest, "will not replace %s: it is the backup of another box, %s", path, old.Box.Name).With("name a new file")
+		}
 	} else if info, _ := os.Stat(path); info != nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "will not replace %s: %w", path, err).With("name a new file")
 	}

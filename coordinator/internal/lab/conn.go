@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/embedded"
 	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -52,7 +54,10 @@ func (c *Conn) Intact() error {
 const labTimeout = 2500 * time.Millisecond
 
 func (l *Link) newConn(client *clientv3.Client) *Conn {
-	c := &Conn{Client: client, Options: store.Options{TTL: l.Config.LeaseTTL, KeepHistory: l.Config.KeepHistory}}
+	c := &Conn{Client: client, Options: store.Options{TTL: l.Config.LeaseTTL}}
+	if l.Kind() == protocol.ExternalStore {
+		c.Options.KeepHistory = l.Config.KeepHistory
+	}
 	c.Close = sync.OnceFunc(func() { _ = client.Close() })
 	if l.Shared() {
 		// A new leader renews every lease, and the silent box may be the old one. Its holds must still turn undecidable within lease_ttl.
@@ -63,7 +68,7 @@ func (l *Link) newConn(client *clientv3.Client) *Conn {
 
 func (l *Link) local(server *embedded.Server) *Conn {
 	c := l.newConn(server.NewClient())
-	c.server, c.Options.Defragment, c.Options.Full = server, server.Defragment, server.Full
+	c.server, c.Options.Defragment, c.Options.Full, c.Options.KeepHistory = server, server.Defragment, server.Full, l.Config.KeepHistory
 	go func() {
 		select {
 		case <-server.Stopped():
@@ -83,6 +88,9 @@ func (l *Link) remote(address string, secure *tls.Config) (*Conn, error) {
 			conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
 		} else {
 			conn, err = (&tls.Dialer{Config: secure}).DialContext(ctx, "tcp", address)
+		}
+		if errors.Is(err, io.EOF) || errors.As(err, new(tls.RecordHeaderError)) {
+			err = errors.New("it does not speak TLS")
 		}
 		if err != nil {
 			end(plain(err))

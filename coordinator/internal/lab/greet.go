@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -40,8 +39,10 @@ func (l *Link) answerHello(_ context.Context, peer *x509.Certificate, greeting *
 	if roster := l.membership.Load().Roster; slices.Contains(roster.Removed, greeting.Box) && roster.After(greeting.Roster.RosterVersion) {
 		return nil, protocol.Errorf(protocol.NotAllowed, "this box was removed from the lab")
 	}
-	return nil, protocol.Errorf(protocol.NotFound, "its roster does not list this box")
+	return nil, errStranger
 }
+
+var errStranger error = protocol.Errorf(protocol.NotFound, "its roster does not list this box")
 
 // call is the outcome of greeting a member.
 type call struct {
@@ -68,12 +69,8 @@ func (l *Link) callRoll(ctx context.Context, members []store.Member) []call {
 }
 
 func (l *Link) greet(ctx context.Context, member store.Member) (answer hello, err error) {
-	secure, err := l.calling(trust.LabService, member)
-	if err != nil {
-		return answer, err
-	}
 	greeting := l.hello()
-	switch err = post(ctx, member.Address, secure, routeHello, greeting, &answer); {
+	switch err = l.post(ctx, member, routeHello, greeting, &answer); {
 	case err == nil:
 		l.learn(answer.Roster)
 	case protocol.HasCode(err, protocol.NotAllowed):
@@ -134,5 +131,8 @@ func (l *Link) noQuorum(calls []call) error {
 	if problem := l.Problem(); problem != nil {
 		failure = failure.With("on this box: " + problem.Error()).With(protocol.AsError(problem, protocol.Failed).Remedies...)
 	}
-	return failure.With("running jobs carry on; to bring a box back, run there:  dibs serve --detach", "if they are gone for good:  dibs lab recover")
+	if slices.ContainsFunc(calls, func(c call) bool { return protocol.HasCode(c.err, protocol.NotFound) }) {
+		return failure.With("if the lab was rebuilt from a backup older than this box's join, join again after:  dibs lab leave --force")
+	}
+	return failure.With("running jobs carry on; to bring a box back, run there:  dibs serve --detach", "if a majority of the voters is gone for good:  dibs lab recover")
 }

@@ -162,7 +162,11 @@ func (l *Link) answerJoin(ctx context.Context, peer *x509.Certificate, a *applic
 			return protocol.Errorf(protocol.NotAllowed, "the token expired at %s", invitation.Expires.Format(time.RFC3339)).With(inviteAgain)
 		}
 		invitation.UsedBy = applicant.Box
-		return enrol(r, applicant)
+		// A laptop behind NAT can be a client all the same.
+		if err := enrol(r, applicant); err != nil || applicant.NeverVote {
+			return err
+		}
+		return l.dial(ctx, applicant.Address)
 	})
 	if err != nil {
 		return nil, err
@@ -188,8 +192,10 @@ func (l *Link) Join(ctx context.Context, join protocol.LabJoin) error {
 		switch {
 		case m.Removed:
 			return removal()
-		case ours && m.Listen == listen:
+		case ours && m.Listen == listen && l.self(m).Address == address:
 			return nil
+		case ours:
+			return protocol.Errorf(protocol.InvalidRequest, "this box has joined already, at %s", l.self(m).Address).With("to change its address:  dibs lab set --listen HOST:PORT")
 		case m.kind() != protocol.OwnStore:
 			return alreadyMember(m)
 		}
@@ -230,7 +236,7 @@ func apply(ctx context.Context, token trust.Token, applicant store.Member) (acce
 		return accepted, protocol.Errorf(protocol.NotAllowed, "the lab at %s does not know this token, which may have expired long ago", token.Address).With(inviteAgain)
 	default:
 		return accepted, protocol.Errorf(protocol.Unavailable, "cannot reach the lab at %s: %w", token.Address, err).
-			With("check that dibs runs there, that no firewall is in the way, and this box's clock; then run the same command again")
+			With("check that dibs runs there, and that no firewall is in the way; then run the same command again")
 	}
 }
 

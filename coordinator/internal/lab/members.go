@@ -54,17 +54,21 @@ func (l *Link) Members(ctx context.Context, quorum bool, up []lease.BoxID) *prot
 		lab.Survives = new(max(0, answering-(voters/2+1)) * order(quorum))
 	}
 	if lab.Store == protocol.EmbeddedStore && quorum {
-		lab.Notices = append(lab.Notices, advice(m.Roster, voters, answering)...)
+		lab.Notices = append(lab.Notices, advice(m.Roster, voters, answering, slices.ContainsFunc(lab.Members, isSilent))...)
 	}
 	return lab
 }
 
-func advice(roster store.Roster, voters, answering int) []string {
+func isSilent(m protocol.Member) bool { return m.State == protocol.BoxSilent }
+
+func advice(roster store.Roster, voters, answering int, anySilent bool) []string {
 	switch {
 	case answering < voters:
 		return []string{"bring the missing voter back or, if it is gone for good:  dibs lab remove BOX"}
+	case !settled(roster.Members) && anySilent:
+		return []string{"a silent box gets no vote: bring it back or, if it is gone for good:  dibs lab remove BOX"}
 	case !settled(roster.Members):
-		return []string{"the voters are still being chosen; a box gets a vote only while its port answers"}
+		return []string{"the voters are being changed, which takes a few seconds"}
 	case voters < fullBench:
 		return []string{fmt.Sprintf("with %d boxes that may vote, the lab would survive the loss of one", fullBench)}
 	default:

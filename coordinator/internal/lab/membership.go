@@ -119,7 +119,8 @@ func (l *Link) learn(roster store.Roster) {
 			return false
 		}
 		left = m.Roster.Lab != "" && roster.Generation != m.Roster.Generation
-		m.Roster, m.Removed = roster, slices.Contains(roster.Removed, l.Identity().ID)
+		// A lab that is rebuilt from an old backup does not get back a box that knows it was removed.
+		m.Roster, m.Removed = roster, slices.Contains(roster.Removed, l.Identity().ID) || m.Removed && m.kind() == protocol.EmbeddedStore
 		left = left || m.Removed
 		return true
 	})

@@ -32,6 +32,11 @@ func (l *Link) Set(ctx context.Context, place protocol.LabPlace) (err error) {
 	if err := l.openPort(listen); err != nil {
 		return err
 	}
+	if place.Listen != "" {
+		if err := l.checkCallable(ctx, address); err != nil {
+			return err
+		}
+	}
 	_, err = l.edit(ctx, func(r *store.Roster) error {
 		self := l.self(&membership{Roster: *r})
 		if self.Box == "" {
@@ -58,8 +63,8 @@ func hasHeir(r store.Roster, to store.Member) bool {
 
 // Rename is for a box whose name is taken in the lab that it would join.
 func (l *Link) Rename(ctx context.Context, name string) error {
-	if _, err := config.ParseBoxName(name); err != nil || name == "" {
-		return protocol.Errorf(protocol.InvalidRequest, "%.100q is not a name of up to 63 letters, digits, dots, dashes and underscores", name)
+	if _, err := config.ParseBoxName(cmp.Or(name, " ")); err != nil {
+		return protocol.Errorf(protocol.InvalidRequest, "%w", err)
 	}
 	return l.move(ctx, func(m *membership) error {
 		if m.Roster.Lab != "" {

@@ -42,11 +42,13 @@ func (l *Link) Restore(ctx context.Context, path string) (*protocol.Backup, erro
 	err = l.move(ctx, func(m *membership) (err error) {
 		switch {
 		case m.kind() == protocol.ExternalStore:
+			report.Undo, report.Notices = "", []string{"on an external etcd a restore only adds to what is there"}
 			return l.restoreExternal(ctx, m, a)
 		case m.kind() == protocol.EmbeddedStore:
 			report.Displaced, err = l.found(ctx, *m, ofMembers(a.records, m.Roster))
 		case a.Membership.kind() == protocol.EmbeddedStore:
 			report.Displaced, err = l.rebuild(ctx, a)
+			report.Undo, report.Notices = "", rebuiltNotices(a.Membership.Roster)
 		default:
 			report.Displaced, err = l.restoreOwn(ctx, a)
 		}
@@ -57,6 +59,18 @@ func (l *Link) Restore(ctx context.Context, path string) (*protocol.Backup, erro
 		l.callRoll(ctx, l.membership.Load().Roster.Members)
 	}
 	return report, err
+}
+
+func rebuiltNotices(roster store.Roster) []string {
+	var names []string
+	for _, m := range roster.Members {
+		names = append(names, m.Name)
+	}
+	return []string{
+		"the members are those of the backup: " + strings.Join(names, ", ") + "; this box grants its cards once each of them has spoken",
+		"for one that has left or was removed since:  dibs lab remove BOX --force --reason \"...\"",
+		"on one that joined since, run dibs lab leave --force, and join again",
+	}
 }
 
 func (l *Link) checkOrigin(a *archive) error {
@@ -132,8 +146,27 @@ func (l *Link) rebuild(ctx context.Context, a *archive) (aside string, err error
 	if aside, err = l.become(a.Box); err != nil {
 		return "", err
 	}
-	_, err = l.found(ctx, m, a.records)
+	_, err = l.found(ctx, m, concatenated(a.records, standIns(m.Roster, a.Box)))
 	return aside, err
+}
+
+// standIns keep a rebuilt box's cards until each member has spoken. Its journal may be lost too, and then only they know what they took after the backup.
+func standIns(roster store.Roster, self folders.Identity) store.Records {
+	return func(yield func(store.Record, error) bool) {
+		for _, m := range roster.Members {
+			now := time.Now().UTC()
+			h := lease.Hold{
+				Request: lease.Request{
+					ID: protocol.NewHoldID(), Kind: lease.Reservation, Box: m.Box, Target: self.ID, From: m.Name, User: lease.User{Name: "unknown"}, Lane: "unknown",
+					Note: "whatever " + m.Name + " took here after the backup", Since: now,
+				},
+				Cards: []lease.Card{{Key: lease.EveryCard, Box: self.ID, BoxName: self.Name, Index: string(lease.EveryCard)}}, Granted: now, StandIn: true,
+			}
+			if m.Box != self.ID && !yield(store.ClaimRecord(h), nil) {
+				return
+			}
+		}
+	}
 }
 
 // restoreExternal only adds. The etcd is not ours to replace, and the other boxes are writing to it.

@@ -24,6 +24,9 @@ type seated struct {
 	started time.Time
 }
 
+// NewCopy is the remedy for a member whose folder is gone.
+const NewCopy = "other voters then send a new copy; if there are none:  dibs lab recover, or dibs lab restore FILE"
+
 func newSeatName() string { return "member-" + strings.ToLower(rand.Text()[:10]) }
 
 // tend keeps this box's certificate, port and etcd member as the roster has them.
@@ -93,7 +96,7 @@ func (l *Link) followSeat(ctx context.Context, m *membership) error {
 	if err != nil {
 		failure := protocol.Errorf(protocol.Failed, "cannot start the etcd member in %s: %w", dir, err)
 		if m.Seated != "" {
-			failure = failure.With("if it is damaged, move that folder aside: the other voters then send a new copy")
+			failure = failure.With("if it is damaged, move that folder aside", NewCopy)
 		}
 		return failure
 	}
@@ -141,7 +144,7 @@ func (l *Link) surrender(ctx context.Context, seat store.Seat) error {
 	})
 	if err != nil {
 		return protocol.Errorf(protocol.Failed, "this box's copy of the store, %s, is gone", l.path(seat.Name)).
-			With("other voters send a new one; if there are none:  dibs lab recover, or dibs lab restore FILE")
+			With(NewCopy)
 	}
 	return nil
 }

@@ -17,12 +17,14 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
 	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // The routes between boxes, which speak protocol 7 too.
 const (
-	routeHello protocol.Route = "/hello"
-	routeJoin  protocol.Route = "/join"
+	routeHello    protocol.Route = "/hello"
+	routeJoin     protocol.Route = "/join"
+	routeCallBack protocol.Route = "/call-back"
 
 	largestMessage = 1 << 20
 )
@@ -33,6 +35,7 @@ func (l *Link) serve() {
 	routes := http.NewServeMux()
 	routes.Handle("POST "+string(routeHello), handle(l.answerHello))
 	routes.Handle("POST "+string(routeJoin), handle(l.answerJoin))
+	routes.Handle("POST "+string(routeCallBack), handle(l.answerCallBack))
 	l.service = &http.Server{
 		Handler: routes, ReadTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(l.Log.Handler(), slog.LevelDebug),
 		BaseContext: func(net.Listener) context.Context { return l.life },
@@ -74,6 +77,14 @@ func handle[Request any, Reply protocol.Message](answer func(context.Context, *x
 }
 
 const sameVersion = "install the same version of dibs on both boxes, then:  dibs stop"
+
+func (l *Link) post(ctx context.Context, to store.Member, route protocol.Route, request, reply protocol.Message) error {
+	secure, err := l.calling(trust.LabService, to)
+	if err != nil {
+		return err
+	}
+	return post(ctx, to.Address, secure, route, request, reply)
+}
 
 // post makes one call on a connection of its own, so that no call inherits a dead one.
 func post(ctx context.Context, address string, secure *tls.Config, route protocol.Route, request, reply protocol.Message) error {

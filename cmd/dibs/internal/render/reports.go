@@ -106,7 +106,7 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	facts := []string{strings.TrimSpace(string(h.Kind) + " " + h.Program)}
 	if h.Overdue {
 		facts = append(facts, "overdue")
-	} else if h.Deadline != nil {
+	} else if h.Deadline != nil && h.Verdict != lease.Dead {
 		facts = append(facts, lease.Span(h.Deadline.Sub(now))+" left")
 	}
 	if h.Conflict {
