@@ -49,7 +49,7 @@ func (c *Change) Ask(box lease.BoxID) { put(c, key(asks, box), true, false) }
 
 // DropBox removes the records of a box itself. Its requests, holds and locks have steps of their own.
 func (c *Change) DropBox(box lease.BoxID) {
-	c.delete(key(boxes, box), key(up, box), key(sights, box), key(asks, box))
+	c.delete(key(boxes, box), key(up, box), key(sights, box), key(asks, box), key(fences, box))
 	c.writes = append(c.writes, write{key: key(guards, box+"/"), deleted: true, prefix: true})
 }
 

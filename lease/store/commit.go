@@ -20,6 +20,11 @@ func (c *Change) Commit(ctx context.Context) error {
 		return c.err
 	}
 	s := c.store
+	if fence := key(fences, s.options.Writer); s.options.Writer != "" {
+		if c.unchanged(fence); !s.fenced {
+			put(c, fence, true, false)
+		}
+	}
 	err := c.attempt(ctx)
 	if errors.Is(err, rpctypes.ErrNoSpace) {
 		if err = s.reclaim(ctx, true); err == nil {
@@ -67,6 +72,7 @@ func (c *Change) attempt(ctx context.Context) error {
 		return err
 	}
 	if response.Succeeded {
+		s.fenced = true
 		s.expect(response.Header.Revision)
 		return nil
 	}

@@ -36,6 +36,7 @@ const (
 	locks    table = "lock"    // by box and path: lease.Lock
 	up       table = "up"      // by box, leased: Coordinator
 	sights   table = "sight"   // by box: Sight
+	fences   table = "fence"   // by box: rewritten by the first transaction of each of its connections
 	asks     table = "ask"     // by box: rewritten to have it probe its cards
 )
 

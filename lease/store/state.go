@@ -107,7 +107,7 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 		err = set(s.Up, id, kv.Value, deleted)
 	case sights:
 		err = set(s.Sights, id, kv.Value, deleted)
-	case guards, asks:
+	case guards, asks, fences:
 	}
 	if whole == rosterKey {
 		if s.Roster = (Roster{}); !deleted {

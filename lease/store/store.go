@@ -18,6 +18,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 const (
@@ -40,6 +42,9 @@ type Options struct {
 	TTL time.Duration
 	// Timeout bounds a write. The default is 5 s. Closing the client ends every call at once.
 	Timeout time.Duration
+	// Writer, if it is set, makes this Store's first write stop those of the box's earlier Stores that are
+	// still on their way. A paused member can hold one for minutes, and it would queue a finished request again.
+	Writer lease.BoxID
 	// KeepHistory is the number of ended holds that Maintain keeps. Zero leaves the history to others.
 	KeepHistory int
 	// Defragment gives compacted space back to the disk. Without it the etcd is somebody else's, and is not compacted either.
@@ -59,6 +64,7 @@ type Store struct {
 	due    atomic.Int64
 	unsure bool
 	epoch  atomic.Pointer[string]
+	fenced bool
 
 	events    *mailbox
 	stopWatch context.CancelFunc

@@ -305,3 +305,20 @@ func TestFirstVouchForAnotherBoxEndsWithThatBox(t *testing.T) {
 		t.Fatalf("the claims are %v, and the vouches %v", state.Claims, state.Vouches)
 	}
 }
+
+func TestWriteOfAnEarlierConnectionCannotLandLate(t *testing.T) {
+	etcd := startEtcd(t)
+	connect := func() view {
+		s, err := store.Open(t.Context(), etcd, store.Options{TTL: time.Hour, Writer: "box"})
+		must(t, err)
+		t.Cleanup(s.Close)
+		return view{s, t}
+	}
+	earlier := connect()
+	earlier.enqueue("other")
+	later := connect()
+	h := later.enqueue("a", gpu0)
+	later.do(grant(h))
+	later.do(func(c *store.Change) { c.End(lease.Ending{Hold: h, At: time.Now()}) })
+	conflicts(t, earlier.try(func(c *store.Change) { c.Enqueue(h.Request) }))
+}

@@ -61,7 +61,7 @@ func (l *Link) newConn(client *clientv3.Client) *Conn {
 	c.Close = sync.OnceFunc(func() { _ = client.Close() })
 	if l.Shared() {
 		// A new leader renews every lease, and the silent box may be the old one. Its holds must still turn undecidable within lease_ttl.
-		c.Options.TTL, c.Options.Timeout = l.Config.LeaseTTL*3/5, labTimeout
+		c.Options.TTL, c.Options.Timeout, c.Options.Writer = l.Config.LeaseTTL*3/5, labTimeout, l.Identity().ID
 	}
 	return c
 }

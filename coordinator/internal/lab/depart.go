@@ -266,7 +266,7 @@ func (l *Link) inspect(ctx context.Context, read func(*store.State) error) error
 
 // sweep removes all that involves a box, for as long as check allows. The box's own record goes last.
 func sweep(ctx context.Context, conn *Conn, box lease.BoxID, check func(*store.State) error, unhold func(*store.Change, lease.Held)) error {
-	s, err := store.Open(ctx, conn.Client, conn.Options)
+	s, err := store.Open(ctx, conn.Client, store.Options{Timeout: conn.Options.Timeout})
 	if err != nil {
 		return err
 	}
