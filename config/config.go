@@ -39,6 +39,7 @@ type Config struct {
 	Legacy       Legacy
 	Runtime      Runtime
 	Lab          Lab
+	Jobs         Jobs
 
 	// Files are the config files that were read.
 	Files []string

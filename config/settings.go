@@ -48,7 +48,7 @@ func (c *Config) settings() []setting {
 		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
-	}, c.Lab.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
+	}, c.Lab.settings(), c.Jobs.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
 		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
 	})
 }

@@ -40,7 +40,7 @@ func (d *daemon) reviewQueue() {
 		}
 		if r, queued := d.state.Requests[id]; queued && r.Box == d.id {
 			d.reviewAbsentee(r)
-		} else if h, held := d.state.Claims[id]; held && h.Kind != lease.Run && h.Box == d.id {
+		} else if h, held := d.state.Claims[id]; held && !h.Kind.Kept() && h.Box == d.id {
 			// A run that never starts is judged by its keeper. Nothing else would end a reservation.
 			d.reviewAbsentee(h.Request)
 		}

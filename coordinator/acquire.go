@@ -62,6 +62,8 @@ func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error
 	}
 	_, forced := d.state.Forced[r.ID]
 	switch {
+	case known.Kind == lease.JobKind:
+		return protocol.Errorf(protocol.InvalidRequest, "%s is the id of a job", r.ID)
 	case resuming && (known.Box != d.id || known.User.ID != r.User.ID):
 		return protocol.Errorf(protocol.NotAllowed, "request %s is another user's", r.ID)
 	case forced:
@@ -86,10 +88,17 @@ func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error
 	return nil
 }
 
+func (d *daemon) checkQueueLimit() error {
+	if len(d.state.Requests) < d.config.QueueLimit {
+		return nil
+	}
+	return protocol.Errorf(protocol.QueueFull, "the queue is full: %d requests wait, which is the limit", len(d.state.Requests)).
+		With("try again later, or raise queue.limit in the config, then:  dibs stop")
+}
+
 func (d *daemon) enqueue(r lease.Request) error {
-	if len(d.state.Requests) >= d.config.QueueLimit {
-		return protocol.Errorf(protocol.QueueFull, "the queue is full: %d requests wait, which is the limit", len(d.state.Requests)).
-			With("try again later, or raise queue.limit in the config, then:  dibs stop")
+	if err := d.checkQueueLimit(); err != nil {
+		return err
 	}
 	if r.Adopts() {
 		r.Since = time.Now().UTC() // an earlier probe did not look for the process

@@ -17,11 +17,8 @@ func laneOf(who peer.Peer, lane string) string { return cmp.Or(strings.TrimSpace
 
 // draft turns what a client says into a request, as far as that needs no state.
 func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
-	if err := a.Validate(); err != nil {
+	if err := cmp.Or(a.Validate(), checkPriority(who, a.Want)); err != nil {
 		return lease.Request{}, err
-	}
-	if a.Priority > 0 && !who.Admin {
-		return lease.Request{}, protocol.Errorf(protocol.NotAllowed, "only root and the coordinator's user may raise a priority above 0").With("leave out --priority, or give a negative one")
 	}
 	r := lease.Request{
 		ID: a.ID, Kind: a.Kind, User: who.User, Lane: laneOf(who, a.Lane), Note: a.Note, Program: a.Program,
@@ -41,6 +38,13 @@ func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
 		holder.MarkAdopted(r.Holder)
 	}
 	return r, nil
+}
+
+func checkPriority(who peer.Peer, want protocol.Want) error {
+	if want.Priority > 0 && !who.Admin {
+		return protocol.Errorf(protocol.NotAllowed, "only root and the coordinator's user may raise a priority above 0").With("leave out --priority, or give a negative one")
+	}
+	return nil
 }
 
 // checkAdoption refuses a process whose end could never be proved: it has no lifeline.
@@ -88,6 +92,9 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 	if err != nil {
 		return err
 	}
+	if d.incompatible(box.ID) {
+		return protocol.Errorf(protocol.ProtocolMismatch, "%s", d.silence(box.ID, box.Name)).With("install the same version of dibs on both boxes, then:  dibs stop")
+	}
 	if r.Target, r.From = "", ""; box.ID != d.id {
 		r.Target, r.From = box.ID, d.name
 	}
@@ -115,14 +122,14 @@ func impossible(reason string) error {
 func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
 	outer, inside := enclosing(lineage, d.ownHolds())
 	// A shell that holds a card for itself can still start a run that takes another.
-	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || outer.Kind != lease.Run) {
+	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || !outer.Kind.Kept()) {
 		outer, inside = marked, false
 	} else if !inside {
 		r.Within = ""
 		return nil, nil
 	}
 	r.Within = outer.ID
-	if outer.Kind != lease.Run || !inside && !outer.BelongsTo(r.User, d.id) {
+	if !outer.Kind.Kept() || !inside && !outer.BelongsTo(r.User, d.id) {
 		return nil, nil
 	}
 	if outer.Granter() != r.Granter() {

@@ -50,6 +50,19 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteHistory:  steady(d, d.history),
 		protocol.RouteDoctor:   call(d.doctor),
 
+		protocol.RouteSubmit:        call(d.submit),
+		protocol.RouteJobs:          steady(d, d.listJobs),
+		protocol.RouteJobStatus:     steady(d, d.jobStatus),
+		protocol.RouteJobStatusLogs: steady(d, d.jobStatusLogs),
+		protocol.RouteJobWait:       steady(d, d.awaitJob),
+		protocol.RouteJobCancel:     steady(d, d.cancelJob),
+		protocol.RouteJobLog:        call(d.readLog),
+		protocol.RouteReportCheck:   call(d.reportCheck),
+
+		protocol.RouteDrain:       administer(d, steady(d, d.setDrain(true))),
+		protocol.RouteResume:      administer(d, steady(d, d.setDrain(false))),
+		protocol.RouteDrainStatus: steady(d, d.drainStatus),
+
 		protocol.RouteLegacyImport:  steady(d, d.importLock),
 		protocol.RouteLegacyCutover: steady(d, d.cutOver),
 		protocol.RouteLegacyForget:  steady(d, d.forgetLock),
@@ -156,9 +169,13 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, send func(protoco
 	if err != nil {
 		return protocol.Errorf(protocol.NotAllowed, "%w", err)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, protocol.LargestBody))
+	limit := int64(protocol.LargestBody)
+	if route == protocol.RouteSubmit {
+		limit = protocol.LargestSubmit
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if err != nil {
-		return protocol.Errorf(protocol.InvalidRequest, "cannot read the request, whose limit is %d bytes: %w", protocol.LargestBody, err)
+		return protocol.Errorf(protocol.InvalidRequest, "cannot read the request, whose limit is %d bytes: %w", limit, err)
 	}
 	if route == protocol.RouteStop && r.Method == http.MethodPost {
 		return a.stop(w, who)
@@ -187,9 +204,9 @@ func httpStatus(code protocol.Code) int {
 	switch code {
 	case protocol.NotAllowed:
 		return http.StatusForbidden
-	case protocol.NotFound, protocol.UnknownRoute:
+	case protocol.NotFound, protocol.JobNotFound, protocol.UnknownRoute:
 		return http.StatusNotFound
-	case protocol.Busy, protocol.QueueFull, protocol.StillRunning:
+	case protocol.Busy, protocol.QueueFull, protocol.StillRunning, protocol.JobIDConflict:
 		return http.StatusConflict
 	case protocol.Unavailable:
 		return http.StatusServiceUnavailable

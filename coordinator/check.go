@@ -22,7 +22,7 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 		if h.Kind == lease.Legacy {
 			return false // a line's lane is only its writer's word
 		}
-		return inside && h.Kind == lease.Run && h.Box == d.id || h.BelongsTo(who.User, d.id) && h.Lane == laneOf(who, c.Lane)
+		return inside && h.Kind.Kept() && h.Box == d.id || h.BelongsTo(who.User, d.id) && h.Lane == laneOf(who, c.Lane)
 	}
 	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
 	find := func() (store.Box, error) { return d.findBox(c.Box, strings.Fields(c.Card)) }

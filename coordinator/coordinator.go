@@ -1,6 +1,6 @@
 // Package coordinator is the daemon that decides who has a box's cards.
 //
-// It never signals a job, and a job never depends on it: it may stop or crash at
+// It signals a job only to cancel it, and a job never depends on it: it may stop or crash at
 // any moment, and the next one finds the holds in the store and the journal.
 package coordinator
 
@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"runtime"
 	"time"
 
@@ -26,6 +27,8 @@ type Options struct {
 	Config config.Config
 	// Release is the version of dibs, as the probe reports it.
 	Release string
+	// Keeper is the path of the dibs program, which keeps the jobs. The default is dibs on the PATH.
+	Keeper string
 	// Log defaults to the default logger.
 	Log *slog.Logger
 	// Ready, if it is set, is called once requests are being served.
@@ -49,6 +52,9 @@ func Serve(ctx context.Context, options Options) error {
 
 func occupy(ctx context.Context, options Options) (*daemon, error) {
 	options.Log = cmp.Or(options.Log, slog.Default())
+	if options.Keeper == "" {
+		options.Keeper, _ = exec.LookPath("dibs") // without one, each job fails and says so
+	}
 	if options.Fatal == nil {
 		options.Fatal = func(cause error) { panic(cause) }
 	}

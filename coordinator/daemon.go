@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/internal/models"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -76,6 +78,15 @@ type daemon struct {
 	lastOrder int64
 	lastWrite time.Time
 
+	// spool is set, like link, before the first turn is given up. jobs has an entry for each of its unfinished jobs.
+	spool spool.Spool
+	jobs  map[lease.HoldID]*job
+	// stall keeps every job from starting, and takes are the jobs on their way from other boxes.
+	stall setback
+	takes takes
+	// drain is the journal's word on whether this box is draining.
+	drain store.Drain
+
 	locks map[string]*watchedLock
 	// configured says that the config's locks are in the store.
 	configured bool
@@ -117,6 +128,8 @@ func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 		watches:       map[lease.HoldID]*watch{},
 		followers:     map[*follower]struct{}{},
 		locks:         map[string]*watchedLock{},
+		jobs:          map[lease.HoldID]*job{},
+		takes:         newTakes(),
 		booted:        holder.Booted(),
 		runtime:       models.New(options.Config.Runtime),
 		noticed:       map[lease.UserID]string{},
@@ -242,8 +255,11 @@ func (d *daemon) run() {
 }
 
 func (d *daemon) hurried() bool {
-	return len(d.waiters) > 0 || len(d.state.Queue(d.id)) > 0 || len(d.locks) > 0 && len(d.occupants) > 0 || d.unloading()
+	return len(d.waiters) > 0 || slices.ContainsFunc(d.state.Queue(d.id), impatient) || len(d.locks) > 0 && len(d.occupants) > 0 || d.unloading()
 }
+
+// impatient is false of the jobs that may well wait all night.
+func impatient(r *lease.Request) bool { return r.Kind != lease.JobKind || !r.Expires.IsZero() }
 
 func (d *daemon) tick() {
 	if d.outage == nil {

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -53,21 +52,22 @@ func (d *daemon) extend(ctx context.Context, who peer.Peer, e *protocol.Extend) 
 }
 
 // prolong starts from the stored deadline each time, for another box may move it or end the hold meanwhile.
-func (d *daemon) prolong(id lease.HoldID, by time.Duration) (h lease.Hold, refusal error) {
-	err := d.write(func(c *store.Change) {
+func (d *daemon) prolong(id lease.HoldID, by time.Duration) (h lease.Hold, err error) {
+	err = d.writeOr(func(c *store.Change) (err error) {
 		var held bool
 		if h, held = d.state.Claims[id]; !held {
-			refusal = protocol.Errorf(protocol.NotFound, "%s has just ended", id).With("to make another:  dibs reserve --for 2h")
-		} else if h.Deadline, refusal = extended(h.Deadline, by); refusal == nil {
-			if refusal = d.record(h); refusal == nil {
-				c.Amend(h)
-			}
+			return protocol.Errorf(protocol.NotFound, "%s has just ended", id).With("to make another:  dibs reserve --for 2h")
 		}
+		if h.Deadline, err = extended(h.Deadline, by); err != nil {
+			return err
+		}
+		c.Amend(h)
+		return d.record(h)
 	})
 	if errors.Is(err, store.ErrUnreachable) {
 		err = protocol.Errorf(protocol.Unavailable, "the store was lost during the extension of %s, which may yet take effect: %w", id, err).With("to see its deadline:  dibs status")
 	}
-	return h, cmp.Or(refusal, err)
+	return h, err
 }
 
 // extended counts from now if the deadline has passed.

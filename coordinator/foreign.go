@@ -39,9 +39,24 @@ func (d *daemon) silence(box lease.BoxID, name string) string {
 		return name + " is not in this box's lab"
 	case !up:
 		return name + " is silent"
+	case d.incompatible(box):
+		return fmt.Sprintf("%s speaks protocol %d, and this box %d, so it is left out of scheduling", name, d.state.Up[box].Protocol, protocol.Version)
 	default:
 		return ""
 	}
+}
+
+func (d *daemon) incompatible(box lease.BoxID) bool {
+	coordinator, up := d.state.Up[box]
+	return up && box != d.id && coordinator.Protocol != protocol.Version
+}
+
+// nameOf is empty for a box that has left.
+func (d *daemon) nameOf(box lease.BoxID) string {
+	if m := d.state.Roster.Member(box); m != nil {
+		return m.Name
+	}
+	return d.state.Boxes[box].Name
 }
 
 // held gives a claim the best word that there is on its holder.
@@ -104,7 +119,7 @@ func (d *daemon) catalogOf(box store.Box) catalog {
 // planOf works out what another box would do with its cards. Its sight counts as fresh if it answers the ask of this revision.
 func (d *daemon) planOf(box store.Box, asked int64) lease.Plan {
 	now, sight := time.Now(), d.state.Sights[box.ID]
-	s := lease.Snapshot{Foreign: true, Silence: d.silence(box.ID, box.Name), Partial: d.catalogOf(box).partial, Holds: d.claimsOn(box.ID), Queue: d.queueOf(box.ID, true)}
+	s := lease.Snapshot{Foreign: true, Silence: d.silence(box.ID, box.Name), Partial: d.catalogOf(box).partial, Holds: d.claimsOn(box.ID), Queue: d.queueOf(box.ID, nil, true), Drain: d.draining(box.ID)}
 	for _, card := range box.Cards {
 		var sighting lease.Sighting
 		var taken time.Time

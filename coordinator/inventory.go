@@ -85,7 +85,7 @@ func (d *daemon) rebindSlots() {
 
 func (v *inventory) vacate(e lease.Ending) {
 	// Only a keeper has seen the whole tree. What ran beside it, or in the reservation around it, has not left with it.
-	emptied := e.Judgement.Verdict == lease.Dead && e.Hold.Kind == lease.Run && !e.Hold.DespiteBusy && e.Hold.Parent == ""
+	emptied := e.Judgement.Verdict == lease.Dead && e.Hold.Kind.Kept() && !e.Hold.DespiteBusy && e.Hold.Parent == ""
 	for i, slot := range v.slots {
 		if e.Hold.Covers(slot.Card) {
 			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied}
@@ -196,7 +196,7 @@ func ownerOf(pid lease.PID, suspects []lease.Hold) lease.HoldID {
 		return h.ID
 	}
 	for _, h := range suspects {
-		if h.Kind == lease.Run && holder.Marked(pid, h.ID) {
+		if h.Kind.Kept() && holder.Marked(pid, h.ID) {
 			return h.ID
 		}
 	}

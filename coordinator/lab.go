@@ -13,11 +13,11 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// administer guards a route that changes who is in the lab, or reads or replaces its store.
+// administer guards a route that changes who is in the lab, drains a box, or reads or replaces its store.
 func administer(d *daemon, serve handler) handler {
 	return func(ctx context.Context, who peer.Peer, body []byte, send func(protocol.Message)) error {
 		if !who.Admin {
-			return protocol.Errorf(protocol.NotAllowed, "only root and the user who started the coordinator may administer the lab").With("to see who that is:  dibs doctor")
+			return protocol.Errorf(protocol.NotAllowed, "only root and the user who started the coordinator may administer the lab and its boxes").With("to see who that is:  dibs doctor")
 		}
 		if err := d.inTurn(ctx, func() error { return nil }); err != nil {
 			return err

@@ -113,7 +113,7 @@ func (d *daemon) secure(h lease.Hold, ending *lease.Ending) error {
 			continue
 		}
 		// A hold within another follows that one, even through a conflict.
-		if d.readLock(l); l.held != nil && d.state.Claims[h.Parent].Kind != lease.Run {
+		if d.readLock(l); l.held != nil && !d.state.Claims[h.Parent].Kind.Kept() {
 			return compat.ErrChanged
 		}
 		if err := d.publish(l, ending, &h); err != nil {

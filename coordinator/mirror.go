@@ -13,10 +13,12 @@ type journalMark struct {
 	granted, conflict bool
 	deadline          int64
 	descendants       string
+	checks            int
+	cancel            lease.User
 }
 
 func markOf(h lease.Hold) journalMark {
-	return journalMark{granted: len(h.Cards) > 0, conflict: h.Conflict, deadline: h.Deadline.UnixMilli(), descendants: fmt.Sprint(h.Descendants)}
+	return journalMark{granted: len(h.Cards) > 0, conflict: h.Conflict, deadline: h.Deadline.UnixMilli(), descendants: fmt.Sprint(h.Descendants), checks: len(h.Checks), cancel: h.Cancel}
 }
 
 // record copies a hold, or a request as a hold with no cards, into the journal, if this box has a part in it.
@@ -61,7 +63,8 @@ func (d *daemon) mirror() {
 		}
 	}
 	for id, request := range d.state.Requests {
-		if _, ok := d.journaled[id]; !ok && request.Box == d.id {
+		// A job waits in the spool.
+		if _, ok := d.journaled[id]; !ok && request.Box == d.id && request.Kind != lease.JobKind {
 			_ = d.record(lease.Hold{Request: request})
 		}
 	}

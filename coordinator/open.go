@@ -30,6 +30,9 @@ func (d *daemon) open() (err error) {
 	if d.journal, err = journal.Open(d.folders.Journal(), d.folders.KeptJournal()); err == nil {
 		d.released, err = d.journal.Releases()
 	}
+	if err == nil {
+		d.drain, err = d.journal.Drain(), d.openSpool()
+	}
 	if err == nil && d.link.Shared() {
 		err = d.recall()
 	}
@@ -51,6 +54,7 @@ func (d *daemon) open() (err error) {
 	d.settle()
 	conn, s := d.conn, d.store
 	d.workers.Go(func() { d.keepInTouch(conn, s) })
+	d.workers.Go(d.sweepLogs)
 	d.ready.Store(true)
 	<-d.turn
 	return nil
@@ -68,7 +72,7 @@ func (d *daemon) openLink() (err error) {
 	if err != nil {
 		return err
 	}
-	d.link, err = lab.Open(lab.Options{Folders: d.folders.Layout, Config: d.config, Log: d.log, Fatal: d.fatal}, identity)
+	d.link, err = lab.Open(lab.Options{Folders: d.folders.Layout, Config: d.config, Log: d.log, Fatal: d.fatal, Routes: d.labRoutes()}, identity)
 	if err != nil {
 		return err
 	}

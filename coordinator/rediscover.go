@@ -42,7 +42,7 @@ func (d *daemon) rediscover() error {
 			return err
 		}
 	}
-	if err := cmp.Or(d.enqueueMissing(requests), d.rediscoverLocks()); err != nil {
+	if err := cmp.Or(d.enqueueMissing(requests), d.rediscoverLocks(), d.rediscoverJobs()); err != nil {
 		return err
 	}
 	if d.reconciled = loads; d.current() {
@@ -113,6 +113,9 @@ func (d *daemon) reconcile(c *store.Change, h lease.Hold, lacking bool) {
 		c.Restore(h)
 	case stored.Timed() && h.Deadline.After(stored.Deadline):
 		stored.Deadline = h.Deadline
+		c.Amend(stored)
+	case len(h.Checks) > len(stored.Checks) || h.Cancel != stored.Cancel && h.Cancel.Name != "":
+		stored.Checks, stored.Cancel = h.Checks, cmp.Or(stored.Cancel, h.Cancel)
 		c.Amend(stored)
 	case slices.ContainsFunc(h.Descendants, func(p lease.Process) bool { return !slices.Contains(stored.Descendants, p) }):
 		stored.Descendants = slices.Concat(stored.Descendants, h.Descendants)

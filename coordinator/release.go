@@ -178,6 +178,9 @@ func (d *daemon) dequeue(who peer.Peer, request lease.Request, force bool) error
 	if err := d.authorize(who, request, force); err != nil {
 		return err
 	}
+	if request.Kind == lease.JobKind {
+		return protocol.Errorf(protocol.InvalidRequest, "%s is a queued job", request.ID).With("to take it out of the queue:  dibs cancel " + string(request.ID))
+	}
 	defer d.settle()
 	// Without its waiter, an old state cannot show that the request was never granted.
 	if request.Box == d.id && (d.outage == nil || d.waiters[request.ID] != nil) {
@@ -214,6 +217,8 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 	case finding.Verdict == lease.Dead:
 		e = deathOf(h, finding)
 	case h.Kind == lease.Reservation:
+	case finding.Verdict == lease.Alive && h.Kind == lease.JobKind:
+		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a job that is running", h.ID).With("to end it, which gives the card back:  dibs cancel " + string(h.ID))
 	case finding.Verdict == lease.Alive:
 		refusal := protocol.Errorf(protocol.StillRunning, "hold %s is a run whose processes live: %s", h.ID, finding.Reason)
 		if len(finding.Living) > 0 {
@@ -221,7 +226,7 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 		}
 		return e, refusal.With("to free the card under it:  " + lease.ForceCommand(h.ID))
 	default:
-		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a run that may still live: %s", h.ID, finding.Reason).
+		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a %s that may still live: %s", h.ID, h.Kind, finding.Reason).
 			With("if you know that it is finished:  " + lease.ForceCommand(h.ID))
 	}
 	return e, nil

@@ -54,33 +54,57 @@ func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) 
 func (d *daemon) gather(ctx context.Context) (*protocol.Status, error) {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
 	return status, d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
-		status.Boxes = []protocol.Box{{Name: d.name, State: protocol.BoxUp, PID: new(lease.PID(os.Getpid())), Notice: d.notice()}}
+		status.Boxes = []protocol.Box{{Name: d.name, State: d.stateOf(d.id), PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Release: d.options.Release, Protocol: protocol.Version}}
 		status.Legacy, status.Stale = d.describeLocks(), d.staleness()
-		d.describe(status, d.name, d.plan)
+		d.describe(status, store.Box{ID: d.id, Name: d.name}, d.plan)
 		for _, box := range d.others() {
-			about := protocol.Box{Name: box.Name, State: protocol.BoxSilent}
-			if d.silence(box.ID, box.Name) == "" {
-				about.State, about.PID, about.Notice = protocol.BoxUp, new(d.state.Up[box.ID].PID), d.state.Sights[box.ID].Notice
+			about := protocol.Box{Name: box.Name, State: d.stateOf(box.ID)}
+			if up := d.state.Up[box.ID]; about.State != protocol.BoxSilent {
+				about.PID, about.Release, about.Protocol, about.Notice = &up.PID, up.Release, up.Protocol, cmp.Or(d.silence(box.ID, box.Name), d.state.Sights[box.ID].Notice)
 			}
 			status.Boxes = append(status.Boxes, about)
-			d.describe(status, box.Name, d.planOf(box, asked[box.ID]))
+			d.describe(status, box, d.planOf(box, asked[box.ID]))
 		}
 		return nil
 	})
 }
 
+func (d *daemon) stateOf(box lease.BoxID) protocol.BoxState {
+	switch {
+	case d.outage == nil && d.incompatible(box):
+		return protocol.BoxIncompatible
+	case box != d.id && d.silence(box, "") != "":
+		return protocol.BoxSilent
+	case d.drainOf(box).Draining:
+		return protocol.BoxDraining
+	default:
+		return protocol.BoxUp
+	}
+}
+
+// shownUnder picks one of the boxes whose queues a request is in: the first that could grant it.
+func (d *daemon) shownUnder(r *lease.Request) lease.BoxID {
+	if len(r.Among) < 2 {
+		return r.Queues()[0]
+	}
+	return r.Among[max(0, slices.IndexFunc(r.Among, func(box lease.BoxID) bool { return d.stateOf(box) == protocol.BoxUp }))]
+}
+
 // describe adds a box's cards and its queue.
-func (d *daemon) describe(status *protocol.Status, box string, plan lease.Plan) {
+func (d *daemon) describe(status *protocol.Status, box store.Box, plan lease.Plan) {
 	for _, card := range plan.Cards() {
 		status.Cards = append(status.Cards, cardOf(card))
 	}
 	for i := range plan.Waits {
 		r, reason := &plan.Waits[i].Request, "nothing is granted while the store cannot be reached"
+		if len(r.Among) > 1 && d.shownUnder(r) != box.ID {
+			continue
+		}
 		if d.outage == nil {
 			reason = d.explain(&plan, &plan.Waits[i]).Reason
 		}
 		status.Queue = append(status.Queue, protocol.Queued{
-			ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, GPUs: r.Needs(),
+			ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box.Name, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
 			Priority: r.Priority, Since: r.Since.UTC(), Reason: reason,
 		})
 	}
@@ -106,6 +130,8 @@ func (d *daemon) notice() string {
 		return "the first probe of the cards has not answered yet"
 	case d.link.Problem() != nil:
 		return d.link.Problem().Error()
+	case d.stall.lasts():
+		return d.stall.reason
 	default:
 		return cmp.Or(d.strayNotice(), d.cards.notice)
 	}
@@ -165,7 +191,7 @@ func holderOf(h lease.Held) protocol.Holder {
 	report := protocol.Holder{
 		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, From: h.From, Cards: lease.IDs(h.Cards),
 		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
-		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale,
+		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale, Checks: h.Checks,
 	}
 	if h.Kind == lease.Legacy {
 		report.Lock, report.Program = h.Program, ""

@@ -20,9 +20,16 @@ const (
 
 // write commits the change that build describes, and builds it again if the store moved meanwhile.
 func (d *daemon) write(build func(*store.Change)) error {
+	return d.writeOr(func(c *store.Change) error { build(c); return nil })
+}
+
+// writeOr is write for a build that may refuse.
+func (d *daemon) writeOr(build func(*store.Change) error) error {
 	for conflicts := 0; d.outage == nil; conflicts++ {
 		change := d.store.Begin()
-		build(change)
+		if err := build(change); err != nil {
+			return err
+		}
 		if err := d.commit(change); !errors.Is(err, store.ErrConflict) || conflicts == mostConflicts {
 			return err
 		}
@@ -86,6 +93,7 @@ func (d *daemon) settle() {
 		d.cards.request()
 	}
 	d.planAbroad()
+	d.takeJobs()
 	close(d.passed)
 	d.passed = make(chan struct{})
 	d.answerWaiters()
@@ -109,10 +117,18 @@ func (d *daemon) step() (wrote bool, err error) {
 		return d.advance(&ending)
 	}
 	change := d.store.Begin()
-	if d.upkeep(change); change.Size() > 0 {
+	if d.upkeep(change); change.Size() == 0 {
+		err = d.tendJobs(change)
+	}
+	if err != nil {
+		return false, err
+	} else if change.Size() > 0 {
 		return true, d.commit(change)
 	}
-	return d.advance(nil)
+	if wrote, err := d.advance(nil); wrote || err != nil {
+		return wrote, err
+	}
+	return d.expireJobs()
 }
 
 // advance ends a hold, if one is given, and makes the next grant. One transaction does both, so a hand-off costs one disk write.
@@ -120,10 +136,15 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	if d.outage != nil {
 		return false, d.outage.err
 	}
+	if ending != nil && d.neverStarted(*ending) {
+		return true, d.requeueJob(ending.Hold)
+	}
 	change := d.store.Begin()
+	var finished *lease.Job
 	if ending != nil {
 		d.vacate(*ending)
 		change.End(*ending)
+		finished = d.finishWith(change, *ending)
 	}
 	plan := d.planGrants(ending)
 	if ending == nil && len(plan.Expired) > 0 {
@@ -133,7 +154,7 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	grant, err := d.addGrant(change, plan, ending)
 	switch {
 	case change.Size() > 0:
-	case errors.Is(err, compat.ErrChanged):
+	case errors.Is(err, compat.ErrChanged), errors.Is(err, errExcused):
 		return true, nil
 	default:
 		d.plan = plan
@@ -144,16 +165,23 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 		// After an outage the entry stays, and makes the grant whether or not this write did.
 		if grant != nil && grant.Remote() && d.outage == nil && errors.Is(err, store.ErrConflict) {
 			_ = d.unrecord(grant.ID)
+		} else if grant != nil && grant.Kind == lease.JobKind {
+			d.jobs[grant.ID].keeper.Dismiss()
 		}
 		return false, err
 	}
-	if grant != nil && grant.Remote() {
+	switch {
+	case grant == nil:
+	case grant.Remote():
 		d.logGrant(*grant)
-	} else if grant != nil {
+	case grant.Kind == lease.JobKind:
+		d.startJob(*grant)
+	default:
 		d.deliver(*grant)
 	}
 	if ending != nil {
 		d.ended(*ending)
+		d.jobEnded(*ending, finished)
 	}
 	return true, nil
 }
@@ -165,7 +193,11 @@ func (d *daemon) addGrant(c *store.Change, plan lease.Plan, ending *lease.Ending
 	}
 	h := &plan.Grants[0]
 	if !h.Remote() {
-		if !d.store.Attended(h.ID) {
+		if h.Kind == lease.JobKind {
+			if err := d.spawnKeeper(h); err != nil {
+				return nil, err
+			}
+		} else if !d.store.Attended(h.ID) {
 			return nil, nil
 		}
 		c.Grant(*h, d.firstVouch(*h))
@@ -195,7 +227,7 @@ func (d *daemon) addGrant(c *store.Change, plan lease.Plan, ending *lease.Ending
 func (d *daemon) planGrants(ending *lease.Ending) lease.Plan {
 	for {
 		plan := lease.Schedule(d.snapshot(ending, true), time.Now())
-		if len(plan.Grants) == 0 || plan.Grants[0].Remote() || !holder.Stopped(plan.Grants[0].Waiter) {
+		if len(plan.Grants) == 0 || d.waiters[plan.Grants[0].ID] == nil || !holder.Stopped(plan.Grants[0].Waiter) {
 			return plan
 		}
 		d.waiters[plan.Grants[0].ID].stopped = true

@@ -9,22 +9,28 @@ import (
 // snapshot is of this box's cards. It leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
 func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 	holds := slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
-	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: append(holds, d.unproven()...), Queue: d.queueOf(d.id, granting)}
+	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: append(holds, d.unproven()...), Queue: d.queueOf(d.id, ending, granting), Drain: d.draining(d.id)}
 	if d.member.Awaited {
 		s.Silence = d.strayNotice()
 	}
 	return s
 }
 
-func (d *daemon) queueOf(box lease.BoxID, granting bool) []lease.Waiter {
+func (d *daemon) queueOf(box lease.BoxID, ending *lease.Ending, granting bool) []lease.Waiter {
 	requests := d.state.Queue(box)
 	if d.outage != nil {
 		requests = slices.DeleteFunc(slices.Clone(requests), func(r *lease.Request) bool { return d.journaled[r.ID].granted })
 	}
 	queue := make([]lease.Waiter, len(requests))
 	for i, request := range requests {
-		if queue[i].Request, queue[i].Presence = *request, d.presence(request); !granting {
-			queue[i].Presence = min(queue[i].Presence, lease.Returning)
+		w := &queue[i]
+		if w.Request = *request; w.Kind == lease.JobKind {
+			w.Presence, w.Excuse = d.readiness(request, box, ending)
+		} else {
+			w.Presence = d.presence(request)
+		}
+		if !granting {
+			w.Presence = min(w.Presence, lease.Returning)
 		}
 	}
 	return queue
@@ -32,7 +38,7 @@ func (d *daemon) queueOf(box lease.BoxID, granting bool) []lease.Waiter {
 
 func (d *daemon) presence(r *lease.Request) lease.Presence {
 	if r.Box != d.id {
-		if d.state.Present[r.ID] {
+		if d.state.Present[r.ID] && !d.incompatible(r.Box) {
 			return lease.Present
 		}
 		return lease.Absent

@@ -17,6 +17,7 @@ func (d *daemon) upkeep(c *store.Change) {
 		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: box.Cards})
 	}
 	d.tellLab(c)
+	d.reconcileDrain(c)
 	for _, l := range d.locks {
 		if c.Roomy() {
 			d.reviseLock(c, l)
@@ -87,6 +88,9 @@ func (d *daemon) reviewForce(c *store.Change, force lease.Ending, finding holder
 	h := force.Hold
 	switch {
 	case finding.Verdict == lease.Dead || h.Timed():
+		if j := d.jobs[h.ID]; j != nil {
+			j.hold, j.over = &h, true
+		}
 		c.Bury(h.ID)
 		d.removeLifeline(h.ID)
 	case finding.Verdict == lease.Alive && mayConflict(force):

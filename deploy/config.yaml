@@ -27,6 +27,10 @@ store:
   cert_file: ""
   key_file: ""
   prefix: ""
+jobs:
+  accept_remote: false
+  log_limit: 100M
+  keep_logs: 30d
 lab:
   cert_lifetime: 90d
 gpu:

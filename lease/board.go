@@ -17,6 +17,8 @@ type Snapshot struct {
 	Foreign bool
 	// Silence says why their box is not heard from, if it is not. None of its cards is then known to be free.
 	Silence string
+	// Drain says who has stopped new grants on the box, if anybody has.
+	Drain string
 }
 
 // seat is a card during one scheduling pass.
@@ -26,12 +28,13 @@ type seat struct {
 	holders []*Held
 	// promised is the earlier waiter for whom the card is kept.
 	promised *Waiter
-	silent   bool
+	// closed is true on a box that is silent or draining.
+	closed bool
 	// described caches the seat's status until a grant or a promise changes it.
 	described *CardStatus
 }
 
-func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil || s.silent }
+func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil || s.closed }
 
 func (s *seat) promise(w *Waiter) { s.promised, s.described = w, nil }
 
@@ -41,6 +44,7 @@ type board struct {
 	partial bool
 	foreign bool
 	silence string
+	drain   string
 	seats   []*seat
 	holds   []*Held
 	// allTaken caches the explanation that most of a long queue shares.
@@ -48,9 +52,9 @@ type board struct {
 }
 
 func newBoard(s Snapshot, now time.Time) *board {
-	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence}
+	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain}
 	for _, slot := range s.Slots {
-		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), silent: s.Silence != ""})
+		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain != ""})
 	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })

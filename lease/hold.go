@@ -18,7 +18,10 @@ type Hold struct {
 	Descendants []Process `json:"descendants,omitempty"`
 	// Conflict marks a holder that was forced out while undecidable and then proved alive,
 	// and a legacy line that appeared during a hold.
-	Conflict bool `json:"conflict,omitempty"`
+	Conflict bool    `json:"conflict,omitempty"`
+	Checks   []Check `json:"reported_checks,omitempty"`
+	// Cancel is who has asked for a running job to be ended.
+	Cancel User `json:"cancel,omitzero"`
 	// StandIn marks no hold of its own, but all that Box may hold on a box that has lost its records. It goes when Box has told the store of them.
 	StandIn bool `json:"stand_in,omitempty"`
 }

@@ -13,9 +13,13 @@ type Kind string
 const (
 	Run         Kind = "run"
 	Reservation Kind = "reservation"
+	JobKind     Kind = "job"
 	// Legacy is a line in a lock file. Its Program is the file's path.
 	Legacy Kind = "legacy"
 )
+
+// Kept reports whether a hold of this kind has a keeper, which sees its whole tree.
+func (k Kind) Kept() bool { return k == Run || k == JobKind }
 
 // Request is a place in the queue.
 type Request struct {
@@ -44,6 +48,12 @@ type Request struct {
 	Holder Process       `json:"holder,omitzero"`
 	For    time.Duration `json:"for_ns,omitempty"`
 
+	// These are a job's. After is the job that must succeed first, until it has. Expires is when it stops waiting.
+	After   HoldID    `json:"after,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Among are the boxes that may take the job. It waits in each of their queues, and on Box, until one does.
+	Among []BoxID `json:"among,omitempty"`
+
 	Priority int       `json:"priority,omitempty"`
 	Since    time.Time `json:"since"`
 	// Order is the arrival time in nanoseconds, raised where a clock step would have reordered the queue.
@@ -55,6 +65,17 @@ func (r Request) Needs() int { return max(len(r.Named), r.Count, 1) }
 
 // Granter is the box whose cards the request is for. Only that box grants them.
 func (r Request) Granter() BoxID { return cmp.Or(r.Target, r.Box) }
+
+// Unbound reports whether the request is of a job that no box has taken yet.
+func (r *Request) Unbound() bool { return len(r.Among) > 0 }
+
+// Queues lists the boxes in whose queues the request waits.
+func (r *Request) Queues() []BoxID {
+	if r.Unbound() {
+		return r.Among
+	}
+	return []BoxID{r.Granter()}
+}
 
 // Remote reports whether the holder is on one box and the cards on another.
 func (r Request) Remote() bool { return r.Granter() != r.Box }
@@ -92,7 +113,7 @@ func (r Request) accepts(c Card) bool { return len(r.Named) == 0 || slices.Conta
 type Presence int
 
 // An Absent or Stopped waiter keeps its place and is passed over. A Returning
-// one is expected back after the coordinator's restart, so its turn is kept for it.
+// one is expected back after the coordinator's restart, or is a job on its way from another box, so its turn is kept for it.
 const (
 	Absent Presence = iota
 	Stopped
@@ -104,6 +125,8 @@ const (
 type Waiter struct {
 	Request
 	Presence Presence
+	// Excuse says why an Absent one could not use a grant, where that is known.
+	Excuse string
 }
 
 // Compare orders requests as they are served: by priority, and then by arrival.

@@ -26,7 +26,8 @@ type Wait struct {
 	Position int
 	Cause    Cause
 
-	seats []*seat
+	seats  []*seat
+	excuse string
 }
 
 // Cause is what keeps a request waiting.
@@ -73,13 +74,13 @@ func Schedule(s Snapshot, now time.Time) Plan {
 		for _, s := range offer.keep {
 			s.promise(w)
 		}
-		if offer.cards != nil && w.Presence == Present {
+		if offer.cards != nil && (w.Presence == Present || w.Kind == JobKind) {
 			offer.cause = Due
 		} else if offer.cards != nil {
 			offer.cause = PassedOver
 		}
 		plan.Probe = plan.Probe || offer.cause == Probing
-		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: offer.cause, seats: offer.blockers})
+		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: offer.cause, seats: offer.blockers, excuse: w.Excuse})
 	}
 	return plan
 }
@@ -163,7 +164,7 @@ func offerFree(w *Waiter, wanted, ready []*seat) offer {
 // offerAdopted gives a running process the cards that it already computes on.
 // It may pass the queue, because nobody else could have had them.
 func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
-	if !w.Adopts() || w.Remote() {
+	if !w.Adopts() || w.Remote() || b.drain != "" {
 		return offer{}, false
 	}
 	var own []*seat
@@ -203,7 +204,7 @@ func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
 		seats := b.under(h.Hold)
 		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !w.accepts(s.Card) })
 		cards := w.Pick(cardsOf(usable))
-		vacant := h.Kind == Run || !slices.ContainsFunc(seats, func(s *seat) bool { return len(s.holders) > 1 })
+		vacant := h.Kind.Kept() || !slices.ContainsFunc(seats, func(s *seat) bool { return len(s.holders) > 1 })
 		switch {
 		case vacant && cards != nil:
 			return offer{cards: cards, parent: h.ID}, true
@@ -224,7 +225,7 @@ func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
 
 func (b *board) mayShare(w *Waiter, h *Held) bool {
 	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
-	related := h.Kind == Run && h.ID == w.Within || h.Kind != Run && w.Kind == Run && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
+	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
 	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }
 

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ const (
 	CardUndecidable CardState = "undecidable"
 	CardBusy        CardState = "busy"
 	CardFault       CardState = "fault"
+	CardDraining    CardState = "draining"
 )
 
 // CardStatus describes a card to a person.
@@ -69,10 +71,14 @@ func (p Plan) Explain(w Wait) Explanation {
 	switch {
 	case w.Cause == Impossible:
 		return plainly(CannotMeet(w.Request, cardsOf(p.board.seats)))
+	case w.Cause == PassedOver && w.Request.After != "" && w.excuse == "":
+		return plainly(fmt.Sprintf("it waits for job %s to succeed", w.Request.After))
 	case w.Cause == PassedOver:
-		return plainly("its process is stopped or not connected; it keeps its place")
+		return plainly(cmp.Or(w.excuse, "its process is stopped or not connected; it keeps its place"))
 	case w.Cause == Probing:
 		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
+	case w.Cause == Due && w.Request.Kind == JobKind:
+		return plainly("its turn has come, and the box that has the cards is starting it")
 	case w.Cause == Due:
 		return plainly("its turn has come, and the box that has the cards has not answered yet")
 	case len(w.seats) == 0 && p.board.silence != "":
@@ -123,9 +129,12 @@ func (b *board) describe(s *seat) CardStatus {
 	switch {
 	case len(s.holders) > 0:
 		b.describeHeld(s, &c)
-	case s.silent:
+	case b.silence != "":
 		c.State, c.Reason = CardUndecidable, "not known to be free: "+b.silence
 		c.Remedies = []string{"to see which boxes answer:  dibs lab members"}
+	case b.drain != "":
+		c.State, c.Reason = CardDraining, "draining: "+b.drain
+		c.Remedies = []string{"an administrator can undo that:  dibs resume " + s.Card.BoxName}
 	case s.usage.fault != "":
 		c.State, c.Reason = CardFault, "faulty: "+s.usage.fault
 		c.Remedies = b.there(s, "to see what is wrong:  dibs doctor")
@@ -174,6 +183,9 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 			reason += ": " + s.Models.String()
 		}
 		reasons = append(reasons, reason)
+	}
+	if b.drain != "" {
+		reasons = append(reasons, "draining: "+b.drain)
 	}
 	c.Reason = strings.Join(reasons, ", and ")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/client"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
 func completionCommand() *cobra.Command {
@@ -36,20 +37,33 @@ func completionCommand() *cobra.Command {
 	}
 }
 
-// completeHolds offers the ids of the current holds. Pressing Tab starts no coordinator.
-func completeHolds(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	home, err := config.Home()
-	if err != nil || len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
+// completing offers what a running coordinator lists. Pressing Tab starts none.
+func completing(list func(context.Context, *client.Client) []cobra.Completion) cobra.CompletionFunc {
+	return func(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		home, err := config.Home()
+		if err != nil || len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
+		defer cancel()
+		return list(ctx, client.New(client.Options{Home: home, NoAutostart: true})), cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
-	defer cancel()
-	status, _ := client.New(client.Options{Home: home, NoAutostart: true}).Status(ctx)
-	var holds []cobra.Completion
+}
+
+func holdIDs(ctx context.Context, c *client.Client) (holds []cobra.Completion) {
+	status, _ := c.Status(ctx)
 	for _, card := range status.Cards {
 		for _, h := range card.Holders {
 			holds = append(holds, cobra.CompletionWithDesc(string(h.Hold), render.Text(h.Lane+" on "+card.ID)))
 		}
 	}
-	return holds, cobra.ShellCompDirectiveNoFileComp
+	return holds
+}
+
+func jobIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
+	jobs, _ := c.Jobs(ctx, protocol.JobsQuery{Limit: 200})
+	for _, job := range jobs.Jobs {
+		ids = append(ids, cobra.CompletionWithDesc(string(job.ID), render.Text(job.Program+", "+string(job.State))))
+	}
+	return ids
 }

@@ -17,7 +17,7 @@ func (a *app) extendCommand() *cobra.Command {
 		Short:             "Move a reservation's deadline later",
 		Long:              "Add time to a reservation or, with no HOLD, to each of this lane's. An overdue one is extended from now.",
 		Args:              optionalHold,
-		ValidArgsFunction: completeHolds,
+		ValidArgsFunction: completing(holdIDs),
 		RunE: a.action(func(command *cobra.Command, args []string) error {
 			if period.Duration == 0 {
 				return usage("give the time to add, such as --for 1h")

@@ -28,7 +28,7 @@ func (a *app) releaseCommand() *cobra.Command {
 A run whose processes live, a holder that dibs cannot judge, and another user's
 hold need --force. A force kills nothing, and its reason goes into the history.`,
 		Args:              optionalHold,
-		ValidArgsFunction: completeHolds,
+		ValidArgsFunction: completing(holdIDs),
 		RunE: a.action(func(command *cobra.Command, args []string) error {
 			release.Hold, release.Lane = strings.Join(args, ""), a.config.Lane
 			if err := release.Validate(); err != nil {

@@ -72,8 +72,10 @@ func (a *app) serve(command *cobra.Command, report func(error)) error {
 	return coordinator.Serve(ctx, coordinator.Options{
 		Config:  a.config,
 		Release: release(),
-		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
-		Ready:   func() { report(nil) },
+		// This very build, even after an upgrade has replaced its file, and even for a user who cannot reach that.
+		Keeper: "/proc/self/exe",
+		Log:    slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
+		Ready:  func() { report(nil) },
 		Fatal: func(cause error) {
 			report(cause)
 			os.Exit(a.finish(command, cause))

@@ -23,7 +23,8 @@ func (a *app) stopCommand() *cobra.Command {
 		Short: "Stop the coordinator; running jobs keep their cards",
 		Long: `Stop the coordinator, whatever its version. Running jobs keep their cards, and waiters their places.
 
-The next command starts a new coordinator, which reads the config again. A waiter does so at once.`,
+The next command starts a new coordinator, which reads the config again. A waiter does so at once,
+but queued jobs have no process, and wait until some command does.`,
 		Args: cobra.NoArgs,
 		// The config is not read, so that a mistake in it cannot keep a coordinator running.
 		RunE: func(command *cobra.Command, _ []string) error {

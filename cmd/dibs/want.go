@@ -38,7 +38,7 @@ func addLaneFlag(flags *pflag.FlagSet) {
 	flags.String("lane", "", "the `NAME` of your line of work (default: DIBS_LANE, else your user name)")
 }
 
-// choosing holds the flags that run and reserve share.
+// choosing holds the flags that run, reserve and submit share.
 type choosing struct {
 	protocol.Want
 	wait   duration

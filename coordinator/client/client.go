@@ -32,7 +32,8 @@ type Options struct {
 type Client struct {
 	options  Options
 	endpoint protocol.Endpoint
-	http     *http.Client
+	// confiding talks only to a coordinator that may be told secrets.
+	http, confiding *http.Client
 	// probed is true while the coordinator that answers is the one that passed the probe.
 	probed atomic.Bool
 }
@@ -49,6 +50,7 @@ func New(options Options) *Client {
 		DisableCompression: true,
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return c.endpoint.Dial(ctx) },
 	}}
+	c.confiding = &http.Client{Transport: &http.Transport{DisableCompression: true, DisableKeepAlives: true, DialContext: c.dialTrusted}}
 	return c
 }
 

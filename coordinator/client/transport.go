@@ -141,8 +141,14 @@ func (c *Client) send(ctx context.Context, method string, route protocol.Route, 
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.http.Do(request)
-	if err != nil {
+	via := c.http
+	if route == protocol.RouteSubmit {
+		via = c.confiding
+	}
+	response, err := via.Do(request)
+	if refusal, refused := errors.AsType[*protocol.Error](err); refused {
+		return nil, refusal
+	} else if err != nil {
 		return nil, c.lost(errors.Unwrap(err))
 	}
 	return response, nil
@@ -167,13 +173,19 @@ func (c *Client) post(ctx context.Context, route protocol.Route, message protoco
 	if err := json.NewDecoder(response.Body).Decode(&failure); err != nil || failure.Error == nil {
 		return nil, protocol.Errorf(protocol.Failed, "the coordinator answered %s", response.Status)
 	}
+	// It has been replaced since the probe. Its other codes may mean anything, so none of them is acted on.
+	if err := (protocol.Probe{Envelope: failure.Envelope}).Preflight(); err != nil && route != protocol.RouteStop {
+		if c.probed.Store(false); failure.Error.Code != protocol.IncompatibleProtocol {
+			return nil, err
+		}
+	}
 	return nil, failure.Error
 }
 
 func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
 	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
-	harmless := !slices.Contains([]protocol.Route{protocol.RouteExtend, protocol.RouteRelease, protocol.RouteLabRestore}, route)
+	harmless := !slices.Contains([]protocol.Route{protocol.RouteExtend, protocol.RouteRelease, protocol.RouteLabRestore, protocol.RouteReportCheck}, route)
 	for retried := false; ; retried = true {
 		if err := c.Connect(ctx); err != nil {
 			return err
@@ -200,5 +212,12 @@ func (c *Client) exchange(ctx context.Context, route protocol.Route, request, re
 	if err != nil {
 		return c.lost(err)
 	}
-	return json.Unmarshal(data, reply)
+	if err := json.Unmarshal(data, reply); err != nil {
+		return err
+	}
+	if reply.Gate() != nil {
+		c.probed.Store(false)
+		return protocol.Errorf(protocol.ProtocolMismatch, "the coordinator's answer is not of protocol %d", protocol.Version)
+	}
+	return nil
 }

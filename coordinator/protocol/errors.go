@@ -24,6 +24,10 @@ const (
 	QueueFull Code = "QUEUE_FULL"
 	// StillRunning refuses to release a run that is not proven to be over.
 	StillRunning Code = "STILL_RUNNING"
+	// JobIDConflict refuses an id that a job with other material has. JobStateInvalid is a record that does not match its own fingerprint.
+	JobIDConflict   Code = "JOB_ID_CONFLICT"
+	JobStateInvalid Code = "JOB_STATE_INVALID"
+	JobNotFound     Code = "JOB_NOT_FOUND"
 	// Unavailable means that the coordinator or its store cannot be reached.
 	Unavailable Code = "UNAVAILABLE"
 	Failed      Code = "FAILED"

@@ -42,8 +42,11 @@ type BoxState string
 
 // A box is silent once its coordinator has not reached the store for the lifetime of a lease.
 const (
-	BoxUp     BoxState = "up"
-	BoxSilent BoxState = "silent"
+	BoxUp       BoxState = "up"
+	BoxSilent   BoxState = "silent"
+	BoxDraining BoxState = "draining"
+	// BoxIncompatible speaks another protocol, and is left out of scheduling.
+	BoxIncompatible BoxState = "incompatible"
 )
 
 // Box is one machine. PID is its coordinator's.
@@ -52,6 +55,9 @@ type Box struct {
 	State  BoxState   `json:"state"`
 	PID    *lease.PID `json:"pid"`
 	Notice string     `json:"notice,omitempty"`
+	// Release and Protocol are its coordinator's, while it is heard from.
+	Release  string `json:"version,omitempty"`
+	Protocol int    `json:"protocol_version,omitempty"`
 }
 
 // Card is a card and whoever has it.
@@ -94,21 +100,25 @@ type Holder struct {
 	// Lock is the file of a legacy holder. Stale says that its line is old, and the runtime has no model loaded.
 	Lock  string `json:"lock,omitempty"`
 	Stale bool   `json:"stale,omitempty"`
+	// Checks are the holder's own claims.
+	Checks []lease.Check `json:"reported_checks,omitempty"`
 }
 
 // Queued is a request that waits for cards of Box. From is the waiter's box, where that is another.
 type Queued struct {
-	ID       lease.HoldID `json:"id"`
-	Kind     lease.Kind   `json:"kind"`
-	Lane     string       `json:"lane"`
-	User     string       `json:"user"`
-	Note     string       `json:"note"`
-	Box      string       `json:"box"`
-	From     string       `json:"from,omitempty"`
-	GPUs     int          `json:"gpus"`
-	Priority int          `json:"priority"`
-	Since    time.Time    `json:"since"`
-	Reason   string       `json:"reason"`
+	ID   lease.HoldID `json:"id"`
+	Kind lease.Kind   `json:"kind"`
+	Lane string       `json:"lane"`
+	User string       `json:"user"`
+	Note string       `json:"note"`
+	Box  string       `json:"box"`
+	From string       `json:"from,omitempty"`
+	// Anywhere marks a job that other boxes could take too.
+	Anywhere bool      `json:"anywhere,omitempty"`
+	GPUs     int       `json:"gpus"`
+	Priority int       `json:"priority"`
+	Since    time.Time `json:"since"`
+	Reason   string    `json:"reason"`
 }
 
 // Check asks whether a card could be used now, and takes nothing. No Card means any card of Box, which defaults to this one.

@@ -4,8 +4,10 @@ package holder
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
+	"syscall"
 
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -67,3 +69,9 @@ type Tree struct{}
 
 // Spent is false: there are no lifelines here.
 func Spent(string, lease.HoldID) bool { return false }
+
+// CapLog leaves the log as it is.
+func CapLog(int, int64) {}
+
+// Signal refuses: a pid might have been recycled.
+func Signal(lease.Process, syscall.Signal) error { return errors.ErrUnsupported }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -20,6 +21,16 @@ type Tree struct {
 	// marked, if it is set, also admits a process that started at or after markedSince.
 	marked      func(lease.PID) bool
 	markedSince uint64
+	// keeper is no daemon to its own tree, though a job's is to any other.
+	keeper lease.PID
+}
+
+// OwnTree follows this process and its descendants.
+func OwnTree() *Tree {
+	self, _ := Identify(lease.PID(os.Getpid()))
+	t := NewTree(self)
+	t.keeper = self.PID
+	return t
 }
 
 // NewTree follows roots.
@@ -47,7 +58,7 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		}
 		verdicts[pid] = false // ends a cycle made by a pid that was recycled during the scan
 		switch {
-		case t.members[pid] == s.process() && s.session != pid:
+		case t.members[pid] == s.process() && (s.session != pid || pid == t.keeper):
 			verdicts[pid] = true
 		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, t.marked != nil && s.start >= t.markedSince && t.marked(pid):
 			if verdicts[pid] = s.session != pid || !hasVariable(pid, DaemonMark); !verdicts[pid] {

@@ -4,8 +4,8 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// DaemonMark is in the environment of a detached coordinator. One that was
-// started from inside a job is not part of that job.
+// DaemonMark is in the environment of a detached coordinator, and of each job's keeper. A coordinator
+// that was started from inside a run is not part of that run, and nor are its jobs.
 const DaemonMark = "DIBS_DETACHED=1"
 
 // Finding is the result of examining a hold.

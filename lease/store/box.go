@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -33,6 +34,21 @@ type Sight struct {
 	Answers int64 `json:"answers,omitempty"`
 }
 
+// Drain says whether a box grants its cards. It stays after a resume, so that the later of two copies can be told by Serial.
+type Drain struct {
+	Box      lease.BoxID `json:"box"`
+	Draining bool        `json:"draining"`
+	By       lease.User  `json:"by"`
+	Since    time.Time   `json:"since"`
+	Serial   int64       `json:"serial"`
+}
+
+// PutDrain records a drain, or its end.
+func (c *Change) PutDrain(d Drain) {
+	c.unchanged(key(drains, d.Box))
+	put(c, key(drains, d.Box), d, false)
+}
+
 // PutBox records a box and its cards.
 func (c *Change) PutBox(box Box) { put(c, key(boxes, box.ID), box, false) }
 
@@ -49,7 +65,7 @@ func (c *Change) Ask(box lease.BoxID) { put(c, key(asks, box), true, false) }
 
 // DropBox removes the records of a box itself. Its requests, holds and locks have steps of their own.
 func (c *Change) DropBox(box lease.BoxID) {
-	c.delete(key(boxes, box), key(up, box), key(sights, box), key(asks, box), key(fences, box))
+	c.delete(key(boxes, box), key(up, box), key(sights, box), key(asks, box), key(fences, box), key(drains, box))
 	c.writes = append(c.writes, write{key: key(guards, box+"/"), deleted: true, prefix: true})
 }
 

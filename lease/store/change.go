@@ -16,6 +16,7 @@ type Change struct {
 	store  *Store
 	checks []clientv3.Cmp
 	writes []write
+	bytes  int
 	err    error
 }
 
@@ -29,15 +30,15 @@ type write struct {
 // Begin starts a change.
 func (s *Store) Begin() *Change { return &Change{store: s} }
 
-// Roomy reports whether one more step is sure to fit. etcd's default limit is 128 writes, and as many checks.
-func (c *Change) Roomy() bool { return max(len(c.writes), len(c.checks)) < 112 }
+// Roomy reports whether one more step is sure to fit. etcd's default limits are 128 writes, as many checks, and 1.5 MiB.
+func (c *Change) Roomy() bool { return max(len(c.writes), len(c.checks)) < 112 && c.bytes < 256<<10 }
 
 // Size is the number of keys that the change writes.
 func (c *Change) Size() int { return len(c.writes) }
 
 func put[Record any](c *Change, key string, record Record, leased bool) {
 	value, err := json.Marshal(record)
-	c.err = errors.Join(c.err, err)
+	c.err, c.bytes = errors.Join(c.err, err), c.bytes+len(value)
 	c.writes = append(c.writes, write{key: key, value: string(value), leased: leased})
 }
 
@@ -76,13 +77,17 @@ func (c *Change) beside(record string) {
 // Drop takes a request out of the queue.
 func (c *Change) Drop(id lease.HoldID) {
 	c.checks = append(c.checks, exists(key(requests, id)))
+	c.unchanged(key(requests, id))
 	c.delete(key(requests, id), key(present, id))
 }
 
 // Grant turns a request into a hold, if it is still queued, its waiter is still
-// present, and none of its cards has been granted since the last Sync.
+// present, and none of its cards has been granted or drained since the last Sync.
 func (c *Change) Grant(h lease.Hold, vouch lease.Judgement) {
-	c.checks = append(c.checks, exists(key(present, h.ID)))
+	if h.Kind != lease.JobKind {
+		c.checks = append(c.checks, exists(key(present, h.ID)))
+	}
+	c.unchanged(key(drains, h.Granter()))
 	c.Drop(h.ID)
 	c.claim(h)
 	c.Vouch(h.ID, vouch)
@@ -113,7 +118,7 @@ func (c *Change) claim(h lease.Hold) {
 	}
 }
 
-// Amend rewrites a hold's deadline or descendants.
+// Amend rewrites a hold's deadline, descendants, checks or cancellation.
 func (c *Change) Amend(h lease.Hold) {
 	c.checks = append(c.checks, exists(key(claims, h.ID)))
 	c.unchanged(key(claims, h.ID))
@@ -164,6 +169,12 @@ func (c *Change) PutLock(l lease.Lock) {
 func (c *Change) DropLock(l lease.Lock) {
 	c.checks = append(c.checks, exists(lockKey(l)))
 	c.delete(lockKey(l))
+}
+
+// AmendForce rewrites a tombstone.
+func (c *Change) AmendForce(e lease.Ending) {
+	c.checks = append(c.checks, exists(key(forced, e.Hold.ID)))
+	put(c, key(forced, e.Hold.ID), e, false)
 }
 
 // Bury removes the tombstone of a forced holder that is now known to be dead.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -11,13 +12,16 @@ import (
 // Format is the version of the keys below and of their JSON values.
 const Format = 1
 
-// Everything that scheduling reads is under livePrefix, which is watched. History lies outside it.
+// Everything that scheduling reads is under livePrefix, which is watched. History and the records of jobs lie outside it.
 const (
 	formatKey     = "/dibs/format"
 	epochKey      = "/dibs/epoch"
 	historyPrefix = "/dibs/history/"
-	livePrefix    = "/dibs/live/"
-	rosterKey     = livePrefix + "roster"
+	// jobPrefix has each job by id: its record or, once that has moved to finishedPrefix, its state and when it ended.
+	jobPrefix      = "/dibs/job/"
+	finishedPrefix = "/dibs/finished/"
+	livePrefix     = "/dibs/live/"
+	rosterKey      = livePrefix + "roster"
 	// pulseKey is written by every transaction, so its revision says how far a watch must have come to be up to date.
 	pulseKey = livePrefix + "pulse"
 )
@@ -36,6 +40,7 @@ const (
 	locks    table = "lock"    // by box and path: lease.Lock
 	up       table = "up"      // by box, leased: Coordinator
 	sights   table = "sight"   // by box: Sight
+	drains   table = "drain"   // by box: Drain
 	fences   table = "fence"   // by box: rewritten by the first transaction of each of its connections
 	asks     table = "ask"     // by box: rewritten to have it probe its cards
 )
@@ -60,4 +65,11 @@ func guardKeys(card lease.Card) []string {
 
 func historyKey(at time.Time, id lease.HoldID) string {
 	return fmt.Sprintf("%s%020d-%s", historyPrefix, at.UnixNano(), id)
+}
+
+func jobKey(id lease.HoldID) string { return jobPrefix + string(id) }
+
+// finishedKey puts the latest first, because etcd reads a whole range to sort it backwards.
+func finishedKey(j lease.Job) string {
+	return fmt.Sprintf("%s%019d-%s", finishedPrefix, math.MaxInt64-j.Ended.UnixNano(), j.Hold.ID)
 }

@@ -36,11 +36,22 @@ func (r Record) put() clientv3.Op { return clientv3.OpPut(r.Key, string(r.Value)
 
 // Ending returns the record as an entry of the history, if it is one.
 func (r Record) Ending() (e lease.Ending, ok bool) {
-	return e, r.Past() && json.Unmarshal(r.Value, &e) == nil
+	return e, r.Ended() && json.Unmarshal(r.Value, &e) == nil
 }
 
-// Past reports whether the record is of the history.
-func (r Record) Past() bool { return strings.HasPrefix(r.Key, historyPrefix) }
+// Job returns the record as a finished job, if it is one.
+func (r Record) Job() (j lease.Job, ok bool) {
+	return j, strings.HasPrefix(r.Key, finishedPrefix) && json.Unmarshal(r.Value, &j) == nil && r.Key == finishedKey(j)
+}
+
+// JobRecord is a finished job as a record.
+func JobRecord(j lease.Job) Record { return recordOf(finishedKey(j), j) }
+
+// Ended reports whether the record is an ended hold.
+func (r Record) Ended() bool { return strings.HasPrefix(r.Key, historyPrefix) }
+
+// Past reports whether the record is an ended hold or a finished job.
+func (r Record) Past() bool { return r.Ended() || strings.HasPrefix(r.Key, finishedPrefix) }
 
 // Claim reports whether the record is a hold.
 func (r Record) Claim() bool { return strings.HasPrefix(r.Key, key(claims, "")) }
@@ -57,19 +68,23 @@ func (r Record) Boxes() (involved []lease.BoxID) {
 	for _, e := range state.Forced {
 		involved = append(involved, e.Hold.Box, e.Hold.Granter())
 	}
+	involved = slices.AppendSeq(involved, maps.Keys(state.Drains))
 	return slices.AppendSeq(slices.AppendSeq(involved, maps.Keys(state.Boxes)), maps.Keys(state.Locks))
 }
 
-// Lasting reports whether the record belongs in a backup. Requests do not: one that has been
-// served since would be served again, and each box queues its live ones from its journal.
+// Lasting reports whether the record belongs in a backup. Requests and unfinished jobs do not: one that has
+// been served since would be served again, and each box queues its live ones from its own disk.
 func (r Record) Lasting() bool {
 	t, _ := splitKey(r.Key)
-	return r.Past() || strings.HasPrefix(r.Key, livePrefix) && (t == boxes || t == claims || t == forced || t == locks)
+	return r.Past() || strings.HasPrefix(r.Key, livePrefix) && (t == boxes || t == claims || t == forced || t == locks || t == drains)
 }
 
 // Check fails if a store with this record in it could not be opened.
 func (r Record) Check() error {
 	if _, ok := r.Ending(); ok {
+		return nil
+	}
+	if _, ok := r.Job(); ok {
 		return nil
 	}
 	if !r.Lasting() || r.Past() {
@@ -92,7 +107,7 @@ const (
 func Export(ctx context.Context, etcd *clientv3.Client, source Source) Records {
 	const page = 2000
 	return func(yield func(Record, error) bool) {
-		for _, prefix := range []string{key(boxes, ""), key(claims, ""), key(forced, ""), key(locks, ""), historyPrefix} {
+		for _, prefix := range []string{key(boxes, ""), key(claims, ""), key(forced, ""), key(locks, ""), key(drains, ""), finishedPrefix, historyPrefix} {
 			options := []clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(page)}
 			if source == LocalCopy {
 				options = append(options, clientv3.WithSerializable())
@@ -122,16 +137,19 @@ func Import(ctx context.Context, etcd *clientv3.Client, records Records) error {
 	if _, err := prepare(ctx, etcd); err != nil {
 		return err
 	}
-	batch, size := []clientv3.Op{beat()}, 0
+	batch, size, jobs := []clientv3.Op{beat()}, 0, map[lease.HoldID]bool{}
 	flush := func() error {
 		writing, cancel := bound(ctx, etcd, longCall)
 		defer cancel()
 		_, err := etcd.Txn(writing).Then(batch...).Commit()
 		batch, size = batch[:1], 0
+		clear(jobs)
 		return failed("write to the store", err)
 	}
 	for record, err := range records {
-		if err == nil && (len(batch) == mostWrites || size+len(record.Value) > mostBytes) {
+		// A job that was given up with its box may have finished there too, and a transaction cannot write one key twice.
+		j, isJob := record.Job()
+		if err == nil && (len(batch) >= mostWrites || isJob && jobs[j.Hold.ID] || size+len(record.Value) > mostBytes) {
 			err = flush()
 		}
 		if err != nil {
@@ -139,6 +157,9 @@ func Import(ctx context.Context, etcd *clientv3.Client, records Records) error {
 		}
 		if record.Lasting() {
 			batch, size = append(batch, record.put()), size+len(record.Key)+len(record.Value)
+		}
+		if isJob {
+			batch, jobs[j.Hold.ID] = append(batch, recordOf(jobKey(j.Hold.ID), pointerTo(j)).put()), true
 		}
 	}
 	return flush()
@@ -149,6 +170,7 @@ func (s *State) Records() Records {
 	records := append(recordsOf(boxes, s.Boxes), recordsOf(claims, s.Claims)...)
 	records = append(append(records, recordsOf(forced, s.Forced)...), recordsOf(sights, s.Sights)...)
 	records = append(append(records, recordsOf(requests, s.Requests)...), recordsOf(present, s.Present)...)
+	records = append(records, recordsOf(drains, s.Drains)...)
 	for _, ofBox := range s.Locks {
 		for _, lock := range ofBox {
 			records = append(records, recordOf(lockKey(lock), lock))

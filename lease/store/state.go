@@ -24,6 +24,7 @@ type State struct {
 	// Locks are by box, and then by path.
 	Locks map[lease.BoxID]map[string]lease.Lock
 
+	Drains map[lease.BoxID]Drain
 	// Roster, Up and Sights are empty on a box that is in no lab.
 	Roster Roster
 	Up     map[lease.BoxID]Coordinator
@@ -51,6 +52,7 @@ func newState() State {
 		Vouches:   map[lease.HoldID]lease.Judgement{},
 		Forced:    map[lease.HoldID]lease.Ending{},
 		Locks:     map[lease.BoxID]map[string]lease.Lock{},
+		Drains:    map[lease.BoxID]Drain{},
 		Up:        map[lease.BoxID]Coordinator{},
 		Sights:    map[lease.BoxID]Sight{},
 		queues:    map[lease.BoxID][]*lease.Request{},
@@ -103,6 +105,8 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 			s.Locks[lease.BoxID(box)] = map[string]lease.Lock{}
 		}
 		err = set(s.Locks[lease.BoxID(box)], path, kv.Value, deleted)
+	case drains:
+		err = set(s.Drains, id, kv.Value, deleted)
 	case up:
 		err = set(s.Up, id, kv.Value, deleted)
 	case sights:
@@ -123,16 +127,21 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 
 func (s *State) setRequest(id lease.HoldID, value []byte, deleted bool) error {
 	if old, queued := s.Requests[id]; queued {
-		if i, found := slices.BinarySearchFunc(s.queues[old.Granter()], &old, (*lease.Request).Compare); found {
-			s.queues[old.Granter()] = slices.Delete(s.queues[old.Granter()], i, i+1)
+		for _, box := range old.Queues() {
+			if i, found := slices.BinarySearchFunc(s.queues[box], &old, (*lease.Request).Compare); found {
+				s.queues[box] = slices.Delete(s.queues[box], i, i+1)
+			}
 		}
 	}
 	if err := set(s.Requests, string(id), value, deleted); err != nil || deleted {
 		return err
 	}
 	r := s.Requests[id]
-	i, _ := slices.BinarySearchFunc(s.queues[r.Granter()], &r, (*lease.Request).Compare)
-	s.queues[r.Granter()], s.LastOrder = slices.Insert(s.queues[r.Granter()], i, &r), max(s.LastOrder, r.Order)
+	for _, box := range r.Queues() {
+		i, _ := slices.BinarySearchFunc(s.queues[box], &r, (*lease.Request).Compare)
+		s.queues[box] = slices.Insert(s.queues[box], i, &r)
+	}
+	s.LastOrder = max(s.LastOrder, r.Order)
 	return nil
 }
 

@@ -45,7 +45,7 @@ type Options struct {
 	// Writer, if it is set, makes this Store's first write stop those of the box's earlier Stores that are
 	// still on their way. A paused member can hold one for minutes, and it would queue a finished request again.
 	Writer lease.BoxID
-	// KeepHistory is the number of ended holds that Maintain keeps. Zero leaves the history to others.
+	// KeepHistory is the number of ended holds, and of finished jobs, that Maintain keeps. Zero leaves the history to others.
 	KeepHistory int
 	// Defragment gives compacted space back to the disk. Without it the etcd is somebody else's, and is not compacted either.
 	Defragment func() error

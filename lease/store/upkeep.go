@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +34,7 @@ func (s *Store) reclaim(ctx context.Context, full bool) error {
 	ctx, cancel := bound(context.WithoutCancel(ctx), s.etcd, time.Minute)
 	defer cancel()
 	s.reclaimed = time.Now()
-	if err := s.trimHistory(ctx); err != nil {
+	if err := cmp.Or(s.trimHistory(ctx), s.trimJobs(ctx)); err != nil {
 		return fmt.Errorf("cannot trim the history: %w", err)
 	}
 	if s.options.Defragment == nil {

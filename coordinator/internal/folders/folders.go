@@ -70,6 +70,9 @@ func (l Layout) Store() string { return filepath.Join(l.Data, "etcd") }
 // Lab is the folder of all that a box keeps as a member of a lab.
 func (l Layout) Lab() string { return filepath.Join(l.Data, "lab") }
 
+// Jobs is the folder of the box's jobs and their logs.
+func (l Layout) Jobs() string { return filepath.Join(l.Data, "jobs") }
+
 // Snapshots is the folder of the scheduled backups.
 func (l Layout) Snapshots() string { return filepath.Join(l.Data, "snapshots") }
 

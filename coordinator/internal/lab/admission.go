@@ -22,7 +22,7 @@ var errNoLab = errors.New("this box is in no lab")
 
 func (l *Link) currentCertificate() (*tls.Certificate, error) {
 	m := l.membership.Load()
-	if m.kind() != protocol.EmbeddedStore {
+	if len(m.Authority.Certificate) == 0 {
 		return nil, errNoLab
 	}
 	certificate := l.certificate.Load()
@@ -61,6 +61,9 @@ func (l *Link) calling(service trust.Service, other store.Member) (*tls.Config, 
 	if err != nil {
 		return nil, err
 	}
+	if l.Kind() == protocol.ExternalStore {
+		return trust.Pinning(service, certificate, other.Key), nil
+	}
 	return l.membership.Load().Authority.Calling(service, certificate, other.Key), nil
 }
 
@@ -73,11 +76,15 @@ func (l *Link) admit(service trust.Service, peer *x509.Certificate) error {
 	if !l.welcome(service, peer) {
 		return errors.New("its key is not on the roster")
 	}
+	// On an external etcd each box signs for itself, and the roster there is what vouches for its key.
+	if m.kind() == protocol.ExternalStore {
+		return nil
+	}
 	return m.Authority.Verify(peer)
 }
 
 func (l *Link) welcome(service trust.Service, peer *x509.Certificate) bool {
-	return service == trust.LabService || l.isMember(peer)
+	return service == trust.LabService && l.Kind() == protocol.EmbeddedStore || l.isMember(peer)
 }
 
 func (l *Link) isMember(peer *x509.Certificate) bool {

@@ -41,7 +41,7 @@ func (l *Link) Backup(ctx context.Context, path string) (*protocol.Backup, error
 func counted(records store.Records, report *protocol.Backup) store.Records {
 	return func(yield func(store.Record, error) bool) {
 		for record, err := range records {
-			report.History += order(record.Past())
+			report.History += order(record.Ended())
 			if report.Holds += order(record.Claim()); !yield(record, err) {
 				return
 			}

@@ -37,7 +37,7 @@ func (l *Link) dial(ctx context.Context, address string) error {
 // checkCallable has the first member that answers try a new address of this box.
 func (l *Link) checkCallable(ctx context.Context, address string) error {
 	for _, c := range l.callRoll(ctx, l.membership.Load().Roster.Members) {
-		if c.err != nil || c.Box == l.Identity().ID {
+		if c.err != nil || c.Address == "" || c.Box == l.Identity().ID {
 			continue
 		}
 		asking, cancel := context.WithTimeout(ctx, 4*time.Second)

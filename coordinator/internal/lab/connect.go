@@ -136,7 +136,7 @@ func (l *Link) enter(ctx context.Context, conn *Conn) (err error) {
 			if m.Roster.Lab == r.Lab && slices.Contains(r.Removed, self.ID) {
 				return nil
 			}
-			return enrol(r, store.Member{Box: self.ID, Name: self.Name})
+			return enrol(r, store.Member{Box: self.ID, Name: self.Name, Address: l.self(m).Address, Key: l.self(m).Key})
 		})
 	}
 	if err != nil {
@@ -149,7 +149,7 @@ func (l *Link) enter(ctx context.Context, conn *Conn) (err error) {
 func enrol(r *store.Roster, member store.Member) error {
 	for _, other := range r.Members {
 		switch same := other.Box == member.Box; {
-		case same && other.Key != member.Key:
+		case same && other.Key != member.Key && other.Key != "":
 			return protocol.Errorf(protocol.Failed, "the lab already has this box, as %s, with another key", other.Name).
 				With("if that entry is out of date, run on a member:  dibs lab remove "+other.Name, "if this box's data folder is a copy of that one's, stop dibs and move the folder aside")
 		case !same && strings.EqualFold(other.Name, member.Name):

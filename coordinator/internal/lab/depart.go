@@ -2,7 +2,6 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,7 +42,11 @@ func (l *Link) Leave(ctx context.Context, force bool) error {
 		if err := l.takeHistory(ctx, conn); err != nil {
 			return err
 		}
-		err = sweep(ctx, conn, self, func(state *store.State) error { return checkUnentangled(state, self) }, func(c *store.Change, h lease.Held) { c.Unclaim(h.ID) })
+		err = departure{
+			box: self, check: func(state *store.State) error { return checkUnentangled(state, self) },
+			unhold: func(c *store.Change, h lease.Held) { c.Unclaim(h.ID) },
+			unjob:  func(c *store.Change, j lease.Job) { c.DropJob(j.Hold.ID) },
+		}.sweep(ctx, conn)
 		if err == nil && !last {
 			_, err = store.EditRoster(ctx, conn.Client, func(r *store.Roster) error { return strike(r, self) })
 		}
@@ -65,6 +68,9 @@ func (l *Link) takeHistory(ctx context.Context, conn *Conn) error {
 	own := l.local(l.own)
 	defer own.Close()
 	return store.Import(ctx, own.Client, filtered(store.Export(ctx, conn.Client, store.Agreed), func(record store.Record) bool {
+		if j, ok := record.Job(); ok {
+			return j.Hold.Box == l.Identity().ID
+		}
 		e, ok := record.Ending()
 		return ok && involves(e.Hold.Request, l.Identity().ID)
 	}))
@@ -128,6 +134,10 @@ func (l *Link) Remove(ctx context.Context, r protocol.LabRemove, by lease.User) 
 			return protocol.Errorf(protocol.StillRunning, "%s has holds outstanding: %s", gone.Name, listHolds(holds)).
 				With(fmt.Sprintf(`wait until they end or, if you know that they are finished:  dibs lab remove %s --force --reason "..."`, gone.Name))
 		}
+		if queued := queuedJobsOf(state, gone.Box); queued > 0 && !r.Force {
+			return protocol.Errorf(protocol.StillRunning, "%s has queued jobs (%d), which no other box can run", gone.Name, queued).
+				With(fmt.Sprintf(`cancel them or, to give them up:  dibs lab remove %s --force --reason "..."`, gone.Name))
+		}
 		return nil
 	}
 	err := l.inspect(ctx, func(state *store.State) (err error) {
@@ -156,10 +166,16 @@ func (l *Link) Remove(ctx context.Context, r protocol.LabRemove, by lease.User) 
 	}
 	l.learn(roster)
 	l.Log.Warn("removed a box", "box", gone.Name, "by", by.Name, "reason", r.Reason)
-	return sweep(ctx, conn, gone.Box, check, func(c *store.Change, h lease.Held) {
-		c.Unclaim(h.ID)
-		c.Note(lease.Ending{Hold: h.Hold, At: time.Now().UTC(), How: lease.Forced, Judgement: h.Judgement, By: by, Reason: r.Reason})
-	})
+	return departure{
+		box: gone.Box, check: check,
+		unhold: func(c *store.Change, h lease.Held) {
+			c.Unclaim(h.ID)
+			c.Note(lease.Ending{Hold: h.Hold, At: time.Now().UTC(), How: lease.Forced, Judgement: h.Judgement, By: by, Reason: r.Reason})
+		},
+		unjob: func(c *store.Change, j lease.Job) {
+			c.FinishJob(j.Finish(lease.Lost, fmt.Sprintf("%s removed its box, %s, from the lab: %q", by.Name, gone.Name, r.Reason), time.Now()))
+		},
+	}.sweep(ctx, conn)
 }
 
 // findBox also finds one that is off the roster, and whose records are still there.
@@ -182,7 +198,7 @@ func findBox(state *store.State, name string) (store.Member, error) {
 
 // takeVote waits until the leader has unseated a box. To lock a voter out first could cost the lab its quorum.
 func (l *Link) takeVote(ctx context.Context, m store.Member) error {
-	if m.Address == "" {
+	if m.Address == "" || l.Kind() == protocol.ExternalStore {
 		return nil
 	}
 	_, err := l.edit(ctx, func(r *store.Roster) error {
@@ -262,57 +278,4 @@ func (l *Link) inspect(ctx context.Context, read func(*store.State) error) error
 		return err
 	}
 	return read(state)
-}
-
-// sweep removes all that involves a box, for as long as check allows. The box's own record goes last.
-func sweep(ctx context.Context, conn *Conn, box lease.BoxID, check func(*store.State) error, unhold func(*store.Change, lease.Held)) error {
-	s, err := store.Open(ctx, conn.Client, store.Options{Timeout: conn.Options.Timeout})
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	for done := false; !done; {
-		state, err := s.Sync(ctx)
-		if err == nil {
-			err = check(state)
-		}
-		if err != nil {
-			return err
-		}
-		c := s.Begin()
-		if clearBox(c, state, box, unhold); c.Size() == 0 {
-			c.DropBox(box)
-			done = true
-		}
-		if err := c.Commit(ctx); errors.Is(err, store.ErrConflict) {
-			done = false
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// clearBox takes the requests first, so that none of them is granted behind it.
-func clearBox(c *store.Change, state *store.State, box lease.BoxID, unhold func(*store.Change, lease.Held)) {
-	for id, r := range state.Requests {
-		if involves(r, box) && c.Roomy() {
-			c.Drop(id)
-		}
-	}
-	for _, h := range holdsOf(state, box) {
-		if c.Roomy() {
-			unhold(c, h)
-		}
-	}
-	for id, force := range state.Forced {
-		if involves(force.Hold.Request, box) && c.Roomy() {
-			c.Bury(id)
-		}
-	}
-	for _, lock := range state.Locks[box] {
-		if c.Roomy() {
-			c.DropLock(lock)
-		}
-	}
 }

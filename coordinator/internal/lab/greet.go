@@ -60,7 +60,7 @@ func (l *Link) callRoll(ctx context.Context, members []store.Member) []call {
 	for i, member := range members {
 		if calls[i].Member = member; member.Box == l.Identity().ID {
 			calls[i].answer = *l.hello()
-		} else if member.Address != "" {
+		} else if l.Kind() == protocol.EmbeddedStore {
 			calling.Go(func() { calls[i].answer, calls[i].err = l.greet(ctx, member) })
 		}
 	}

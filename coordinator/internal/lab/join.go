@@ -15,7 +15,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// move runs a change of store alone. A box that is still in no embedded lab afterwards keeps no port open.
+// move runs a change of store alone. A box that is in no lab afterwards keeps no port open.
 func (l *Link) move(ctx context.Context, change func(m *membership) error) error {
 	if err := l.moving.take(ctx); err != nil {
 		return err
@@ -26,7 +26,7 @@ func (l *Link) move(ctx context.Context, change func(m *membership) error) error
 	}
 	defer l.seating.give()
 	err := change(l.membership.Load())
-	if l.Kind() != protocol.EmbeddedStore {
+	if !l.membership.Load().hasPort() {
 		l.gate.Shut()
 		l.listening = ""
 		l.certificate.Store(nil)

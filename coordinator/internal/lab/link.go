@@ -27,6 +27,8 @@ type Options struct {
 	Folders folders.Layout
 	Config  config.Config
 	Log     *slog.Logger
+	// Routes are the coordinator's own, for the other boxes.
+	Routes map[protocol.Route]http.Handler
 	// Fatal is called when the etcd in a folder cannot go on. It must not return.
 	Fatal func(dir string, cause error)
 }

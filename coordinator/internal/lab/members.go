@@ -21,7 +21,7 @@ func roleOf(seat store.Seat) protocol.Role {
 	}
 }
 
-// Members calls every box, and describes the lab. up lists the boxes that the store hears from, and counts only on an external etcd, whose boxes have no port.
+// Members calls every box, and describes the lab. up lists the boxes that the store hears from, and counts only on an external etcd, whose boxes are not called.
 func (l *Link) Members(ctx context.Context, quorum bool, up []lease.BoxID) *protocol.Lab {
 	m, self := l.membership.Load(), l.Identity()
 	lab := &protocol.Lab{Store: m.kind(), Quorum: quorum}
@@ -44,7 +44,7 @@ func (l *Link) Members(ctx context.Context, quorum bool, up []lease.BoxID) *prot
 		case c.Seat.Votes && !c.answer.Copy && c.Address != "":
 			member.Problem = "its etcd member is not running"
 		}
-		if member.Self || c.err == nil && (c.Address != "" || slices.Contains(up, c.Box)) {
+		if member.Self || c.err == nil && (lab.Store == protocol.EmbeddedStore || slices.Contains(up, c.Box)) {
 			member.State = protocol.BoxUp
 		}
 		voters, answering = voters+order(c.Seat.Votes), answering+order(c.Seat.Votes && c.answer.Copy)

@@ -44,6 +44,9 @@ func (m *membership) kind() protocol.StoreKind {
 	}
 }
 
+// hasPort is true of every box of an embedded lab. One on an external etcd needs a port only for jobs, and has one if it is given one.
+func (m *membership) hasPort() bool { return m.Listen != "" }
+
 func (l *Link) path(name string) string { return filepath.Join(l.Folders.Lab(), name) }
 
 func (l *Link) membershipFile() string { return l.path("membership.json") }

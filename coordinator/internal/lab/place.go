@@ -4,16 +4,23 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // Set changes this box's address, or whether it may vote.
 func (l *Link) Set(ctx context.Context, place protocol.LabPlace) (err error) {
-	if err := l.needEmbedded("its boxes have no port and no vote"); err != nil {
+	if l.Kind() != protocol.ExternalStore || place.NeverVote != nil {
+		err = l.needEmbedded("its boxes have no vote")
+	} else if len(l.membership.Load().Authority.Certificate) == 0 {
+		err = l.makeKeys()
+	}
+	if err != nil {
 		return err
 	}
 	m := l.membership.Load()
@@ -42,7 +49,7 @@ func (l *Link) Set(ctx context.Context, place protocol.LabPlace) (err error) {
 		if self.Box == "" {
 			return removal()
 		}
-		if self.Address = address; place.NeverVote != nil {
+		if self.Address, self.Key = address, m.Key.Fingerprint(); place.NeverVote != nil {
 			self.NeverVote = *place.NeverVote
 		}
 		if self.NeverVote && !hasHeir(*r, self) {
@@ -54,6 +61,15 @@ func (l *Link) Set(ctx context.Context, place protocol.LabPlace) (err error) {
 		return err
 	}
 	return l.commit(func(m *membership) { m.Listen = listen })
+}
+
+// makeKeys is for a box on an external etcd, which has had no need of any.
+func (l *Link) makeKeys() error {
+	authority, err := trust.NewAuthority(time.Now())
+	if err != nil {
+		return err
+	}
+	return l.commit(func(m *membership) { m.Key, m.Authority = trust.NewSeed(), authority })
 }
 
 // hasHeir reports whether a box other than this one is willing to vote.

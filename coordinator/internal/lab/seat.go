@@ -36,7 +36,7 @@ func (l *Link) tend(ctx context.Context) {
 	}
 	defer l.seating.give()
 	m := l.membership.Load()
-	if m.kind() != protocol.EmbeddedStore {
+	if !m.hasPort() {
 		return
 	}
 	_, err := l.currentCertificate()

@@ -17,6 +17,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
 	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -26,19 +27,28 @@ const (
 	routeJoin     protocol.Route = "/join"
 	routeCallBack protocol.Route = "/call-back"
 
-	largestMessage = 1 << 20
+	largestMessage = 2 * protocol.LargestSubmit
 )
 
-type peerKey struct{}
+type (
+	peerKey struct{}
+	linkKey struct{}
+)
 
 func (l *Link) serve() {
 	routes := http.NewServeMux()
 	routes.Handle("POST "+string(routeHello), handle(l.answerHello))
 	routes.Handle("POST "+string(routeJoin), handle(l.answerJoin))
 	routes.Handle("POST "+string(routeCallBack), handle(l.answerCallBack))
+	for route, handler := range l.Routes {
+		routes.Handle("POST "+string(route), handler)
+	}
+	routes.Handle("/", handle(func(context.Context, *x509.Certificate, *protocol.Envelope) (*protocol.Envelope, error) {
+		return nil, protocol.Errorf(protocol.UnknownRoute, "%s runs an older dibs, which cannot do that", l.Identity().Name).With(sameVersion)
+	}))
 	l.service = &http.Server{
 		Handler: routes, ReadTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(l.Log.Handler(), slog.LevelDebug),
-		BaseContext: func(net.Listener) context.Context { return l.life },
+		BaseContext: func(net.Listener) context.Context { return context.WithValue(l.life, linkKey{}, l) },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, peerKey{}, conn)
 		},
@@ -74,6 +84,38 @@ func handle[Request any, Reply protocol.Message](answer func(context.Context, *x
 		reply.Stamp()
 		_ = json.NewEncoder(w).Encode(reply) // the caller has its own deadline
 	})
+}
+
+// ForMembers makes a route that only the lab's boxes may call.
+func ForMembers[Request any, Reply protocol.Message](answer func(context.Context, lease.BoxID, *Request) (Reply, error)) http.Handler {
+	return handle(func(ctx context.Context, peer *x509.Certificate, request *Request) (none Reply, err error) {
+		l, _ := ctx.Value(linkKey{}).(*Link)
+		for _, m := range l.membership.Load().Roster.Members {
+			if m.Key == trust.FingerprintOf(peer) {
+				return answer(ctx, m.Box, request)
+			}
+		}
+		return none, errStranger
+	})
+}
+
+// Call calls such a route on another box.
+func (l *Link) Call(ctx context.Context, box lease.BoxID, route protocol.Route, request, reply protocol.Message) error {
+	m := l.membership.Load()
+	other := m.Roster.Member(box)
+	if other == nil {
+		return protocol.Errorf(protocol.NotFound, "its box is no longer in the lab")
+	}
+	for _, end := range []store.Member{l.self(m), *other} {
+		if end.Address == "" {
+			return protocol.Errorf(protocol.Impossible, "%s has no port, and jobs and logs never go through etcd", end.Name).With("run there:  dibs lab set --listen HOST:PORT")
+		}
+	}
+	err := l.post(ctx, *other, route, request, reply)
+	if _, answered := errors.AsType[*protocol.Error](err); err != nil && !answered {
+		return protocol.Errorf(protocol.Unavailable, "cannot reach %s at %s: %w", other.Name, other.Address, err).With("to see which boxes answer:  dibs lab members")
+	}
+	return err
 }
 
 const sameVersion = "install the same version of dibs on both boxes, then:  dibs stop"

@@ -11,6 +11,8 @@ import (
 type Peer struct {
 	User  lease.User
 	Group lease.GroupID
+	// Groups are the supplementary ones.
+	Groups []lease.GroupID
 	// PID is in the coordinator's pid namespace, and 0 if the client has no pid there.
 	PID lease.PID
 	// Admin is true of root, and of the user whom the coordinator runs as.

@@ -5,6 +5,7 @@
 package trust
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/sha256"
@@ -135,12 +136,19 @@ func PEM(certificate *tls.Certificate) (authority, box []byte, err error) {
 
 // Calling is how one member connects to another, which must prove that it has this key.
 func (a Authority) Calling(service Service, own *tls.Certificate, key store.Fingerprint) *tls.Config {
-	return calling(service, own, func(chain []*x509.Certificate) error {
-		if FingerprintOf(chain[0]) != key {
-			return errors.New("another box answers at its address")
-		}
-		return a.Verify(chain[0])
-	})
+	return calling(service, own, func(chain []*x509.Certificate) error { return cmp.Or(hasKey(chain[0], key), a.Verify(chain[0])) })
+}
+
+// Pinning is Calling between boxes that share no authority.
+func Pinning(service Service, own *tls.Certificate, key store.Fingerprint) *tls.Config {
+	return calling(service, own, func(chain []*x509.Certificate) error { return hasKey(chain[0], key) })
+}
+
+func hasKey(certificate *x509.Certificate, key store.Fingerprint) error {
+	if FingerprintOf(certificate) != key {
+		return errors.New("another box answers at its address")
+	}
+	return nil
 }
 
 func calling(service Service, own *tls.Certificate, verify func(chain []*x509.Certificate) error) *tls.Config {

@@ -4,6 +4,8 @@
 // hold can name it. It is the command's parent and subreaper, and lives until the
 // last descendant has exited. The dibs run that started it, the wrapper, can
 // therefore return or be killed without losing sight of anything.
+//
+// A job has the same keeper and no wrapper: the coordinator starts it, and it leaves its result on disk.
 package keeper
 
 import (

@@ -43,3 +43,6 @@ func (*Keeper) Wait() {}
 
 // Exit ends this process.
 func Exit(code int) { os.Exit(code) }
+
+// Umask returns the usual one.
+func Umask() int { return 0o022 }

@@ -23,6 +23,10 @@ func init() {
 	if len(os.Args) == 2 && os.Args[1] == witnessArgument {
 		witnessMain()
 	}
+	if len(os.Args) == 3 && os.Args[1] == holder.JobArgument {
+		go func() { os.Exit(keepJob()) }()
+		select {}
+	}
 	if len(os.Args) > 1 && os.Args[1] == keepArgument {
 		// Not on this goroutine, which is tied to one thread and so is slow to wake.
 		go func() { os.Exit(keeperMain(os.Args[2:])) }()
@@ -74,7 +78,7 @@ func keep(link *os.File, line lifeline, argv []string) {
 		}
 	}
 
-	pid, code, err := launch(m.Start, argv)
+	pid, code, err := launch(m.Start, argv, nil)
 	if err != nil {
 		m.outcome = &Outcome{Code: code, Failure: err.Error()}
 		m.finish()
@@ -91,8 +95,8 @@ func keep(link *os.File, line lifeline, argv []string) {
 	m.mind(orders, signals)
 }
 
-// launch starts the command in the wrapper's process group, where the terminal treats it as the job.
-func launch(start Start, argv []string) (pid lease.PID, code int, err error) {
+// launch starts the command. With no placement it is in the wrapper's process group, where the terminal treats it as the job.
+func launch(start Start, argv []string, placement *syscall.SysProcAttr) (pid lease.PID, code int, err error) {
 	path, code, err := Find(argv[0])
 	if err != nil {
 		return 0, code, err
@@ -112,7 +116,7 @@ func launch(start Start, argv []string) (pid lease.PID, code int, err error) {
 		return 0, 1, fmt.Errorf("cannot set the command's environment: %w", err)
 	}
 
-	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}
+	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: placement}
 	child, err := syscall.ForkExec(path, argv, attributes)
 	if errors.Is(err, unix.ENOEXEC) {
 		// As execvp does, for a script with no #! line.

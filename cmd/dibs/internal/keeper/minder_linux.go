@@ -40,11 +40,14 @@ type minder struct {
 	// killAt is when KILL follows the TERM that has been sent.
 	killAt   time.Time
 	recorded holder.Record
+
+	// result is nil unless the command is a job's. A job has no wrapper to tell.
+	result     *os.File
+	terminated bool
 }
 
 func newMinder(start Start, line lifeline, command lease.PID, report func(report)) *minder {
-	self, _ := holder.Identify(lease.PID(os.Getpid()))
-	return &minder{Start: start, line: line, command: command, report: report, tree: holder.NewTree(self)}
+	return &minder{Start: start, line: line, command: command, report: report, tree: holder.OwnTree()}
 }
 
 type child struct {
@@ -101,9 +104,15 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 				m.signalOutside(o.Except, o.Signal)
 			}
 		case sig := <-signals:
-			m.signal(number(sig))
+			if m.result == nil || sig != syscall.SIGTERM {
+				m.signal(number(sig))
+				continue
+			}
+			m.terminated = m.terminated || m.outcome == nil
+			m.terminate()
+			hurry()
 		case <-limit:
-			m.timedOut = m.outcome == nil
+			m.timedOut = m.outcome == nil && !m.terminated
 			m.terminate()
 			hurry()
 		case <-scan.C:
@@ -178,6 +187,7 @@ func (m *minder) reportLeftovers(counted []lease.Process) {
 		outcome.Leftovers = []string{"(hidden by /proc)"}
 	}
 	m.reported = true
+	m.keepResult(time.Time{})
 	m.report(report{Outcome: &outcome})
 }
 
@@ -220,6 +230,7 @@ func (m *minder) finish() {
 	if m.outcome != nil {
 		outcome, record.ExitCode = *m.outcome, &m.outcome.Code
 	}
+	m.keepResult(record.Ended)
 	_ = record.Write(m.line.record) // without it, the hold ends when the keeper is seen to be gone
 	if !m.reported {
 		m.report(report{Outcome: &outcome})

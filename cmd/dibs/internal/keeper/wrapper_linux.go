@@ -63,12 +63,9 @@ func (k *Keeper) spawn(lock *os.File, argv []string) error {
 
 	// The three go at free, high numbers. The caller's own descriptors then reach
 	// the command unmoved, and a script's "exec 3>log" does not close the lock.
-	limit := unix.Rlimit{Cur: 200}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	lowest := int(min(100, limit.Cur/2))
 	args := []string{self, keepArgument}
 	for _, fd := range []uintptr{uintptr(pair[1]), k.line.record.Fd(), lock.Fd()} {
-		if k.line.lockFD, err = unix.FcntlInt(fd, unix.F_DUPFD, lowest); err != nil {
+		if k.line.lockFD, err = unix.FcntlInt(fd, unix.F_DUPFD, highDescriptor()); err != nil {
 			return err
 		}
 		defer unix.Close(k.line.lockFD)
@@ -79,6 +76,19 @@ func (k *Keeper) spawn(lock *os.File, argv []string) error {
 		k.Process, err = holder.Identify(lease.PID(pid))
 	}
 	return err
+}
+
+func highDescriptor() int {
+	limit := unix.Rlimit{Cur: 200}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int(min(100, limit.Cur/2))
+}
+
+// Umask returns this process's. Call it while no other goroutine makes files.
+func Umask() int {
+	umask := syscall.Umask(0)
+	syscall.Umask(umask)
+	return umask
 }
 
 // Gone is closed once the keeper has exited.

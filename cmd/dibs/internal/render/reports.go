@@ -20,7 +20,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		if len(c.Holders) == 0 {
 			cards.add(about...)
 		}
-		explain := c.State != lease.CardFree && c.State != lease.CardHeld
+		explain := c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
 		for _, h := range c.Holders {
 			cards.add(append(about, string(h.Hold), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
 			about = make([]string, len(about))
@@ -42,13 +42,24 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 	}
 	if len(status.Queue) > 0 {
 		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "WAITING", "NOTE", "BECAUSE")
-		places := map[string]int{}
+		const longestQueue = 100 // for each box
+		places, hidden := map[string]int{}, 0
 		for _, q := range status.Queue {
 			box := ""
 			if places[q.Box]++; len(status.Boxes) > 1 {
 				box = q.Box
 			}
+			if q.Anywhere {
+				box = "anywhere"
+			}
+			if places[q.Box] > longestQueue {
+				hidden++
+				continue
+			}
 			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), lease.Span(now.Sub(q.Since)), brief(q.Note), q.Reason)
+		}
+		if hidden > 0 {
+			queue.note(fmt.Sprintf("and %d more; dibs jobs and dibs status --json list them", hidden))
 		}
 		page += "\n" + queue.render(style)
 	}
@@ -58,6 +69,9 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 	for _, box := range status.Boxes {
 		if box.State == protocol.BoxSilent && status.Stale == nil {
 			box.Notice = "silent, so none of its cards is granted, and its holds stay until it speaks or a person forces them"
+		}
+		if box.State == protocol.BoxDraining {
+			page += "\n" + Text(box.Name+": draining, so it grants nothing new; to undo that:  dibs resume "+box.Name) + "\n"
 		}
 		if box.Notice != "" {
 			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
@@ -118,6 +132,9 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	if h.Stale {
 		facts = append(facts, "stale")
 	}
+	if len(h.Checks) > 0 {
+		facts = append(facts, "reports "+tally(h.Checks))
+	}
 	if idle {
 		facts = append(facts, "idle")
 	}
@@ -141,6 +158,9 @@ func History(history protocol.History, style Style) string {
 		}
 		t.add(e.Until.Local().Format(time.DateTime), string(e.Hold), strings.Join(e.Cards, ","), e.Lane, who(e.User, e.From),
 			lease.Span(e.Until.Sub(e.Since)), string(e.How), number(e.ExitCode), kind, brief(e.Note))
+		for _, c := range e.Checks {
+			t.note(strings.TrimSuffix(fmt.Sprintf("it reported %s: %s: %s", c.Name, c.Status, brief(c.Detail)), ": "))
+		}
 		if e.ForcedBy != nil && e.ForceReason != nil {
 			t.note(fmt.Sprintf("forced by %s while %s: %s", *e.ForcedBy, e.Verdict, *e.ForceReason))
 		}

@@ -69,7 +69,8 @@ func StyleFor(file *os.File) Style {
 
 // colours go by the words in a table's coloured column.
 var colours = map[string]int{
-	"free": 32, "ok": 32, "held": 36, "busy": 33, "warning": 33, "undecidable": 35, "fault": 31, "problem": 31, "forced": 31, "up": 32, "silent": 35,
+	"free": 32, "ok": 32, "held": 36, "busy": 33, "warning": 33, "undecidable": 35, "fault": 31, "problem": 31, "forced": 31, "up": 32, "silent": 35, "draining": 33,
+	"running": 36, "succeeded": 32, "failed": 31, "timed_out": 31, "lost": 35, "pass": 32, "fail": 31, "error": 31,
 }
 
 // table aligns rows of users' text. Notes are lines that go under the row before them.

@@ -1,0 +1,36 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel JOB",
+		Short: "Take a job out of the queue, or end it",
+		Long: `Take a job out of the queue or, if it runs, send its tree TERM and then KILL, and wait for its end.
+If its box is silent, that happens when the box speaks again.`,
+		Args:              oneJob,
+		ValidArgsFunction: completing(jobIDs),
+		RunE: a.action(func(command *cobra.Command, args []string) error {
+			reply, err := a.client.Cancel(command.Context(), args[0])
+			job := reply.Job
+			if err == nil && job.Verdict != nil && *job.Verdict != lease.Undecidable {
+				job, err = a.awaitJob(command.Context(), job, duration{Duration: a.config.KillGrace + 5*time.Second, given: true})
+			}
+			if err != nil {
+				return err
+			}
+			if reply.Unchanged {
+				say("there is nothing to cancel; " + outcomeOf(job))
+			} else {
+				say(outcomeOf(job))
+			}
+			return show(a, job, "")
+		}),
+	}
+}

@@ -1,0 +1,136 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Jobs lists jobs, one to a row.
+func Jobs(jobs []protocol.Job, now time.Time, style Style) string {
+	t := newTable(1, "JOB", "STATE", "EXIT", "WHERE", "LANE", "USER", "FOR", "ENDED", "WHAT", "CHECKS", "NOTE", "BECAUSE")
+	for _, j := range jobs {
+		var ended, reason string
+		if j.Ended != nil {
+			ended = j.Ended.Local().Format(time.DateTime)
+		}
+		if undecidable := j.Verdict != nil && *j.Verdict == lease.Undecidable; undecidable {
+			reason = "undecidable: " + j.Reason
+		} else if j.State != lease.Running && j.ExitCode == nil {
+			reason = j.Reason
+		}
+		t.add(string(j.ID), string(j.State), number(j.ExitCode), where(j), j.Lane, j.User, spanOf(j, now), ended, brief(commandOf(j)), tally(j.Checks), brief(j.Note), reason)
+	}
+	return t.render(style)
+}
+
+func where(j protocol.Job) string {
+	return cmp.Or(strings.Join(j.Cards, ","), *cmp.Or(j.Box, new("anywhere")))
+}
+
+// spanOf is how long a job has run or, if it is queued, waited.
+func spanOf(j protocol.Job, now time.Time) string {
+	if j.Started == nil && j.Ended != nil {
+		return ""
+	}
+	return lease.Span(cmp.Or(j.Ended, &now).Sub(*cmp.Or(j.Started, &j.Submitted)))
+}
+
+func commandOf(j protocol.Job) string {
+	words := make([]string, len(j.Command))
+	for i, word := range j.Command {
+		words[i] = shellWord(word)
+	}
+	return cmp.Or(strings.Join(words, " "), j.Program)
+}
+
+// tally counts checks by status: "2 pass, 1 fail".
+func tally(checks []lease.Check) string {
+	var statuses, parts []string
+	counts := map[string]int{}
+	for _, c := range checks {
+		if counts[string(c.Status)]++; counts[string(c.Status)] == 1 {
+			statuses = append(statuses, string(c.Status))
+		}
+	}
+	for _, status := range statuses {
+		parts = append(parts, fmt.Sprint(counts[status], " ", status))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Job describes one job.
+func Job(j protocol.Job, now time.Time, style Style) string {
+	var page strings.Builder
+	line := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(&page, "%-13s%s\n", name, Text(value))
+		}
+	}
+	moment := func(t *time.Time) string {
+		if t == nil {
+			return ""
+		}
+		return t.Local().Format(time.DateTime)
+	}
+	state := string(j.State)
+	if j.Verdict != nil {
+		state += ", " + j.Verdict.String()
+	}
+	line("job", string(j.ID))
+	line("key", j.Key)
+	line("state", state+": "+j.Reason)
+	line("exit code", number(j.ExitCode))
+	line("command", commandOf(j))
+	line("folder", j.Dir)
+	line("lane", fmt.Sprintf("%s (%s)", j.Lane, j.User))
+	line("note", j.Note)
+	line("where", where(j))
+	line("after", string(j.After))
+	line("submitted", moment(&j.Submitted)+" on "+j.From)
+	if line("started", moment(j.Started)); j.Started != nil {
+		line("ran for", spanOf(j, now))
+	}
+	line("ended", moment(j.Ended))
+	line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))
+	if len(j.Checks) == 0 {
+		return page.String()
+	}
+	t := newTable(1, "CHECK", "STATUS", "COMMAND", "DETAIL")
+	for _, c := range j.Checks {
+		t.add(c.Name, string(c.Status), c.Command, c.Detail)
+	}
+	return page.String() + "\nThe job reported these checks. They are its own claims, and dibs has not confirmed them.\n" + t.render(style)
+}
+
+// LogTail shows the end of a log as text. Of a line that a progress bar has rewritten, it shows the last version.
+func LogTail(stream protocol.Stream, tail protocol.LogChunk) string {
+	var page strings.Builder
+	if len(tail.Data) == 0 {
+		return fmt.Sprintf("\n--- %s is empty\n", stream)
+	} else if fmt.Fprintf(&page, "\n--- %s", stream); tail.Offset > 0 {
+		fmt.Fprintf(&page, ", the last %d of %d bytes", len(tail.Data), tail.Size)
+	}
+	for line := range strings.Lines(string(tail.Data)) {
+		line = strings.TrimRight(line, "\r\n")
+		page.WriteString("\n" + Text(strings.ReplaceAll(line[strings.LastIndexByte(line, '\r')+1:], "\t", "    ")))
+	}
+	return page.String() + "\n"
+}
+
+// Blockers describes the holds that a drain waits for. gist changes when they do, but not as they merely get older.
+func Blockers(holds []protocol.Holder, now time.Time) (gist string, lines []string) {
+	for _, h := range holds {
+		gist += string(h.Hold) + h.Verdict.String()
+		line := fmt.Sprintf("%s on %s: %s of lane %s (%s), for %s", h.Hold, strings.Join(h.Cards, ","), what(h, false, now), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)))
+		if h.Verdict == lease.Undecidable {
+			line += fmt.Sprintf(", undecidable (%s); if you know that it is finished:  %s", h.Reason, lease.ForceCommand(h.Hold))
+		}
+		lines = append(lines, line)
+	}
+	return gist, lines
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+func (a *app) jobsCommand() *cobra.Command {
+	const inTable, inJSON = 50, 1000
+	var query protocol.JobsQuery
+	var states []string
+	var page int
+	command := &cobra.Command{
+		Use:   "jobs [--state STATE,...] [--lane NAME] [--user NAME] [--limit N] [--page N]",
+		Short: "List the jobs: running, then queued, then finished, latest first",
+		Args:  cobra.NoArgs,
+		RunE: a.action(func(command *cobra.Command, _ []string) error {
+			if !command.Flags().Changed("limit") {
+				if query.Limit = inTable; a.json {
+					query.Limit = inJSON
+				}
+			}
+			if query.Limit < 1 || page < 1 || page > math.MaxInt32 {
+				return usage("--limit and --page must be at least 1")
+			}
+			for _, state := range states {
+				query.States = append(query.States, lease.JobState(strings.ToLower(strings.TrimSpace(state))))
+			}
+			query.Skip = (page - 1) * query.Limit
+			if err := query.Validate(); err != nil {
+				return err
+			}
+			jobs, err := a.client.Jobs(command.Context(), query)
+			if err != nil {
+				return err
+			}
+			if len(jobs.Jobs) == 0 && !a.json {
+				say("no jobs to show")
+				return nil
+			}
+			if jobs.More {
+				defer say(fmt.Sprintf("there are more; --page %d shows the next, and --state or --limit others", page+1))
+			}
+			return show(a, jobs, render.Jobs(jobs.Jobs, time.Now(), style()))
+		}),
+	}
+	flags := command.Flags()
+	flags.StringSliceVar(&states, "state", nil, "list only those in these `STATES`, such as queued,running or failed")
+	flags.StringVar(&query.Lane, "lane", "", "list only the lane with this `NAME`")
+	flags.StringVar(&query.User, "user", "", "list only those of the user with this `NAME`")
+	flags.IntVar(&query.Limit, "limit", 0, "list `N` on a page (default: 50, or 1000 with --json)")
+	flags.IntVar(&page, "page", 1, "list page `N`")
+	return command
+}
+
+// oneJob refuses an empty JOB, which is a script's unset variable.
+func oneJob(_ *cobra.Command, args []string) error {
+	if len(args) != 1 || args[0] == "" {
+		return errors.New("name one job, by its id or by your --id for it")
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+func (a *app) logsCommand() *cobra.Command {
+	var query protocol.LogQuery
+	var stderr bool
+	command := &cobra.Command{
+		Use:               "logs JOB [-f] [--stderr]",
+		Short:             "Print a job's stdout or stderr, byte for byte",
+		Long:              "Print a job's stdout or stderr, byte for byte. With --json each part is one line, with its bytes in base64.",
+		Args:              oneJob,
+		ValidArgsFunction: completing(jobIDs),
+		RunE: a.action(func(command *cobra.Command, args []string) error {
+			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
+				query.Stream = protocol.Stderr
+			}
+			return a.printLog(command.Context(), query)
+		}),
+	}
+	command.Flags().BoolVarP(&query.Follow, "follow", "f", false, "go on until the job has finished")
+	command.Flags().BoolVar(&stderr, "stderr", false, "print its stderr instead")
+	return command
+}
+
+// printLog stops at the size that the log had at first, unless it follows. A follower outlasts restarts and outages.
+func (a *app) printLog(ctx context.Context, query protocol.LogQuery) error {
+	end := int64(-1)
+	for told := false; ; {
+		chunk, err := a.client.Log(ctx, query)
+		if query.Follow && end >= 0 && protocol.HasCode(err, protocol.Unavailable) {
+			if !told {
+				say(err.Error() + "; still following")
+			}
+			told = true
+			time.Sleep(250 * time.Millisecond)
+			continue
+		} else if err != nil {
+			return err
+		}
+		if told = false; chunk.Offset > query.Offset {
+			say(fmt.Sprintf("%d bytes are left out here, because only the end of a log is kept (jobs.log_limit)", chunk.Offset-query.Offset))
+		}
+		if len(chunk.Data) > 0 || end < 0 {
+			if err := show(a, chunk, string(chunk.Data)); err != nil {
+				return err
+			}
+		}
+		if end < 0 || query.Follow || chunk.Size < end {
+			end = chunk.Size
+		}
+		if query.Offset = chunk.Offset + int64(len(chunk.Data)); query.Offset >= end && (chunk.Finished || !query.Follow) {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+func (a *app) submitCommand() *cobra.Command {
+	var choice choosing
+	var timeout duration
+	var submit protocol.Submit
+	command := &cobra.Command{
+		Use:   "submit [flags] -- COMMAND...",
+		Short: "Queue a command as a job, and print its id",
+		Long: `Queue a command as a job, and print its id. It waits in the same queue as run, but needs no terminal and no process.
+It runs as you, in this folder and with this environment. Its output goes to its logs.`,
+		Example: `  id=$(dibs submit --anywhere -- python train.py)
+  dibs submit --after $id -- python eval.py
+  dibs submit --id nightly-42 -- python sweep.py     # safe to repeat`,
+		RunE: a.action(func(command *cobra.Command, argv []string) (err error) {
+			switch submit.Want, err = choice.want(command, a.config.Lane); {
+			case err != nil:
+				return err
+			case len(argv) == 0:
+				return usage("there is no command to run").With("for example:  dibs submit -- python train.py")
+			case timeout.given && timeout.Duration == 0:
+				return usage("--timeout must be longer than 0; leave it out for no limit")
+			case command.Flags().Changed("id") && submit.Key == "":
+				return usage("--id is empty")
+			case command.Flags().Changed("after") && submit.After == "":
+				return usage("--after names no job")
+			}
+			submit.Command, submit.Timeout = argv, timeout.Duration
+			return a.submit(command.Context(), submit)
+		}),
+	}
+	choice.addFlags(command)
+	flags := command.Flags()
+	flags.SetInterspersed(false)
+	flags.Lookup("box").Usage = "run it on the box with this `NAME`"
+	flags.Lookup("wait").Usage = "cancel it if it has not started within this long (default: no limit)"
+	flags.BoolVar(&submit.Anywhere, "anywhere", false, "run it on whichever box has the cards first")
+	flags.StringVar(&submit.After, "after", "", "start it once `JOB` has succeeded, and cancel it if that does not")
+	flags.StringVar(&submit.Key, "id", "", "a `KEY` of your own for the job; submitting it again returns the same job")
+	flags.Var(&timeout, "timeout", "after running this long, send its tree TERM and then KILL")
+	flags.BoolVar(&submit.KillLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
+	return command
+}
+
+func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
+	if submit.Dir, err = os.Getwd(); err != nil {
+		return usage("cannot tell which folder this is, so the job would have none: %w", err)
+	}
+	for _, assignment := range os.Environ() {
+		submit.Environment = append(submit.Environment, []byte(assignment))
+	}
+	submit.Umask = new(keeper.Umask())
+	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
+	// Another box may have the program, and the job before it may build it.
+	if submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") {
+		if _, code, err := keeper.Find(submit.Command[0]); err != nil {
+			return exitError{code, err}
+		}
+	}
+	reply, err := a.client.Submit(ctx, submit)
+	if err != nil {
+		return err
+	}
+	if reply.Unchanged && submit.Key != "" {
+		say(fmt.Sprintf("that job was submitted before, and its state is %s", reply.Job.State))
+	} else if reply.Job.State.Finished() && reply.Job.Started == nil {
+		say(outcomeOf(reply.Job))
+	}
+	for _, notice := range reply.Notices {
+		say(notice)
+	}
+	return show(a, reply.Job, string(reply.Job.ID)+"\n")
+}

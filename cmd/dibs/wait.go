@@ -1,0 +1,66 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+func (a *app) waitCommand() *cobra.Command {
+	var limit duration
+	command := &cobra.Command{
+		Use:   "wait JOB [--wait DUR]",
+		Short: "Wait until a job has finished, and exit with its code",
+		Long: `Wait until a job has finished, and exit with its code, which is 124 after its time limit.
+A job that was lost or cancelled, and has no code or code 0, gives 1.`,
+		Args:              oneJob,
+		ValidArgsFunction: completing(jobIDs),
+		RunE: a.action(func(command *cobra.Command, args []string) error {
+			reply, err := a.client.Job(command.Context(), args[0])
+			if err == nil {
+				reply.Job, err = a.awaitJob(command.Context(), reply.Job, limit)
+			}
+			job := reply.Job
+			if err != nil {
+				return err
+			} else if !job.State.Finished() {
+				return protocol.Errorf(protocol.Busy, "the wait ran out: %s", outcomeOf(job)).With("the job goes on; to end it:  dibs cancel " + string(job.ID))
+			}
+			if err := show(a, job, ""); err != nil || job.State == lease.Succeeded {
+				return err
+			}
+			say(outcomeOf(job))
+			return exitError{code: max(*cmp.Or(job.ExitCode, new(0)), exitFailed)}
+		}),
+	}
+	command.Flags().Var(&limit, "wait", "give up after this long, with exit code 75 (default: no limit)")
+	return command
+}
+
+// awaitJob returns the job as it is when it has finished, or when the limit has passed.
+func (a *app) awaitJob(ctx context.Context, job protocol.Job, limit duration) (protocol.Job, error) {
+	if job.State.Finished() {
+		return job, nil
+	}
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if limit.given {
+		defer time.AfterFunc(limit.Duration, cancel).Stop()
+	}
+	reply, err := a.client.Wait(waiting, string(job.ID))
+	if err != nil && waiting.Err() != nil {
+		reply, err = a.client.Job(ctx, string(job.ID))
+	}
+	return reply.Job, err
+}
+
+func outcomeOf(job protocol.Job) string {
+	verb := map[lease.JobState]string{lease.Queued: "is queued", lease.Running: "is running", lease.Cancelled: "was cancelled", lease.TimedOut: "timed out", lease.Lost: "is lost"}[job.State]
+	return fmt.Sprintf("job %s %s: %s", job.ID, cmp.Or(verb, string(job.State)), job.Reason)
+}

@@ -1,0 +1,68 @@
+// Package launch starts a job's keeper, as the job's user.
+package launch
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"os/user"
+	"slices"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// Account is whom a job runs as.
+type Account struct {
+	User   lease.UserID    `json:"user"`
+	Group  lease.GroupID   `json:"group"`
+	Groups []lease.GroupID `json:"groups,omitempty"`
+}
+
+// Named returns the account that a name has on this box.
+func Named(name string) (Account, error) {
+	found, err := user.Lookup(name)
+	if err != nil {
+		return Account{}, err
+	}
+	return Account{User: lease.UserID(found.Uid), Group: lease.GroupID(found.Gid)}.WithOwnGroups(), nil
+}
+
+// WithOwnGroups adds the groups that the user would have after logging in.
+func (a Account) WithOwnGroups() Account {
+	if found, err := user.LookupId(string(a.User)); err == nil {
+		ids, _ := found.GroupIds()
+		for _, id := range ids {
+			if !slices.Contains(a.Groups, lease.GroupID(id)) {
+				a.Groups = append(slices.Clip(a.Groups), lease.GroupID(id))
+			}
+		}
+	}
+	return a
+}
+
+// Files are a job's logs and its result.
+type Files struct{ Stdout, Stderr, Result *os.File }
+
+// Close closes those that are open.
+func (f Files) Close() { _, _, _ = f.Stdout.Close(), f.Stderr.Close(), f.Result.Close() }
+
+// Keeper is a process that waits to be told to start a job.
+type Keeper struct {
+	Process lease.Process
+	link    *os.File
+}
+
+// Dismiss has the keeper exit without starting anything.
+func (k *Keeper) Dismiss() { _ = k.link.Close() }
+
+// Start sends the order, and returns once the keeper has acted on it or ctx has ended.
+func (k *Keeper) Start(ctx context.Context, order holder.Order) {
+	defer k.Dismiss()
+	defer context.AfterFunc(ctx, k.Dismiss)()
+	// Whatever becomes of it, the job's result says whether it started.
+	if json.NewEncoder(k.link).Encode(order) == nil {
+		_, _ = io.Copy(io.Discard, k.link)
+	}
+}

@@ -1,0 +1,180 @@
+// Package spool keeps a box's jobs on its own disk: what is needed to start each one, its result, and its logs.
+//
+// The spool, and not the store, knows which jobs are still to run. A store that is new or
+// restored is filled from it, and so cannot start a job again.
+package spool
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/shirou/gopsutil/v4/disk"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+const format = 1
+
+// The files of an unfinished job, in the folder active.
+const (
+	entrySuffix       = ".json"
+	environmentSuffix = ".env"
+	resultSuffix      = ".result"
+)
+
+// Entry is an unfinished job.
+type Entry struct {
+	Format int       `json:"format"`
+	Job    lease.Job `json:"job"`
+
+	Account launch.Account  `json:"account"`
+	Umask   int             `json:"umask"`
+	Manner  protocol.Manner `json:"manner"`
+
+	// Here says that this box runs the job, and Heir that it has given the job to that one. With neither, it may yet go to any.
+	Here bool        `json:"here,omitempty"`
+	Heir lease.BoxID `json:"heir,omitempty"`
+}
+
+// Spool is a private folder. Calls for different jobs may be made at the same time.
+type Spool struct{ dir string }
+
+// Open makes the folder, if it has to.
+func Open(dir string) (Spool, error) {
+	s := Spool{dir}
+	if err := errors.Join(os.MkdirAll(s.active("", ""), 0o700), os.MkdirAll(s.kept("", ""), 0o700)); err != nil {
+		return s, fmt.Errorf("cannot open the jobs' folder: %w", err)
+	}
+	return s, nil
+}
+
+func (s Spool) active(id lease.HoldID, suffix string) string {
+	return filepath.Join(s.dir, "active", string(id)+suffix)
+}
+
+// Add makes a new job durable, or leaves nothing of it.
+func (s Spool) Add(e Entry, environment [][]byte) error {
+	id := e.Job.Hold.ID
+	err := os.WriteFile(s.active(id, resultSuffix), holder.Result{}.Bytes(), 0o600)
+	if err == nil {
+		err = folders.Replace(s.active(id, environmentSuffix), func(w io.Writer) error {
+			_, err := w.Write(bytes.Join(environment, []byte{0}))
+			return err
+		})
+	}
+	if err == nil {
+		err = s.Update(e)
+	}
+	if err != nil {
+		s.Remove(id)
+		return fmt.Errorf("cannot store the job: %w", err)
+	}
+	return nil
+}
+
+// Update replaces an entry.
+func (s Spool) Update(e Entry) error {
+	e.Format = format
+	return folders.WriteJSON(s.active(e.Job.Hold.ID, entrySuffix), e)
+}
+
+// ErrFormat is an entry that a newer release wrote.
+var ErrFormat = errors.New("unknown format: use the newer dibs that wrote it")
+
+// Entry reads one.
+func (s Spool) Entry(id lease.HoldID) (Entry, error) { return read(s.active(id, entrySuffix)) }
+
+func read(path string) (e Entry, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return e, err
+	}
+	if err = json.Unmarshal(data, &e); e.Format > format {
+		err = ErrFormat
+	} else if err == nil && !strings.HasPrefix(filepath.Base(path), string(e.Job.Hold.ID)+".") {
+		err = errors.New("it is not that job's")
+	}
+	if err != nil {
+		return e, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return e, nil
+}
+
+// Unfinished lists the jobs that have entries. It removes what a crash left of others, which may be secrets.
+func (s Spool) Unfinished() (ids []lease.HoldID, err error) {
+	files, err := os.ReadDir(s.active("", ""))
+	for _, file := range files {
+		name, _, _ := strings.Cut(file.Name(), ".")
+		if id := lease.HoldID(name); !id.Valid() || !s.Active(id) {
+			_ = os.Remove(s.active("", file.Name()))
+		} else if file.Name() == name+entrySuffix {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+// Active reports whether a job has an entry, or may have.
+func (s Spool) Active(id lease.HoldID) bool {
+	_, err := os.Lstat(s.active(id, entrySuffix))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Environment reads that of a job which has not started.
+func (s Spool) Environment(id lease.HoldID) ([][]byte, error) {
+	data, err := os.ReadFile(s.active(id, environmentSuffix))
+	return bytes.Split(data, []byte{0}), err
+}
+
+// Result is what the job's keeper has recorded so far.
+func (s Spool) Result(id lease.HoldID) holder.Result {
+	return holder.ReadResult(s.active(id, resultSuffix))
+}
+
+// Started reports whether the job may have started. If so, it deletes the environment, which is needed no more.
+func (s Spool) Started(id lease.HoldID) bool {
+	started := s.Result(id).Started
+	if started {
+		_ = os.Remove(s.active(id, environmentSuffix))
+	}
+	return started
+}
+
+// Remove forgets an unfinished job. The entry goes first: the rest means nothing without it.
+func (s Spool) Remove(id lease.HoldID) {
+	for _, suffix := range []string{entrySuffix, environmentSuffix, resultSuffix} {
+		_ = os.Remove(s.active(id, suffix))
+	}
+}
+
+// Files opens what a job's keeper writes to. The caller closes them, also after an error.
+func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
+	const appending = os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	var errs [3]error
+	files.Stdout, errs[0] = os.OpenFile(s.log(id, protocol.Stdout), appending, 0o600)
+	files.Stderr, errs[1] = os.OpenFile(s.log(id, protocol.Stderr), appending, 0o600)
+	files.Result, errs[2] = os.OpenFile(s.active(id, resultSuffix), os.O_WRONLY, 0)
+	return files, cmp.Or(errs[:]...)
+}
+
+// CheckRoom fails if the disk of the logs is all but full.
+func (s Spool) CheckRoom() error {
+	const leastFree = 32 << 20
+	if usage, err := disk.Usage(s.kept("", "")); err == nil && usage.Total > 0 && usage.Free < leastFree {
+		return fmt.Errorf("the disk of the jobs' logs, %s, has under %d MiB free: %w", s.dir, leastFree>>20, syscall.ENOSPC)
+	}
+	return nil
+}

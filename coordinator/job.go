@@ -1,0 +1,152 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"math"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// job is what the daemon keeps in memory of an entry in the spool. Its command and environment stay on disk.
+type job struct {
+	// here and heir are the entry's.
+	here bool
+	heir lease.BoxID
+	// started is true from the moment that a keeper may have had its order.
+	started bool
+	// excuse says why it cannot start, and doom why it never will.
+	excuse, doom string
+
+	keeper *launch.Keeper
+	// orders counts the keepers that were told to start it.
+	orders int
+	// hold is its claim as last seen, and saved that which the entry has. over says that its processes are proven gone.
+	hold  *lease.Hold
+	saved journalMark
+	over  bool
+	// filed says that the store is known to have its record.
+	filed bool
+	// signalled has the time at which each process of a cancelled job was sent TERM.
+	signalled map[lease.Process]time.Time
+}
+
+// setback is a reason not to try something again for a moment.
+type setback struct {
+	reason string
+	until  time.Time
+}
+
+func (s setback) lasts() bool { return s.reason != "" && time.Now().Before(s.until) }
+
+func (d *daemon) openSpool() (err error) {
+	if d.spool, err = spool.Open(d.folders.Jobs()); err != nil {
+		return err
+	}
+	ids, err := d.spool.Unfinished()
+	for _, id := range ids {
+		entry, err := d.spool.Entry(id)
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || errors.Is(err, spool.ErrFormat) {
+			return err
+		} else if err != nil {
+			d.log.Error("a job's entry is damaged, so the job is lost", "error", err)
+			d.spool.Remove(id)
+			continue
+		}
+		d.adoptEntry(entry).started = d.spool.Started(id)
+	}
+	return err
+}
+
+func (d *daemon) adoptEntry(entry spool.Entry) *job {
+	j := &job{here: entry.Here, heir: entry.Heir}
+	if err := protocol.CheckActionable(entry.Job); protocol.HasCode(err, protocol.IncompatibleProtocol) {
+		j.excuse = fmt.Sprintf("%s: %v", protocol.IncompatibleProtocol, err)
+	} else if err != nil {
+		j.doom = err.Error()
+	}
+	d.jobs[entry.Job.Hold.ID] = j
+	return j
+}
+
+// rediscoverJobs gives a new store this box's finished jobs. tendJobs then gives it the others.
+func (d *daemon) rediscoverJobs() error {
+	for _, j := range d.jobs {
+		j.filed = false
+	}
+	if d.outage != nil {
+		return d.outage.err
+	}
+	return d.checked(d.spool.Replay(d.store.Epoch(), func(jobs iter.Seq[lease.Job]) error {
+		return store.Import(d.life, d.conn.Client, func(yield func(store.Record, error) bool) {
+			jobs(func(j lease.Job) bool { return yield(store.JobRecord(j), nil) })
+		})
+	}))
+}
+
+// stored reads a job's record, or nil.
+func (d *daemon) stored(id lease.HoldID) (*lease.Job, error) {
+	if d.outage != nil {
+		return nil, d.outage.err
+	}
+	record, err := d.store.Job(d.life, id)
+	return record, d.checked(err)
+}
+
+// unfinished reports whether a job is queued, holds cards, or may still run after a force.
+func (d *daemon) unfinished(id lease.HoldID) bool {
+	_, forced := d.state.Forced[id]
+	return forced || d.live(id)
+}
+
+// readiness is to a job what presence is to a waiter. box is the one whose queue is being served.
+func (d *daemon) readiness(r *lease.Request, box lease.BoxID, ending *lease.Ending) (presence lease.Presence, excuse string) {
+	j := d.jobs[r.ID]
+	switch {
+	case j != nil && (j.excuse != "" || j.doom != ""):
+		return lease.Absent, cmp.Or(j.doom, j.excuse)
+	// The very next step releases it, and a later job must not get the card first.
+	case j != nil && ending != nil && r.After == ending.Hold.ID:
+		return lease.Returning, ""
+	case r.After != "":
+		return lease.Absent, ""
+	case r.Unbound() && r.Box != d.id && d.stateOf(r.Box) != protocol.BoxUp && d.stateOf(r.Box) != protocol.BoxDraining:
+		return lease.Absent, "it is still on the box that it was submitted on, and " + d.silence(r.Box, d.nameOf(r.Box))
+	case box != d.id:
+		return lease.Returning, ""
+	case d.stall.lasts():
+		return lease.Absent, d.stall.reason
+	case r.Unbound():
+		if s := d.takes.setback(r); s.lasts() {
+			return lease.Absent, s.reason
+		}
+		return lease.Returning, ""
+	case j == nil || j.started:
+		return lease.Absent, "it is being taken out of the queue"
+	default:
+		return lease.Present, ""
+	}
+}
+
+func (d *daemon) sweepLogs() {
+	keep := d.config.Jobs.KeepLogs
+	for keep > 0 {
+		d.spool.Sweep(d.life, time.Now().Add(-keep))
+		select {
+		case <-time.After(min(keep/2, time.Hour)):
+		case <-d.life.Done():
+			return
+		}
+	}
+}
+
+// logLimit allows for a Config that was not made by config.Load.
+func (d *daemon) logLimit() int64 { return cmp.Or(int64(d.config.Jobs.LogLimit), math.MaxInt64/2) }

@@ -1,0 +1,238 @@
+package coordinator
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// tendJobs adds the writes that bring the store up to what the spool knows, as far as one transaction has room.
+func (d *daemon) tendJobs(c *store.Change) error {
+	// Many jobs may wait for one, whose record is then read once.
+	awaited := map[lease.HoldID]*lease.Job{}
+	for id, j := range d.jobs {
+		if !c.Roomy() {
+			return nil
+		}
+		if err := d.tendJob(c, id, j, awaited); err != nil {
+			return err
+		}
+	}
+	for _, r := range d.state.Queue(d.id) {
+		if r.Kind == lease.JobKind && r.Box == d.id && d.jobs[r.ID] == nil && c.Roomy() {
+			if err := d.dequeueJob(c, *r, lease.Lost, d.missingFiles()); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *daemon) missingFiles() string {
+	return fmt.Sprintf("%s does not have its files: they were damaged or removed, or its submit failed", d.name)
+}
+
+func (d *daemon) tendJob(c *store.Change, id lease.HoldID, j *job, awaited map[lease.HoldID]*lease.Job) error {
+	if r, queued := d.state.Requests[id]; queued {
+		return d.tendQueued(c, r, j, awaited)
+	}
+	h, held := d.state.Claims[id]
+	if force, forced := d.state.Forced[id]; forced && !held {
+		h, held = force.Hold, true
+	}
+	switch {
+	case !held:
+		return d.refile(c, id, j)
+	case h.Box == d.id:
+		return d.tendRunning(c, h, j)
+	case !j.started:
+		d.forgetJob(id)
+	}
+	return nil
+}
+
+func (d *daemon) forgetJob(id lease.HoldID) {
+	d.spool.Remove(id)
+	delete(d.jobs, id)
+}
+
+func (d *daemon) tendQueued(c *store.Change, r lease.Request, j *job, awaited map[lease.HoldID]*lease.Job) error {
+	gone := func(box lease.BoxID) bool { return !d.knows(box) }
+	switch {
+	// After a restore, the box that it came from has offered it again.
+	case j.started:
+		c.Drop(r.ID)
+	case j.here && r.Unbound():
+		return d.bind(c, r, j)
+	case r.Box != d.id:
+		d.forgetJob(r.ID)
+	case j.doom != "":
+		return d.dequeueJob(c, r, lease.Failed, j.doom)
+	case j.heir != "" && gone(j.heir):
+		return d.dequeueJob(c, r, lease.Lost, "the box that took it has left the lab")
+	case j.heir != "" && !slices.Equal(r.Among, []lease.BoxID{j.heir}):
+		r.Among = []lease.BoxID{j.heir}
+		c.AmendRequest(r)
+	case slices.ContainsFunc(r.Among, gone):
+		return d.narrow(c, r, gone, "the box that was to run it has left the lab")
+	case r.After != "" && !d.unfinished(r.After):
+		return d.tendDependent(c, r, j, awaited)
+	case r.After != "" && j.excuse == unknownDependency:
+		j.excuse = ""
+	}
+	return nil
+}
+
+// bind makes a job that this box has taken one of its own, in the same place in the queue.
+func (d *daemon) bind(c *store.Change, r lease.Request, j *job) error {
+	entry, err := d.spool.Entry(r.ID)
+	if err != nil {
+		return d.dequeueJob(c, r, lease.Lost, d.missingFiles())
+	}
+	r.Box, r.Among, r.User = d.id, nil, entry.Job.Hold.User
+	entry.Job.Hold.Request, j.filed = r, false
+	c.AmendRequest(r)
+	c.PutJob(entry.Job)
+	return nil
+}
+
+// narrow takes boxes out of those that may run a job. With none left, the job fails.
+func (d *daemon) narrow(c *store.Change, r lease.Request, out func(lease.BoxID) bool, reason string) error {
+	left := slices.DeleteFunc(slices.Clone(r.Among), out)
+	if len(left) == 0 {
+		return d.dequeueJob(c, r, lease.Failed, reason)
+	}
+	r.Among = left
+	c.AmendRequest(r)
+	return nil
+}
+
+// A restore loses the record of an unfinished job until its box speaks.
+const unknownDependency = "the store has no record of the job that it waits for; that job's box may be silent"
+
+func (d *daemon) tendDependent(c *store.Change, r lease.Request, j *job, awaited map[lease.HoldID]*lease.Job) (err error) {
+	first, read := awaited[r.After]
+	if !read {
+		if first, err = d.stored(r.After); err != nil {
+			return err
+		}
+		awaited[r.After] = first
+	}
+	if j.excuse == unknownDependency {
+		j.excuse = ""
+	}
+	switch {
+	case first == nil:
+		j.excuse = cmp.Or(j.excuse, unknownDependency)
+	case first.State == lease.Succeeded:
+		r.After = ""
+		c.AmendRequest(r)
+	case first.State.Finished():
+		return d.dequeueJob(c, r, lease.Cancelled, fmt.Sprintf("it was to run after job %s, whose state is %s", r.After, first.State))
+	}
+	return nil
+}
+
+// dequeueJob finishes a job that has not started. The box that has its entry then finds that, and removes it.
+func (d *daemon) dequeueJob(c *store.Change, r lease.Request, state lease.JobState, reason string) error {
+	record, err := d.stored(r.ID)
+	if err != nil {
+		return err
+	}
+	if c.Drop(r.ID); record != nil && !record.State.Finished() {
+		record.Hold = lease.Hold{Request: r}
+		c.FinishJob(record.Finish(state, reason, time.Now()))
+	}
+	return nil
+}
+
+// refile deals with an entry that has no request and no claim. The job is new, or has finished, or the store has lost it.
+func (d *daemon) refile(c *store.Change, id lease.HoldID, j *job) error {
+	record, err := d.stored(id)
+	if err != nil {
+		return err
+	}
+	if record != nil && record.State.Finished() {
+		d.archive(*record)
+		return nil
+	}
+	entry, err := d.spool.Entry(id)
+	if err != nil {
+		d.log.Error("cannot read a job's entry", "error", err)
+		if record != nil && record.Hold.Box == d.id {
+			c.FinishJob(record.Finish(lease.Lost, d.missingFiles(), time.Now()))
+		} else {
+			d.forgetJob(id)
+		}
+		return nil
+	}
+	job := entry.Job
+	if j.started = d.spool.Started(id); j.started || j.hold != nil && j.hold.Cancel.Name != "" {
+		d.refileStarted(c, job, j)
+		return nil
+	}
+	job.Hold, j.hold, j.over = lease.Hold{Request: job.Hold.Request}, nil, false
+	job.Hold.Box, job.Hold.Holder = d.id, lease.Process{}
+	if j.here {
+		job.Hold.Among = nil
+	} else if j.heir != "" {
+		job.Hold.Among = []lease.BoxID{j.heir}
+	}
+	switch {
+	case record == nil:
+		c.Submit(job)
+	case record.Hold.Box == d.id || !d.knows(record.Hold.Box):
+		c.Enqueue(job.Hold.Request)
+	default:
+		d.forgetJob(id)
+	}
+	return nil
+}
+
+func (d *daemon) refileStarted(c *store.Change, job lease.Job, j *job) {
+	h := *cmp.Or(j.hold, &job.Hold)
+	h.Box = d.id
+	d.rebind(h.Cards)
+	job.Hold = h
+	result := d.spool.Result(h.ID)
+	if !j.over && result.Ended.IsZero() && len(h.Cards) > 0 && d.newWatch(h).Examine().Verdict != lease.Dead {
+		d.log.Warn("found a running job that the store lacked", "job", h.ID, "cards", lease.CardIDs(h.Cards))
+		c.Restore(h)
+		c.PutJob(job)
+		return
+	}
+	c.FinishJob(concluded(job, result))
+}
+
+// expireJobs cancels the jobs whose wait has run out. It goes by a plan that has nothing more to grant.
+func (d *daemon) expireJobs() (wrote bool, err error) {
+	// How long the boxes that could take a job have to do so.
+	const otherBoxPatience = 3 * time.Second
+	c, reasons := d.store.Begin(), d.newExplainer()
+	for id := range d.jobs {
+		r := d.state.Requests[id]
+		if r.Expires.IsZero() || r.Box != d.id || time.Now().Before(r.Expires) || !c.Roomy() {
+			continue
+		}
+		reason, cause := reasons.explain(&r)
+		var patience time.Duration
+		if cause == lease.Probing {
+			patience = otherBoxPatience + d.config.ProbeTimeout
+		} else if cause == lease.Due || len(r.Among) > 1 {
+			patience = otherBoxPatience
+		}
+		if time.Since(r.Expires) < patience {
+			continue
+		}
+		if err := d.dequeueJob(c, r, lease.Cancelled, waitRanOut+reason); err != nil {
+			return false, err
+		}
+	}
+	return c.Size() > 0, d.commit(c)
+}
+
+const waitRanOut = "the wait ran out: "

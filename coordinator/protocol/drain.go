@@ -1,0 +1,24 @@
+package protocol
+
+// The routes for draining a box. Each takes BoxQuery and replies with Drain. The first two are for administrators.
+const (
+	RouteDrain  Route = "/drain"
+	RouteResume Route = "/resume"
+	// RouteDrainStatus changes nothing.
+	RouteDrainStatus Route = "/drain/status"
+)
+
+// BoxQuery names a box. The default is this one.
+type BoxQuery struct {
+	Envelope
+	Box string `json:"box,omitempty"`
+}
+
+// Drain says whether a box is draining, and what keeps it from being idle.
+type Drain struct {
+	Envelope
+	Box      string `json:"box"`
+	Draining bool   `json:"draining"`
+	// Holds are those on its cards, and those of its processes on other boxes' cards.
+	Holds []Holder `json:"holds"`
+}

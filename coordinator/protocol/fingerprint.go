@@ -1,0 +1,87 @@
+package protocol
+
+import "github.com/dibs-gpu/dibs/lease"
+
+// previousVersion may be in a stored record, and never in a request.
+const previousVersion = 6
+
+// CheckStoredVersion accepts the versions that a stored identity may have.
+func CheckStoredVersion(version int) error {
+	if version != previousVersion && version != Version {
+		return Errorf(IncompatibleProtocol, "the record is of protocol %d, and this dibs reads those of %d and %d", version, previousVersion, Version)
+	}
+	return nil
+}
+
+// Command is a list of arguments or, if Argv is nil, a line for a shell.
+type Command struct {
+	Argv  []string
+	Shell string
+}
+
+func (c Command) canonical() canonical {
+	if c.Argv == nil {
+		return object(member{"mode", text("shell")}, member{"shell", text(c.Shell)})
+	}
+	return object(member{"mode", text("argv")}, member{"argv", texts(c.Argv)})
+}
+
+// HostMaterial identifies a job in a host store, as the helper that dibs replaces wrote it. Version is the stored one.
+type HostMaterial struct {
+	Version                               int
+	JobID, ClientID, LeaseToken           string
+	CreatedAtMillis                       uint64
+	WorkerName                            string
+	ProjectID, WorktreeID, ManifestDigest string
+	RelativeWorkingDir                    string
+	TimeoutMillis                         uint64
+	ResourceClass                         string
+	Command                               Command
+}
+
+// Fingerprint is the SHA-256 of the material's canonical JSON. It fails for a version that no record may have.
+func (m HostMaterial) Fingerprint() (string, error) {
+	if err := CheckStoredVersion(m.Version); err != nil {
+		return "", err
+	}
+	return object(
+		member{"protocol_version", scalar(m.Version)}, member{"job_id", text(m.JobID)}, member{"client_id", text(m.ClientID)},
+		member{"lease_token", text(m.LeaseToken)}, member{"created_at_millis", scalar(m.CreatedAtMillis)}, member{"worker_name", text(m.WorkerName)},
+		member{"project_id", text(m.ProjectID)}, member{"worktree_id", text(m.WorktreeID)}, member{"manifest_digest", text(m.ManifestDigest)},
+		member{"relative_working_dir", text(m.RelativeWorkingDir)}, member{"timeout_millis", scalar(m.TimeoutMillis)},
+		member{"resource_class", text(m.ResourceClass)}, member{"command", m.Command.canonical()},
+	).digest(), nil
+}
+
+// Fingerprint is that of a dibs job, under the version that the job has.
+// The environment and the time are left out, so that the same command from a new shell is the same job.
+func Fingerprint(j lease.Job) string {
+	r, spec := j.Hold.Request, j.Spec
+	return object(
+		member{"protocol_version", scalar(spec.Version)}, member{"job_id", text(string(r.ID))}, member{"user", text(r.User.Name)},
+		member{"lane", text(r.Lane)}, member{"note", text(r.Note)}, member{"box", text(spec.Box)}, member{"anywhere", scalar(spec.Anywhere)},
+		member{"cards", texts(spec.Cards)}, member{"gpus", scalar(max(r.Count, len(spec.Cards), 1))}, member{"priority", scalar(r.Priority)},
+		member{"despite_busy", scalar(r.DespiteBusy)}, member{"after", text(string(spec.After))}, member{"working_dir", text(spec.Dir)},
+		member{"timeout_millis", scalar(spec.Timeout.Milliseconds())}, member{"kill_leftovers", scalar(spec.KillLeftovers)},
+		member{"command", Command{Argv: spec.Command}.canonical()},
+	).digest()
+}
+
+// CheckActionable fails unless dibs may start or end an unfinished job. It rebuilds the identity from what was stored.
+func CheckActionable(j lease.Job) error {
+	if err := CheckStoredVersion(j.Spec.Version); err != nil {
+		return err
+	}
+	if Fingerprint(j) != j.Fingerprint {
+		return Errorf(JobStateInvalid, "the record of job %s does not match its fingerprint", j.Hold.ID)
+	}
+	if j.Spec.Version != Version {
+		return Errorf(IncompatibleProtocol, "job %s is of protocol %d, and an unfinished one is never adopted", j.Hold.ID, j.Spec.Version).With("drain it on the previous helper")
+	}
+	return nil
+}
+
+// KeyedJobID is the id of the job that a user submits under a key. Another user's key of the same name is another job.
+func KeyedJobID(user, key string) lease.HoldID {
+	return lease.HoldID(texts([]string{user, key}).digest()[:12])
+}

@@ -1,0 +1,272 @@
+package protocol
+
+import (
+	"bytes"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// The routes for jobs. Each replies with JobReply, except where its request says otherwise.
+const (
+	RouteSubmit      Route = "/job/submit"
+	RouteJobs        Route = "/job/list"
+	RouteJobStatus   Route = "/job/status"
+	RouteJobWait     Route = "/job/wait"
+	RouteJobCancel   Route = "/job/cancel"
+	RouteJobLog      Route = "/job/log"
+	RouteReportCheck Route = "/job/report-check"
+	// RouteJobStatusLogs is RouteJobStatus with the end of each log. It is optional: a coordinator of this version may lack it.
+	RouteJobStatusLogs Route = "/job/status-logs"
+)
+
+// The limits on a job. Those on text are in bytes.
+const (
+	LongestCommand     = 128 << 10
+	LargestEnvironment = 512 << 10
+	// LargestSubmit takes the place of LargestBody.
+	LargestSubmit  = 2 << 20
+	LongestKey     = 256
+	MostJobsListed = 100_000
+
+	MostChecks          = 32
+	LongestCheckName    = 128
+	LongestCheckCommand = 256
+	LongestCheckDetail  = 1024
+
+	LargestLogChunk = 512 << 10
+	// LogTail is how much of each log RouteJobStatusLogs carries.
+	LogTail = 64 << 10
+)
+
+// Submit queues a job. Want.Wait is how long it may stay queued; with zero, the reply waits for its start.
+type Submit struct {
+	Envelope
+	Want
+	// The job's id is made from Key or, without one, is ID. Sending either again returns the same job.
+	ID  lease.HoldID `json:"id,omitempty"`
+	Key string       `json:"key,omitempty"`
+
+	Command []string `json:"command"`
+	// Dir is an absolute path, on whichever box runs the job.
+	Dir string `json:"dir"`
+	// Environment has one NAME=VALUE each. It is bytes, because a value need not be UTF-8.
+	Environment [][]byte `json:"environment,omitempty"`
+	// Umask defaults to 022.
+	Umask *int `json:"umask,omitempty"`
+	// Manner defaults to the coordinator's own settings.
+	Manner *Manner `json:"manner,omitempty"`
+
+	Anywhere bool `json:"anywhere,omitempty"`
+	// After names a job, as JobQuery does, that must succeed first.
+	After         string        `json:"after,omitempty"`
+	Timeout       time.Duration `json:"timeout_ns,omitempty"`
+	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
+}
+
+// Manner has the submitter's settings for running a command.
+type Manner struct {
+	// Grace is the time from TERM to KILL, and Ignored names the programs that are no leftovers.
+	Grace   time.Duration `json:"grace_ns"`
+	Ignored []string      `json:"ignored,omitempty"`
+	// ByUUID names the cards to the command by UUID.
+	ByUUID bool `json:"by_uuid,omitempty"`
+}
+
+// Validate checks whatever can be checked without knowing the lab.
+func (s Submit) Validate() error {
+	command, environment := strings.Join(s.Command, " "), bytes.Join(s.Environment, []byte{' '})
+	switch {
+	case s.Key == "" && !s.ID.Valid():
+		return Errorf(InvalidRequest, "a job needs a key, or an id of 12 hexadecimal digits")
+	case len(s.Key) > LongestKey:
+		return Errorf(InvalidRequest, "the job's key has %d bytes, and the limit is %d: shorten it", len(s.Key), LongestKey)
+	case len(s.Command) == 0 || s.Command[0] == "":
+		return Errorf(InvalidRequest, "there is no command to run")
+	case len(command) > LongestCommand:
+		return Errorf(InvalidRequest, "the command has %d bytes, and the limit is %d", len(command), LongestCommand).With("put it in a script, and submit that")
+	case len(environment) > LargestEnvironment:
+		return Errorf(InvalidRequest, "the environment has %d bytes, and the limit is %d", len(environment), LargestEnvironment).With("leave out the large variables:  env -u NAME dibs submit ...")
+	case !path.IsAbs(s.Dir) && !filepath.IsAbs(s.Dir) || len(s.Dir) > LongestPath:
+		return Errorf(InvalidRequest, "%.200q is not the absolute path of a folder", s.Dir)
+	case strings.ContainsRune(command+s.Dir, 0) || bytes.IndexByte(environment, 0) >= 0:
+		return Errorf(InvalidRequest, "a job's command, folder and environment cannot contain NUL")
+	case !utf8.ValidString(command + " " + s.Dir + " " + s.Key):
+		return Errorf(InvalidRequest, "a job's command, folder and key must be UTF-8, or they could not be stored as they are").With("pass such a name in a variable or a script")
+	case s.Umask != nil && *s.Umask&^0o777 != 0, s.Timeout < 0:
+		return Errorf(InvalidRequest, "the umask or the time limit is out of range")
+	case s.Anywhere && (s.Box != "" || len(s.Cards) > 0):
+		return Errorf(InvalidRequest, "--anywhere leaves the choice of box and cards to dibs, so it does not go with --box or --gpu")
+	}
+	return s.Want.Validate()
+}
+
+// JobQuery names a job: by its id, by at least the first four digits of that, or by the key that the caller gave it.
+// RouteJobWait holds its reply back until the job has finished, but for no more than 10 s.
+type JobQuery struct {
+	Envelope
+	Job string `json:"job"`
+}
+
+// JobReply describes one job.
+type JobReply struct {
+	Envelope
+	Job Job `json:"job"`
+	// Unchanged says that a submit found the job there already, or a cancel found it finished.
+	Unchanged bool     `json:"unchanged,omitempty"`
+	Notices   []string `json:"notices,omitempty"`
+	// Logs are in the reply to RouteJobStatusLogs.
+	Logs *Logs `json:"logs,omitempty"`
+}
+
+// Job is a job as it is now. Command, Dir and Key are only for its owner and administrators.
+type Job struct {
+	ID       lease.HoldID   `json:"id"`
+	State    lease.JobState `json:"state"`
+	ExitCode *int           `json:"exit_code"`
+	// Reason says what it waits for, what is known of its processes, or why it ended as it did.
+	Reason string `json:"reason"`
+	// Verdict is that on a running job.
+	Verdict *lease.Verdict `json:"verdict"`
+	// Box is where it runs, or nil while that is still to be chosen. From is where it was submitted.
+	Box   *string  `json:"box"`
+	From  string   `json:"from"`
+	Cards []string `json:"cards"`
+	GPUs  int      `json:"gpus"`
+
+	Lane     string       `json:"lane"`
+	User     string       `json:"user"`
+	Note     string       `json:"note"`
+	Priority int          `json:"priority"`
+	Program  string       `json:"program"`
+	Command  []string     `json:"command,omitempty"`
+	Dir      string       `json:"dir,omitempty"`
+	Key      string       `json:"key,omitempty"`
+	After    lease.HoldID `json:"after,omitempty"`
+
+	Submitted time.Time  `json:"submitted"`
+	Started   *time.Time `json:"started"`
+	Ended     *time.Time `json:"ended"`
+
+	// ProtocolVersion is the one that it was submitted under, and is part of what Fingerprint covers.
+	ProtocolVersion int    `json:"protocol_version"`
+	Fingerprint     string `json:"request_fingerprint"`
+	// Checks are the job's own claims.
+	Checks []lease.Check `json:"reported_checks,omitempty"`
+}
+
+// JobsQuery selects jobs. Its reply is Jobs. Zero values select all, and a Limit of zero means 1000.
+type JobsQuery struct {
+	Envelope
+	States []lease.JobState `json:"states,omitempty"`
+	Lane   string           `json:"lane,omitempty"`
+	User   string           `json:"user,omitempty"`
+	Skip   int              `json:"skip,omitempty"`
+	Limit  int              `json:"limit,omitempty"`
+}
+
+// Validate checks the states and the limits.
+func (q JobsQuery) Validate() error {
+	for _, state := range q.States {
+		if !slices.Contains(lease.JobStates(), state) {
+			return Errorf(InvalidRequest, "%.100q is no state of a job; the states are %v", state, lease.JobStates())
+		}
+	}
+	if q.Skip < 0 || q.Limit < 0 || q.Limit > MostJobsListed {
+		return Errorf(InvalidRequest, "a page has from 1 to %d jobs", MostJobsListed)
+	}
+	return nil
+}
+
+// Jobs lists the running jobs, then the queued ones in their order, and then the finished ones, latest first.
+type Jobs struct {
+	Envelope
+	Jobs []Job `json:"jobs"`
+	// More says that there is a next page.
+	More bool `json:"more"`
+}
+
+// Stream is one of a job's two logs.
+type Stream string
+
+// The streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// LogQuery asks for part of a log. Its reply is LogChunk.
+type LogQuery struct {
+	JobQuery
+	Stream Stream `json:"stream"`
+	// Offset counts from the first byte that the job wrote or, if it is negative, back from the last.
+	Offset int64 `json:"offset,omitempty"`
+	// Follow holds an empty reply back for a moment, in case the job writes more.
+	Follow bool `json:"follow,omitempty"`
+}
+
+// LogChunk is part of a log.
+type LogChunk struct {
+	Envelope
+	// Offset is that of Data. It is later than the one asked for if the log's cap has dropped those bytes.
+	Offset int64  `json:"offset"`
+	Data   []byte `json:"data"`
+	// Size is how much the job has written, and Finished says that it will write no more.
+	Size     int64 `json:"size"`
+	Finished bool  `json:"finished"`
+}
+
+// Logs are the ends of both logs, or the Error that keeps them from being read.
+type Logs struct {
+	Stdout LogChunk `json:"stdout"`
+	Stderr LogChunk `json:"stderr"`
+	Error  *Error   `json:"error,omitempty"`
+}
+
+// Tails reads the ends of a job's logs. Logs that are gone or out of reach are no error, for the job's status is still worth having.
+func Tails(id lease.HoldID, read func(LogQuery) (*LogChunk, error)) (*Logs, error) {
+	logs := &Logs{}
+	for stream, tail := range map[Stream]*LogChunk{Stdout: &logs.Stdout, Stderr: &logs.Stderr} {
+		chunk, err := read(LogQuery{JobQuery: JobQuery{Job: string(id)}, Stream: stream, Offset: -LogTail})
+		if HasCode(err, NotFound) || HasCode(err, Unavailable) || HasCode(err, Impossible) {
+			return &Logs{Error: AsError(err, Failed)}, nil
+		} else if err != nil {
+			return nil, err
+		}
+		*tail = *chunk
+	}
+	return logs, nil
+}
+
+// ReportCheck adds a check to the job or run that the caller is part of. Its reply is Changed.
+type ReportCheck struct {
+	Envelope
+	// Within is the caller's DIBS_HOLD.
+	Within lease.HoldID `json:"within,omitempty"`
+	Check  lease.Check  `json:"check"`
+}
+
+// Validate checks the status and the limits.
+func (r ReportCheck) Validate() error {
+	c := r.Check
+	for _, field := range []struct {
+		name, text string
+		limit      int
+	}{{"name", c.Name, LongestCheckName}, {"command", c.Command, LongestCheckCommand}, {"detail", c.Detail, LongestCheckDetail}} {
+		if len(field.text) > field.limit {
+			return Errorf(InvalidRequest, "the check's %s has %d bytes, and the limit is %d: shorten it", field.name, len(field.text), field.limit)
+		}
+	}
+	switch {
+	case strings.TrimSpace(c.Name) == "":
+		return Errorf(InvalidRequest, "a check needs a name").With("for example:  dibs report-check --name unit --status pass")
+	case !slices.Contains([]lease.CheckStatus{lease.CheckPassed, lease.CheckFailed, lease.CheckNotRun, lease.CheckError}, c.Status):
+		return Errorf(InvalidRequest, "a check's status must be pass, fail, not_run or error, and not %.100q", c.Status)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package holder
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// JobArgument is the first argument of a dibs process that keeps a job.
+const JobArgument = "keep-job"
+
+// The descriptors that a job's keeper is started with, beside the job's logs as stdout and stderr.
+const (
+	// LinkFD carries one Order. The keeper closes it once it has tried to start the command.
+	LinkFD = 3 + iota
+	RecordFD
+	LockFD
+	ResultFD
+)
+
+// Order tells a job's keeper to start the command. Without one, it exits when its link is closed.
+type Order struct {
+	Hold    lease.HoldID
+	Command []string
+	Dir     string
+	Umask   int
+	// Environment is bytes, because a variable need not be UTF-8. Variables are the changes to it.
+	Environment [][]byte
+	Variables   []lease.Variable
+	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
+	Timeout, Grace time.Duration
+	KillLeftovers  bool
+	Ignored        []string
+	LogLimit       int64
+}
+
+// Result is what a job's keeper has put on disk. Unlike the lifeline, it outlasts a reboot.
+type Result struct {
+	Format int `json:"format"`
+	// Started is durable before the command starts. Without it, a keeper that is gone has started nothing.
+	Started  bool `json:"started,omitempty"`
+	ExitCode *int `json:"exit_code,omitempty"`
+	TimedOut bool `json:"timed_out,omitempty"`
+	// Terminated says that the keeper was told to end the command before it had exited.
+	Terminated bool `json:"terminated,omitempty"`
+	// Failure says why the command could not be run.
+	Failure string `json:"failure,omitempty"`
+	// Ended is when the last process exited.
+	Ended time.Time `json:"ended,omitzero"`
+}
+
+const (
+	resultFormat = 1
+	// resultSize is fixed, so that a result is written in place, and needs no new disk space.
+	resultSize = 2048
+)
+
+// Bytes is the whole of a result's file.
+func (r Result) Bytes() []byte {
+	const longestFailure = 300 // characters, each of which may be escaped in six bytes
+	r.Format, r.Failure = resultFormat, fmt.Sprintf("%.*s", longestFailure, r.Failure)
+	data, _ := json.Marshal(r) // it has only plain fields
+	return append(data, bytes.Repeat([]byte{' '}, max(0, resultSize-len(data)))...)
+}
+
+// ReadResult takes a file that it cannot read for that of a job which has started.
+// An empty one is what a power cut leaves of a result that was never synced, and so of a job that has not.
+func ReadResult(path string) (r Result) {
+	data, err := os.ReadFile(path)
+	if err == nil && len(bytes.Trim(data, "\x00")) == 0 {
+		return Result{}
+	}
+	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != resultFormat {
+		return Result{Started: true}
+	}
+	return r
+}

@@ -1,0 +1,84 @@
+package lease
+
+import "time"
+
+// JobState is how far a job has come.
+type JobState string
+
+// A job is Queued, then Running, and then one of the others for good.
+const (
+	Queued    JobState = "queued"
+	Running   JobState = "running"
+	Succeeded JobState = "succeeded"
+	Failed    JobState = "failed"
+	Cancelled JobState = "cancelled"
+	TimedOut  JobState = "timed_out"
+	// Lost is a job whose result nobody can tell any more.
+	Lost JobState = "lost"
+)
+
+// JobStates lists them in that order.
+func JobStates() []JobState {
+	return []JobState{Queued, Running, Succeeded, Failed, Cancelled, TimedOut, Lost}
+}
+
+// Finished reports whether the state is final. One that a later release adds is taken to be.
+func (s JobState) Finished() bool { return s != "" && s != Queued && s != Running }
+
+// JobSpec is what was submitted. It is the job's identity, and is never rewritten.
+type JobSpec struct {
+	// Version is the protocol that it was submitted under.
+	Version int      `json:"protocol_version"`
+	Command []string `json:"command"`
+	Dir     string   `json:"dir"`
+	// Key is the name that the user gave it, if any.
+	Key string `json:"key,omitempty"`
+	// Box and Cards are as they were typed.
+	Box           string        `json:"box,omitempty"`
+	Cards         []string      `json:"cards,omitempty"`
+	Anywhere      bool          `json:"anywhere,omitempty"`
+	After         HoldID        `json:"after,omitempty"`
+	Timeout       time.Duration `json:"timeout_ns,omitempty"`
+	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
+}
+
+// Job is a job's record. While it is unfinished, its request or its claim has the news. Its environment is never part of it.
+type Job struct {
+	// Hold has no cards unless the job has started.
+	Hold        Hold    `json:"hold"`
+	Spec        JobSpec `json:"spec"`
+	Fingerprint string  `json:"fingerprint"`
+	// Origin is the name of the box that it was submitted on.
+	Origin string `json:"origin"`
+
+	// The rest is zero until it has finished.
+	State    JobState  `json:"state,omitempty"`
+	Ended    time.Time `json:"ended,omitzero"`
+	ExitCode *int      `json:"exit_code,omitempty"`
+	Reason   string    `json:"reason,omitempty"`
+}
+
+// Finish returns the job as it ends now.
+func (j Job) Finish(state JobState, reason string, now time.Time) Job {
+	j.State, j.Reason, j.Ended = state, reason, now.UTC()
+	return j
+}
+
+// CheckStatus is what a job says of one of its own checks.
+type CheckStatus string
+
+// The statuses of a check.
+const (
+	CheckPassed CheckStatus = "pass"
+	CheckFailed CheckStatus = "fail"
+	CheckNotRun CheckStatus = "not_run"
+	CheckError  CheckStatus = "error"
+)
+
+// Check is a claim that a job or a run makes about itself. Nothing confirms it.
+type Check struct {
+	Name    string      `json:"name"`
+	Command string      `json:"command,omitempty"`
+	Status  CheckStatus `json:"status"`
+	Detail  string      `json:"detail,omitempty"`
+}
