@@ -170,7 +170,7 @@ func (r running) post(route protocol.Route, body string) protocol.Failure {
 
 func (r running) revision() int64 {
 	r.t.Helper()
-	found, err := r.conn.Client.Get(r.t.Context(), "/")
+	found, err := r.conn.Client.Get(r.life, "/")
 	must(r.t, err)
 	return found.Header.Revision
 }

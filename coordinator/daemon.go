@@ -82,8 +82,9 @@ type daemon struct {
 	spool spool.Spool
 	jobs  map[lease.HoldID]*job
 	// stall keeps every job from starting, and takes are the jobs on their way from other boxes.
-	stall setback
-	takes takes
+	stall      setback
+	takes      takes
+	understudy understudy
 	// drain is the journal's word on whether this box is draining.
 	drain store.Drain
 
@@ -295,6 +296,7 @@ func (d *daemon) close() {
 	if d.ready.Load() {
 		d.turn <- struct{}{}
 	}
+	d.understudy.take(nil)
 	d.workers.Wait()
 	if d.ready.Load() {
 		if d.remember(true); len(d.recollections) > 0 {

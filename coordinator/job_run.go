@@ -10,37 +10,10 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/compat"
-	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
-
-// errExcused means that the job at the front of a plan cannot start, and the next plan will know.
-var errExcused = errors.New("the job cannot start")
-
-// spawnKeeper gives a job's grant its holder. The keeper waits until startJob, and exits if it is dismissed or this process ends.
-func (d *daemon) spawnKeeper(h *lease.Hold) error {
-	j := d.jobs[h.ID]
-	// Whatever the store says, the result on disk has the last word.
-	if j.started = d.spool.Started(h.ID); j.started {
-		return errExcused
-	}
-	entry, err := d.spool.Entry(h.ID)
-	if err = cmp.Or(err, d.spool.CheckRoom()); err == nil {
-		var files launch.Files
-		if files, err = d.spool.Files(h.ID); err == nil {
-			j.keeper, err = launch.Spawn(d.options.Keeper, d.folders.Run.Lifelines(), h.ID, entry.Account, files)
-		}
-		files.Close()
-	}
-	if err != nil {
-		d.cannotStart(j, err)
-		return errExcused
-	}
-	h.Holder = j.keeper.Process
-	return nil
-}
 
 // cannotStart tells what passes, and holds up every job, from what is wrong with this one.
 func (d *daemon) cannotStart(j *job, cause error) {
@@ -218,7 +191,9 @@ func cancelledBy(user string) string { return user + " cancelled it" }
 // jobEnded follows the end of any hold. finished is the record that went with it, if one did.
 func (d *daemon) jobEnded(e lease.Ending, finished *lease.Job) {
 	if finished != nil {
-		d.archive(*finished)
+		if d.archive(*finished); e.At.Sub(e.Hold.Granted) < brief {
+			d.understudy.until = time.Now().Add(brief)
+		}
 		return
 	}
 	// Nothing else would finish a job whose entry is gone.

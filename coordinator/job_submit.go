@@ -236,17 +236,24 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 	if err != nil {
 		return nil, err
 	}
-	err = d.inTurn(ctx, func() error {
+	return reply, d.inTurn(ctx, func() error {
 		// The job is accepted, and losing the store just now does not change that.
 		record, _ := d.stored(id)
+		if noWait && record != nil && strings.HasPrefix(record.Reason, waitRanOut) {
+			return d.refuseJob(*record)
+		}
 		reply.Job = d.describeJob(b.who, *cmp.Or(record, &b.entry.Job), d.newExplainer())
 		if r := d.state.Requests[id]; len(r.Among) == 1 && r.Box == d.id {
 			reply.Notices = append(reply.Notices, fmt.Sprintf("%s has not taken it yet; it needs this box to be up when it does", d.nameOf(r.Among[0])))
 		}
 		return nil
 	})
-	if reason, refused := strings.CutPrefix(reply.Job.Reason, waitRanOut); noWait && refused {
-		return nil, protocol.Errorf(protocol.Busy, "%s", reason).With("to let it wait, leave out --no-wait")
-	}
-	return reply, err
+}
+
+// refuseJob leaves no trace of a job that would not wait, so that its key can be submitted again.
+func (d *daemon) refuseJob(record lease.Job) error {
+	d.forgetJob(record.Hold.ID)
+	d.spool.Erase(record.Hold.ID)
+	_ = d.write(func(c *store.Change) { c.EraseJob(record) }) // otherwise it stays, as cancelled
+	return protocol.Errorf(protocol.Busy, "%s", strings.TrimPrefix(record.Reason, waitRanOut)).With("to let it wait, leave out --no-wait")
 }

@@ -94,6 +94,7 @@ func (d *daemon) settle() {
 	}
 	d.planAbroad()
 	d.takeJobs()
+	d.tendUnderstudy()
 	close(d.passed)
 	d.passed = make(chan struct{})
 	d.answerWaiters()

@@ -21,8 +21,9 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //
 //	card INDEX [unprobed] [fault] [probed=AGE] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
 //	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
-//	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD]
+//	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD] [job] [after=JOB]
 //	foreign [silent]
+//	drain
 //
 // A hold or a wait may have from=BOX, and uid=ID where that is not the user's name.
 func TestTranscripts(t *testing.T) {
@@ -101,6 +102,8 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 			if s.Foreign = true; w.has("silent") {
 				s.Silence = "atlas is silent"
 			}
+		case "drain":
+			s.Drain = "root stopped new grants"
 		case "card":
 			s.Slots = append(s.Slots, parseSlot(w))
 		case "hold":
@@ -170,6 +173,9 @@ func parseWaiter(w words, order int) lease.Waiter {
 	waiter.DespiteBusy, waiter.Within = w.has("despite"), lease.HoldID(w.text("within", ""))
 	if waiter.For = w.duration("for"); waiter.For > 0 {
 		waiter.Kind = lease.Reservation
+	}
+	if waiter.After = lease.HoldID(w.text("after", "")); w.has("job") {
+		waiter.Kind = lease.JobKind
 	}
 	for index := range strings.FieldsFuncSeq(w.text("gpu", ""), func(r rune) bool { return r == ',' }) {
 		waiter.Named = append(waiter.Named, card(index).Key)

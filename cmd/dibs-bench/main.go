@@ -1,4 +1,4 @@
-// Command dibs-bench measures dibs beside flock and etcdctl lock, in one run on one disk.
+// Command dibs-bench measures dibs beside flock, etcdctl lock and task-spooler, in one run on one disk.
 // docs/performance.md describes each measurement.
 package main
 
@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -30,7 +31,7 @@ func main() {
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "a folder on the disk to measure; tmpfs would make fsync free")
 	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
 	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch an idle coordinator")
-	flag.StringVar(&b.only, "only", "", "measure only one box, or only a lab: box or lab")
+	flag.StringVar(&b.only, "only", "", "measure only one part: box, jobs or lab")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	err := b.run(ctx)
@@ -45,8 +46,8 @@ func (b bench) run(ctx context.Context) (err error) {
 	if b.rounds < 1 || b.idle <= 0 {
 		return errors.New("-rounds and -idle must be above 0")
 	}
-	if b.only != "" && b.only != "box" && b.only != "lab" {
-		return errors.New("-only must be box or lab")
+	if !slices.Contains([]string{"", "box", "jobs", "lab"}, b.only) {
+		return errors.New("-only must be box, jobs or lab")
 	}
 	if b.dibs, err = exec.LookPath(b.dibs); err != nil {
 		return fmt.Errorf("%w; build it with go build ./cmd/dibs, and pass -dibs ./dibs", err)
@@ -56,11 +57,13 @@ func (b bench) run(ctx context.Context) (err error) {
 	}
 	defer os.RemoveAll(b.dir)
 	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
-	if b.only != "lab" {
-		err = b.measureBox(ctx)
-	}
-	if b.only != "box" && err == nil {
-		err = b.measureLab(ctx)
+	for _, part := range []struct {
+		name    string
+		measure func(context.Context) error
+	}{{"box", b.measureBox}, {"jobs", b.measureJobs}, {"lab", b.measureLab}} {
+		if err == nil && (b.only == "" || b.only == part.name) {
+			err = part.measure(ctx)
+		}
 	}
 	return err
 }

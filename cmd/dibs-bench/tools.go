@@ -19,7 +19,9 @@ type tool struct {
 	// prefix goes before the command.
 	prefix []string
 	env    []string
-	stop   func()
+	// wait is the argument with which a job queue waits for a job.
+	wait string
+	stop func()
 	// places, if it is set, gives the tools that a holder and a waiter use, anew for each round.
 	places func() (holder, waiter tool)
 }

@@ -37,6 +37,7 @@ type box struct {
 	env        []string
 	// prefix goes before each command, to run it as another user or in a namespace.
 	prefix []string
+	user   *syscall.Credential
 }
 
 // newBox makes a box with one declared card. env overrides its variables.
@@ -172,7 +173,7 @@ func (b *box) command(argv ...string) *exec.Cmd {
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Env, command.Dir = b.env, b.dir
 	// A session of its own, so that the terminal that runs the tests plays no part.
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: b.user}
 	return command
 }
 

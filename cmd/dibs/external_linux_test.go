@@ -6,12 +6,14 @@ package main
 
 import (
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -187,4 +189,26 @@ func TestExternalEtcdThatForgetsFreesNothing(t *testing.T) {
 	holdsStay()
 	atlas.end("local")
 	equal(t, "the card", atlas.started("waiter").Cards, "atlas/0")
+}
+
+func TestExternalLabSendsJobsOnlyBetweenBoxesThatHavePorts(t *testing.T) {
+	e := newOwnEtcd(t, acceptRemote)
+	e.box = e.ordinary()
+	atlas, borg := e.member("atlas"), e.member("borg")
+	atlas.dibs(exitUsage, "submit", "--box", "borg", "--", "true").says("has no port", "dibs lab set --listen")
+	for _, b := range []*box{atlas, borg} {
+		b.dibs(0, "lab", "set", "--listen", b.address())
+	}
+	borg.dibs(0, "stop")
+	borg.serve().awaitCard("borg/0", lease.CardFree)
+	atlas.with("TOKEN=hunter2").dibs(0, "submit", "--id", "remote", "--box", "borg", "--", "sh", "-c", "echo $TOKEN $DIBS_GPUS")
+	atlas.dibs(0, "wait", "remote")
+	equal(t, "the log", atlas.dibs(0, "logs", "remote").stdout(), "hunter2 borg/0\n")
+	stored, err := e.client().Get(t.Context(), "", clientv3.WithPrefix())
+	must(t, err)
+	equal(t, "whether etcd has the secret", strings.Contains(fmt.Sprint(stored.Kvs), "hunter2"), false)
+
+	_, stranger, err := ed25519.GenerateKey(rand.Reader)
+	must(t, err)
+	contains(t, borg.alert("lab", selfSigned(t, stranger)), "bad certificate")
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,11 +25,7 @@ const ana, bob = "54301", "54302"
 // newSharedBox makes a box whose programs any user can run.
 func newSharedBox(t *testing.T, env ...string) *box {
 	t.Helper()
-	b := newBox(t, env...)
-	self, err := exec.LookPath("dibs")
-	must(t, err)
-	b.spawn(b.command("sh", "-c", `mkdir -m 755 bin && install "$0" bin/dibs && ln bin/dibs bin/job`, self)).exits(0)
-	return b.with("PATH=" + b.path("bin") + ":/usr/sbin:/usr/bin:/sbin:/bin").under("env")
+	return newBox(t, env...).shared()
 }
 
 func (b *box) under(prefix ...string) *box {

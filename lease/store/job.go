@@ -41,6 +41,9 @@ func (c *Change) FinishJob(j lease.Job) {
 // DropJob removes the record of an unfinished job that goes on in another store.
 func (c *Change) DropJob(id lease.HoldID) { c.delete(jobKey(id)) }
 
+// EraseJob removes the record of a finished job, which frees its id.
+func (c *Change) EraseJob(j lease.Job) { c.delete(jobKey(j.Hold.ID), finishedKey(j)) }
+
 // pointer is enough of a finished job to find its record. It reads as a lease.Job.
 type pointer struct {
 	State lease.JobState `json:"state"`

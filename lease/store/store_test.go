@@ -233,7 +233,10 @@ func TestFormat1OpensWhole(t *testing.T) {
 	state := s.state()
 	history, err := s.History(t.Context(), time.Time{}, 10, func(lease.Ending) bool { return true })
 	must(t, err)
+	job, err := s.Job(t.Context(), "00000000000f")
+	must(t, err)
 	for _, record := range []string{
+		encode(job), encode(state.Drains["b1"]),
 		encode(state.Boxes["b1"]), encode(state.Requests["00000000000a"]), encode(state.Claims["00000000000b"]),
 		encode(state.Vouches["00000000000b"]), encode(state.Forced["00000000000d"]), encode(state.Locks["b1"]["/srv/gpu.lock"]), encode(history[0]),
 	} {

@@ -13,14 +13,16 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
-var hostPattern = regexp.MustCompile(`^[a-z0-9_]([a-z0-9_.-]{0,252})$`)
+var hostPattern = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]*$`)
+
+const longestHost = 253
 
 // parseAddress returns an address in its one spelling. Its host is empty if it stands for every interface.
 func parseAddress(flag, text string) (host, address string, err error) {
 	host, port, err := net.SplitHostPort(strings.ToLower(strings.TrimSpace(text)))
 	number, _ := strconv.ParseUint(port, 10, 17)
 	ip, notIP := netip.ParseAddr(host)
-	if err != nil || number == 0 || number > 65535 || notIP != nil && host != "" && !hostPattern.MatchString(host) || ip.Zone() != "" {
+	if err != nil || number == 0 || number > 65535 || notIP != nil && host != "" && !hostPattern.MatchString(host) || len(host) > longestHost || ip.Zone() != "" {
 		return "", "", protocol.Errorf(protocol.InvalidRequest, "%s takes HOST:PORT, such as 10.0.0.5:7420, and not %.300q", flag, text)
 	}
 	if notIP == nil {

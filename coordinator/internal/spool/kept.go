@@ -40,6 +40,17 @@ func (s Spool) Finish(j lease.Job, logLimit int64) {
 	s.Remove(id)
 }
 
+// Erase removes all that is kept of a job.
+func (s Spool) Erase(id lease.HoldID) {
+	for _, path := range s.keptFiles(id) {
+		_ = os.Remove(path)
+	}
+}
+
+func (s Spool) keptFiles(id lease.HoldID) []string {
+	return []string{s.log(id, protocol.Stdout), s.log(id, protocol.Stderr), s.kept(id, entrySuffix)}
+}
+
 // Finished returns the copy of a job's last record, or nil.
 func (s Spool) Finished(id lease.HoldID) *lease.Job {
 	if e, err := read(s.kept(id, entrySuffix)); err == nil && e.Job.State.Finished() {
@@ -82,19 +93,13 @@ func (s Spool) Replay(epoch string, put func(iter.Seq[lease.Job]) error) error {
 
 // Sweep removes the logs and records of the jobs that finished before a time.
 func (s Spool) Sweep(ctx context.Context, before time.Time) {
+	recent := func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.ModTime().After(before)
+	}
 	for _, id := range s.keptIDs() {
-		paths := []string{s.log(id, protocol.Stdout), s.log(id, protocol.Stderr), s.kept(id, entrySuffix)}
-		recent := func(path string) bool {
-			info, err := os.Stat(path)
-			return err == nil && info.ModTime().After(before)
-		}
-		if ctx.Err() != nil {
-			return
-		} else if s.Active(id) || slices.ContainsFunc(paths, recent) {
-			continue
-		}
-		for _, path := range paths {
-			_ = os.Remove(path)
+		if ctx.Err() == nil && !s.Active(id) && !slices.ContainsFunc(s.keptFiles(id), recent) {
+			s.Erase(id)
 		}
 	}
 }
