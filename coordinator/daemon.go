@@ -79,8 +79,9 @@ type daemon struct {
 	lastWrite time.Time
 
 	// spool is set, like link, before the first turn is given up. jobs has an entry for each of its unfinished jobs.
-	spool spool.Spool
-	jobs  map[lease.HoldID]*job
+	spool  spool.Spool
+	jobs   map[lease.HoldID]*job
+	tended int
 	// stall keeps every job from starting, and takes are the jobs on their way from other boxes.
 	stall      setback
 	takes      takes

@@ -18,9 +18,12 @@ import (
 
 // job is what the daemon keeps in memory of an entry in the spool. Its command and environment stay on disk.
 type job struct {
-	// here and heir are the entry's.
-	here bool
-	heir lease.BoxID
+	// here, heir and expires are the entry's.
+	here    bool
+	heir    lease.BoxID
+	expires time.Time
+	// tended is the last call of tendJobs that found it in this box's queue.
+	tended int
 	// started is true from the moment that a keeper may have had its order.
 	started bool
 	// excuse says why it cannot start, and doom why it never will.
@@ -67,7 +70,7 @@ func (d *daemon) openSpool() (err error) {
 }
 
 func (d *daemon) adoptEntry(entry spool.Entry) *job {
-	j := &job{here: entry.Here, heir: entry.Heir}
+	j := &job{here: entry.Here, heir: entry.Heir, expires: entry.Job.Hold.Expires}
 	if err := protocol.CheckActionable(entry.Job); protocol.HasCode(err, protocol.IncompatibleProtocol) {
 		j.excuse = fmt.Sprintf("%s: %v", protocol.IncompatibleProtocol, err)
 	} else if err != nil {

@@ -11,25 +11,27 @@ import (
 )
 
 // tendJobs adds the writes that bring the store up to what the spool knows, as far as one transaction has room.
-func (d *daemon) tendJobs(c *store.Change) error {
+func (d *daemon) tendJobs(c *store.Change) (err error) {
 	// Many jobs may wait for one, whose record is then read once.
 	awaited := map[lease.HoldID]*lease.Job{}
-	for id, j := range d.jobs {
-		if !c.Roomy() {
-			return nil
-		}
-		if err := d.tendJob(c, id, j, awaited); err != nil {
-			return err
-		}
-	}
+	// Most jobs are in this box's queue, which is far quicker to walk than to search.
+	d.tended++
 	for _, r := range d.state.Queue(d.id) {
-		if r.Kind == lease.JobKind && r.Box == d.id && d.jobs[r.ID] == nil && c.Roomy() {
-			if err := d.dequeueJob(c, *r, lease.Lost, d.missingFiles()); err != nil {
-				return err
-			}
+		switch j := d.jobs[r.ID]; {
+		case err != nil || !c.Roomy():
+			return err
+		case j != nil:
+			j.tended, err = d.tended, d.tendQueued(c, r, j, awaited)
+		case r.Kind == lease.JobKind && r.Box == d.id:
+			err = d.dequeueJob(c, *r, lease.Lost, d.missingFiles())
 		}
 	}
-	return nil
+	for id, j := range d.jobs {
+		if err == nil && j.tended != d.tended && c.Roomy() {
+			err = d.tendJob(c, id, j, awaited)
+		}
+	}
+	return err
 }
 
 func (d *daemon) missingFiles() string {
@@ -38,7 +40,7 @@ func (d *daemon) missingFiles() string {
 
 func (d *daemon) tendJob(c *store.Change, id lease.HoldID, j *job, awaited map[lease.HoldID]*lease.Job) error {
 	if r, queued := d.state.Requests[id]; queued {
-		return d.tendQueued(c, r, j, awaited)
+		return d.tendQueued(c, &r, j, awaited)
 	}
 	h, held := d.state.Claims[id]
 	if force, forced := d.state.Forced[id]; forced && !held {
@@ -60,27 +62,28 @@ func (d *daemon) forgetJob(id lease.HoldID) {
 	delete(d.jobs, id)
 }
 
-func (d *daemon) tendQueued(c *store.Change, r lease.Request, j *job, awaited map[lease.HoldID]*lease.Job) error {
+func (d *daemon) tendQueued(c *store.Change, r *lease.Request, j *job, awaited map[lease.HoldID]*lease.Job) error {
 	gone := func(box lease.BoxID) bool { return !d.knows(box) }
 	switch {
 	// After a restore, the box that it came from has offered it again.
 	case j.started:
 		c.Drop(r.ID)
 	case j.here && r.Unbound():
-		return d.bind(c, r, j)
+		return d.bind(c, *r, j)
 	case r.Box != d.id:
 		d.forgetJob(r.ID)
 	case j.doom != "":
-		return d.dequeueJob(c, r, lease.Failed, j.doom)
+		return d.dequeueJob(c, *r, lease.Failed, j.doom)
 	case j.heir != "" && gone(j.heir):
-		return d.dequeueJob(c, r, lease.Lost, "the box that took it has left the lab")
+		return d.dequeueJob(c, *r, lease.Lost, "the box that took it has left the lab")
 	case j.heir != "" && !slices.Equal(r.Among, []lease.BoxID{j.heir}):
-		r.Among = []lease.BoxID{j.heir}
-		c.AmendRequest(r)
+		pinned := *r
+		pinned.Among = []lease.BoxID{j.heir}
+		c.AmendRequest(pinned)
 	case slices.ContainsFunc(r.Among, gone):
-		return d.narrow(c, r, gone, "the box that was to run it has left the lab")
+		return d.narrow(c, *r, gone, "the box that was to run it has left the lab")
 	case r.After != "" && !d.unfinished(r.After):
-		return d.tendDependent(c, r, j, awaited)
+		return d.tendDependent(c, *r, j, awaited)
 	case r.After != "" && j.excuse == unknownDependency:
 		j.excuse = ""
 	}
@@ -213,9 +216,12 @@ func (d *daemon) expireJobs() (wrote bool, err error) {
 	// How long the boxes that could take a job have to do so.
 	const otherBoxPatience = 3 * time.Second
 	c, reasons := d.store.Begin(), d.newExplainer()
-	for id := range d.jobs {
+	for id, j := range d.jobs {
+		if j.expires.IsZero() || time.Now().Before(j.expires) || !c.Roomy() {
+			continue
+		}
 		r := d.state.Requests[id]
-		if r.Expires.IsZero() || r.Box != d.id || time.Now().Before(r.Expires) || !c.Roomy() {
+		if r.Box != d.id {
 			continue
 		}
 		reason, cause := reasons.explain(&r)
