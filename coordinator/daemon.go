@@ -82,6 +82,11 @@ type daemon struct {
 	spool  spool.Spool
 	jobs   map[lease.HoldID]*job
 	tended int
+	// retracted are the jobs whose submits were refused, and whose writes may have committed all the same.
+	retracted map[lease.HoldID]bool
+	// strandedJobs is the other user, if any, whose coordinator has unfinished jobs. markedJobs is what this one has said of its own.
+	strandedJobs lease.UserID
+	markedJobs   bool
 	// stall keeps every job from starting, and takes are the jobs on their way from other boxes.
 	stall      setback
 	takes      takes
@@ -132,6 +137,7 @@ func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 		locks:         map[string]*watchedLock{},
 		jobs:          map[lease.HoldID]*job{},
 		takes:         newTakes(),
+		retracted:     map[lease.HoldID]bool{},
 		booted:        holder.Booted(),
 		runtime:       models.New(options.Config.Runtime),
 		noticed:       map[lease.UserID]string{},

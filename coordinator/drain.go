@@ -82,6 +82,11 @@ func (d *daemon) drainStatus(ctx context.Context, _ peer.Peer, q *protocol.BoxQu
 				holds = append(holds, d.held(h))
 			}
 		}
+		for _, force := range d.state.Forced {
+			if force.Hold.Kind == lease.JobKind && force.Hold.Box == box.ID {
+				holds = append(holds, lease.Held{Hold: force.Hold, Judgement: lease.Alive.Because("it was forced off its cards, and has not finished")})
+			}
+		}
 		slices.SortFunc(holds, func(a, b lease.Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 		for _, h := range holds {
 			report.Holds = append(report.Holds, holderOf(h))

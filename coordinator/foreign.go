@@ -102,7 +102,7 @@ func (d *daemon) findBox(name string, cards []string) (store.Box, error) {
 	case d.outage != nil:
 		return self, d.outage.err
 	case len(boxes) == 1:
-		return self, protocol.Errorf(protocol.Impossible, "there is no box %q; this one is %s", name, d.name).With("leave out --box")
+		return self, protocol.Errorf(protocol.Impossible, "there is no box %q; this one is %s", name, d.name).With("leave the box's name out")
 	default:
 		return self, protocol.Errorf(protocol.Impossible, "there is no box %q; the lab has %s", name, strings.Join(names, ", ")).With("to see their cards:  dibs status")
 	}

@@ -2,14 +2,13 @@ package coordinator
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"iter"
 	"math"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -18,10 +17,11 @@ import (
 
 // job is what the daemon keeps in memory of an entry in the spool. Its command and environment stay on disk.
 type job struct {
-	// here, heir and expires are the entry's.
+	// here, heir, expires and timeout are the entry's.
 	here    bool
 	heir    lease.BoxID
 	expires time.Time
+	timeout time.Duration
 	// tended is the last call of tendJobs that found it in this box's queue.
 	tended int
 	// started is true from the moment that a keeper may have had its order.
@@ -36,6 +36,10 @@ type job struct {
 	hold  *lease.Hold
 	saved journalMark
 	over  bool
+	// overtime says that it was ended at its time limit without its keeper.
+	overtime bool
+	// orphaned is since when the store has had no record of the job that it waits for.
+	orphaned time.Time
 	// filed says that the store is known to have its record.
 	filed bool
 	// signalled has the time at which each process of a cancelled job was sent TERM.
@@ -57,26 +61,33 @@ func (d *daemon) openSpool() (err error) {
 	ids, err := d.spool.Unfinished()
 	for _, id := range ids {
 		entry, err := d.spool.Entry(id)
-		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || errors.Is(err, spool.ErrFormat) {
-			return err
-		} else if err != nil {
+		if spool.Damaged(err) {
 			d.log.Error("a job's entry is damaged, so the job is lost", "error", err)
 			d.spool.Remove(id)
 			continue
 		}
-		d.adoptEntry(entry).started = d.spool.Started(id)
+		if err == nil {
+			d.adoptEntry(entry).started, err = d.spool.Started(id)
+		}
+		if err != nil {
+			return err
+		}
 	}
+	d.strandedJobs = d.folders.OtherJobs()
+	d.markedJobs = len(d.jobs) > 0
+	d.folders.MarkJobs(d.markedJobs)
 	return err
 }
 
 func (d *daemon) adoptEntry(entry spool.Entry) *job {
-	j := &job{here: entry.Here, heir: entry.Heir, expires: entry.Job.Hold.Expires}
+	j := &job{here: entry.Here, heir: entry.Heir, expires: entry.Job.Hold.Expires, timeout: entry.Job.Spec.Timeout}
 	if err := protocol.CheckActionable(entry.Job); protocol.HasCode(err, protocol.IncompatibleProtocol) {
 		j.excuse = fmt.Sprintf("%s: %v", protocol.IncompatibleProtocol, err)
 	} else if err != nil {
 		j.doom = err.Error()
 	}
 	d.jobs[entry.Job.Hold.ID] = j
+	delete(d.retracted, entry.Job.Hold.ID)
 	return j
 }
 
@@ -116,6 +127,9 @@ func (d *daemon) readiness(r *lease.Request, box lease.BoxID, ending *lease.Endi
 	switch {
 	case j != nil && (j.excuse != "" || j.doom != ""):
 		return lease.Absent, cmp.Or(j.doom, j.excuse)
+	// Its wait ran out while nothing could cancel it.
+	case !r.Expires.IsZero() && time.Since(r.Expires) > d.lateStart():
+		return lease.Absent, "no coordinator could start it in time"
 	// The very next step releases it, and a later job must not get the card first.
 	case j != nil && ending != nil && r.After == ending.Hold.ID:
 		return lease.Returning, ""
@@ -137,6 +151,53 @@ func (d *daemon) readiness(r *lease.Request, box lease.BoxID, ending *lease.Endi
 	default:
 		return lease.Present, ""
 	}
+}
+
+// lateStart is how long after its wait has run out a job may still start, because a probe or another box was slow to answer.
+func (d *daemon) lateStart() time.Duration {
+	if d.cards.declared {
+		return boxPatience
+	}
+	return boxPatience + d.config.ProbeTimeout
+}
+
+// unheard fails while a box has not written to this store, as after a restore. Only that box knows of its unfinished jobs.
+func (d *daemon) unheard() error {
+	for id, box := range d.state.Boxes {
+		if id != d.id && d.state.Roster.Member(id) != nil && !d.state.Spoken(id) {
+			return protocol.Errorf(protocol.Unavailable, "%s may have that job, and has not spoken since the store was restored", box.Name).
+				With("bring it back or, if it is gone for good:  dibs lab remove " + box.Name)
+		}
+	}
+	return nil
+}
+
+// strandedNotice is for a coordinator that was started while another user's had jobs.
+func (d *daemon) strandedNotice() string {
+	if d.strandedJobs == "" {
+		return ""
+	}
+	name := peer.Named(d.strandedJobs).Name
+	return fmt.Sprintf("the coordinator of %[1]s has unfinished jobs, which this one cannot see or start; to get them back, run dibs stop, and then as %[1]s: dibs serve --detach", name)
+}
+
+// markJobs leaves word for other users' coordinators, for as long as this one has unfinished jobs.
+func (d *daemon) markJobs() {
+	if has := len(d.jobs) > 0; has != d.markedJobs {
+		d.markedJobs = has
+		d.folders.MarkJobs(has)
+	}
+}
+
+// doubles are this box's running jobs whose ids another box's claims have taken, as a join can bring about. They keep their cards.
+func (d *daemon) doubles() (holders []lease.Held) {
+	for id, other := range d.state.Claims {
+		if j := d.jobs[id]; other.Box != d.id && j != nil && j.started {
+			h := *cmp.Or(j.hold, &lease.Hold{Request: other.Request, Cards: []lease.Card{{Key: lease.EveryCard, Box: d.id, BoxName: d.name, Index: string(lease.EveryCard)}}})
+			holders = append(holders, lease.Held{Hold: h, Judgement: lease.Undecidable.Because("a job on another box has the same id, and this one is judged when that has ended")})
+		}
+	}
+	return holders
 }
 
 func (d *daemon) sweepLogs() {

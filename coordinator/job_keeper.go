@@ -18,7 +18,10 @@ var errExcused = errors.New("the job cannot start")
 func (d *daemon) spawnKeeper(h *lease.Hold) (err error) {
 	j := d.jobs[h.ID]
 	// Whatever the store says, the result on disk has the last word.
-	if j.started = d.spool.Started(h.ID); j.started {
+	if j.started, err = d.spool.Started(h.ID); err != nil {
+		d.cannotStart(j, err)
+	}
+	if j.started || err != nil {
 		return errExcused
 	}
 	if j.keeper = d.understudy.take(j); j.keeper == nil {

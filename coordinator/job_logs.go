@@ -42,7 +42,7 @@ func (d *daemon) readLog(ctx context.Context, who peer.Peer, q *protocol.LogQuer
 		if q.Follow && !job.State.Finished() {
 			err = d.await(ctx, followPatience, func() bool { _, queued := d.state.Requests[id]; return !queued && d.unfinished(id) })
 		}
-		return &protocol.LogChunk{Finished: job.State.Finished()}, err
+		return &protocol.LogChunk{Data: []byte{}, Finished: job.State.Finished(), Unstarted: true}, err
 	case local:
 		return d.serveLog(ctx, "", &protocol.LogQuery{JobQuery: protocol.JobQuery{Job: string(id)}, Stream: q.Stream, Offset: q.Offset, Follow: q.Follow})
 	}

@@ -38,8 +38,11 @@ func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 			return d.findJob(who, string(ids[0]))
 		}
 	}
+	if err := d.unheard(); err != nil {
+		return lease.Job{}, err
+	}
 	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
-		With(fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix))
+		With(cmp.Or(d.strandedNotice(), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))
 }
 
 func (d *daemon) mayHandle(who peer.Peer, job lease.Job) bool {
@@ -87,6 +90,9 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 	case held:
 		judgement := d.held(h).Judgement
 		job.Hold, job.State, job.Reason, verdict = h, lease.Running, judgement.Reason, &judgement.Verdict
+		if result, _ := d.spool.Result(id); h.Box == d.id && result.ExitCode != nil && result.Ended.IsZero() {
+			job.Reason = fmt.Sprintf("its command has exited with code %d, and has left processes behind, which keep the card; %s", *result.ExitCode, job.Reason)
+		}
 	case forced:
 		job.Hold, job.State, job.Reason, verdict = force.Hold, lease.Running, endingNews(force)+"; its processes may still run", new(lease.Undecidable)
 	default:
@@ -109,6 +115,8 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 	}
 	if d.mayHandle(who, job) {
 		report.Command, report.Dir, report.Key = job.Spec.Command, job.Spec.Dir, job.Spec.Key
+	} else {
+		report.Reason = strings.Replace(report.Reason, "folder "+job.Spec.Dir, "folder (not shown)", 1)
 	}
 	return report
 }
@@ -157,7 +165,7 @@ func (d *daemon) listJobs(ctx context.Context, who peer.Peer, q *protocol.JobsQu
 		if d.settle(); d.outage != nil {
 			return d.outage.err
 		}
-		s, live = d.store, d.unfinishedJobs(&page)
+		s, live, reply.Notice = d.store, d.unfinishedJobs(&page), d.strandedNotice()
 		return nil
 	})
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 // cannotStart tells what passes, and holds up every job, from what is wrong with this one.
 func (d *daemon) cannotStart(j *job, cause error) {
 	passing := func(errno syscall.Errno) bool { return errors.Is(cause, errno) }
-	if !diskFull(cause) && !slices.ContainsFunc([]syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS}, passing) {
+	if !diskFull(cause) && !slices.ContainsFunc([]syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS, syscall.EIO}, passing) {
 		j.doom = fmt.Sprintf("%s cannot start it: %v", d.name, cause)
 		return
 	}
@@ -58,7 +58,7 @@ func (d *daemon) startJob(h lease.Hold) {
 	j.started, j.hold, j.filed, j.keeper, j.orders = true, &h, true, nil, j.orders+1
 	d.workers.Go(func() {
 		keeper.Start(d.life, order)
-		d.spool.Started(h.ID)
+		_, _ = d.spool.Started(h.ID) // which deletes the environment
 	})
 	runtime.Gosched()
 	d.logGrant(h)
@@ -67,7 +67,9 @@ func (d *daemon) startJob(h lease.Hold) {
 // tendRunning keeps the entry and the record of a running job up to date, and carries out a cancellation.
 func (d *daemon) tendRunning(c *store.Change, h lease.Hold, j *job) error {
 	j.hold = &h
-	if h.Cancel.Name != "" {
+	// A keeper keeps the time limit itself, for as long as it lives.
+	j.overtime = j.overtime || j.timeout > 0 && time.Since(h.Granted) > j.timeout && h.Cancel.Name == "" && holder.Judge(h.Holder).Verdict == lease.Dead && d.outlivesKeeper(h)
+	if h.Cancel.Name != "" || j.overtime {
 		d.terminate(h, j)
 	}
 	// A job that is over in a moment is spared the write. The store and the journal have its hold meanwhile.
@@ -81,7 +83,7 @@ func (d *daemon) tendRunning(c *store.Change, h lease.Hold, j *job) error {
 	}
 	if entry.Job.Hold = h; worthSaving && d.spool.Update(entry) == nil {
 		j.saved = markOf(h)
-		d.spool.Started(h.ID)
+		_, _ = d.spool.Started(h.ID) // which deletes the environment
 	}
 	if j.filed {
 		return nil
@@ -91,6 +93,11 @@ func (d *daemon) tendRunning(c *store.Change, h lease.Hold, j *job) error {
 		c.PutJob(entry.Job)
 	}
 	return err
+}
+
+func (d *daemon) outlivesKeeper(h lease.Hold) bool {
+	w := d.watches[h.ID]
+	return w != nil && w.latest.Load() != nil && slices.ContainsFunc(w.latest.Load().Living, func(p lease.Process) bool { return p != h.Holder })
 }
 
 // terminate tells the keeper, which sends the tree TERM and then KILL. If the keeper is gone, it does so itself.
@@ -125,10 +132,14 @@ func (d *daemon) ownJob(e lease.Ending) *job {
 }
 
 // neverStarted reports whether a hold that is ending was a job's whose keeper is gone, and had started nothing.
-func (d *daemon) neverStarted(e lease.Ending) bool {
+func (d *daemon) neverStarted(e lease.Ending) (bool, error) {
 	const mostOrders = 3
 	j := d.ownJob(e)
-	return j != nil && e.Hold.Cancel.Name == "" && j.orders < mostOrders && !d.spool.Started(e.Hold.ID)
+	if j == nil {
+		return false, nil
+	}
+	started, err := d.spool.Started(e.Hold.ID)
+	return !started && e.Hold.Cancel.Name == "" && j.orders < mostOrders, err
 }
 
 func (d *daemon) requeueJob(h lease.Hold) error {
@@ -153,11 +164,14 @@ func (d *daemon) finishWith(c *store.Change, e lease.Ending) *lease.Job {
 		return nil
 	}
 	j.hold, j.over = &e.Hold, true
-	entry, err := d.spool.Entry(e.Hold.ID)
-	if err != nil {
-		return nil
+	entry, err1 := d.spool.Entry(e.Hold.ID)
+	result, err2 := d.spool.Result(e.Hold.ID)
+	if err1 != nil || err2 != nil {
+		return nil // refile tries again
 	}
-	result := d.spool.Result(e.Hold.ID)
+	if j.overtime {
+		result.TimedOut, result.ExitCode = true, new(124)
+	}
 	entry.Job.Hold, result.ExitCode = e.Hold, cmp.Or(result.ExitCode, e.ExitCode)
 	finished := concluded(entry.Job, result)
 	c.FinishJob(finished)
@@ -179,6 +193,8 @@ func concluded(job lease.Job, result holder.Result) lease.Job {
 		state, reason = lease.TimedOut, fmt.Sprintf("it was ended at its time limit of %v", job.Spec.Timeout)
 	case *result.ExitCode == 0:
 		state, reason = lease.Succeeded, "it exited with code 0"
+	case result.Signal != 0:
+		state, reason = lease.Failed, fmt.Sprintf("it was ended by signal %d (%v)", result.Signal, syscall.Signal(result.Signal))
 	default:
 		state, reason = lease.Failed, cmp.Or(result.Failure, fmt.Sprintf("it exited with code %d", *result.ExitCode))
 	}

@@ -82,8 +82,14 @@ func (d *daemon) file(ctx context.Context, b *submission) error {
 			job.Spec.After, job.Hold.After = first.Hold.ID, first.Hold.ID
 		}
 		job.Fingerprint = protocol.Fingerprint(*job)
-		known, err = d.filed(*job)
-		return err
+		if known, err = d.filed(*job); known || err != nil || b.Key == "" {
+			return err
+		}
+		// A key must not name a second job while this coordinator cannot know of the first.
+		if d.strandedJobs == b.who.User.ID {
+			return protocol.Errorf(protocol.Unavailable, "%s", d.strandedNotice())
+		}
+		return d.unheard()
 	})
 	if err != nil || known {
 		return err
@@ -132,10 +138,21 @@ func (d *daemon) filed(job lease.Job) (bool, error) {
 	case !record.State.Finished() && record.Spec.Version != protocol.Version:
 		return true, protocol.CheckActionable(*record)
 	case record.Fingerprint != job.Fingerprint:
-		return true, protocol.Errorf(protocol.JobIDConflict, "job %s has that id already, and was submitted with another command, folder or flags", id).
+		return true, protocol.Errorf(protocol.JobIDConflict, "job %s has that id already, and was submitted with %s", id, difference(record.Spec, job.Spec)).
 			With("to see it:  dibs show "+string(id), "to submit this one, give it another --id")
 	}
 	return true, nil
+}
+
+func difference(a, b lease.JobSpec) string {
+	switch {
+	case !slices.Equal(a.Command, b.Command):
+		return "another command"
+	case a.Dir != b.Dir:
+		return "another folder, or another path to it"
+	default:
+		return "other flags, or in another lane"
+	}
 }
 
 // retract removes the entry of a submit that is about to be refused. If the job has got under way after all, the submit has succeeded.
@@ -143,6 +160,7 @@ func (d *daemon) retract(id lease.HoldID, cause error) error {
 	_ = d.inTurn(d.life, func() error {
 		if j := d.jobs[id]; j != nil && !j.started && j.heir == "" && !d.unfinished(id) {
 			d.forgetJob(id)
+			d.retracted[id] = true
 		} else if !protocol.HasCode(cause, protocol.JobIDConflict) && (j != nil || d.unfinished(id)) {
 			cause = nil
 		}
@@ -223,7 +241,7 @@ func (d *daemon) offerTo(ctx context.Context, boxes []store.Box, refusals []erro
 
 // acknowledge gives the job a moment to reach its box, so that this one can be switched off. With no wait allowed, it waits for the verdict.
 func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobReply, error) {
-	id, noWait := b.entry.Job.Hold.ID, b.spooled && b.Wait != nil && *b.Wait == 0
+	id, noWait := b.entry.Job.Hold.ID, b.Wait != nil && *b.Wait == 0
 	patience := boxPatience
 	if noWait {
 		patience = 3*boxPatience + d.config.ProbeTimeout
@@ -243,6 +261,9 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 			return d.refuseJob(*record)
 		}
 		reply.Job = d.describeJob(b.who, *cmp.Or(record, &b.entry.Job), d.newExplainer())
+		if notice := d.strandedNotice(); notice != "" {
+			reply.Notices = append(reply.Notices, notice)
+		}
 		if r := d.state.Requests[id]; len(r.Among) == 1 && r.Box == d.id {
 			reply.Notices = append(reply.Notices, fmt.Sprintf("%s has not taken it yet; it needs this box to be up when it does", d.nameOf(r.Among[0])))
 		}
@@ -252,8 +273,11 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 
 // refuseJob leaves no trace of a job that would not wait, so that its key can be submitted again.
 func (d *daemon) refuseJob(record lease.Job) error {
-	d.forgetJob(record.Hold.ID)
-	d.spool.Erase(record.Hold.ID)
-	_ = d.write(func(c *store.Change) { c.EraseJob(record) }) // otherwise it stays, as cancelled
+	// Another box may still have its entry, and would queue it again if it found no record.
+	if record.Hold.Box == d.id && len(record.Hold.Among) != 1 {
+		d.forgetJob(record.Hold.ID)
+		d.spool.Erase(record.Hold.ID)
+		_ = d.write(func(c *store.Change) { c.EraseJob(record) }) // otherwise it stays, as cancelled
+	}
 	return protocol.Errorf(protocol.Busy, "%s", strings.TrimPrefix(record.Reason, waitRanOut)).With("to let it wait, leave out --no-wait")
 }

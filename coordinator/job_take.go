@@ -86,7 +86,7 @@ func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err
 	case own.ID != "0" && account.User != own.ID:
 		return account, notRoot(name)
 	case o.Needs > len(cards.cards) && !cards.partial:
-		return account, protocol.Errorf(protocol.Impossible, "%s has %d cards, and the job needs %d", name, len(cards.cards), o.Needs)
+		return account, protocol.Errorf(protocol.Impossible, "the job needs %d cards, and %s has %d", o.Needs, name, len(cards.cards))
 	}
 	return account, checkFolder(name, o.Dir)
 }
@@ -102,11 +102,23 @@ func notRoot(box string) error {
 
 // checkFolder leaves a refusal to look to the job's keeper: root may be refused on a network disk where the user is not.
 func checkFolder(box, dir string) error {
-	if info, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.IsDir() {
-		return protocol.Errorf(protocol.Impossible, "%s has no folder %s", box, dir).With("submit from a folder that is there too")
+	missing := make(chan bool, 1)
+	go func() {
+		info, err := os.Stat(dir)
+		missing <- errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.IsDir()
+	}()
+	select {
+	case gone := <-missing:
+		if gone {
+			return protocol.Errorf(protocol.Impossible, "%s has no folder %s", box, dir).With("submit from a folder that is there too")
+		}
+		return nil
+	case <-time.After(boxPatience / 2):
+		return protocol.Errorf(protocol.Failed, "on %s, %w", box, errHungFolder)
 	}
-	return nil
 }
+
+var errHungFolder = errors.New("the disk of the job's folder does not answer")
 
 // handOver gives a job to a box, which may be this one. That box may ask again, and no other.
 func (d *daemon) handOver(ctx context.Context, to lease.BoxID, n *jobName) (*parcel, error) {
@@ -119,7 +131,7 @@ func (d *daemon) handOver(ctx context.Context, to lease.BoxID, n *jobName) (*par
 		entry, err := d.spool.Entry(n.ID)
 		switch {
 		case err != nil:
-			return protocol.Errorf(protocol.JobNotFound, "%w", err)
+			return unreadJob(err)
 		case j.here || j.heir != "" && j.heir != to || !slices.Contains(entry.Job.Hold.Among, to) || j.excuse != "" && j.excuse != unknownDependency:
 			return protocol.Errorf(protocol.Busy, "another box has taken it")
 		case to == d.id:
@@ -127,7 +139,7 @@ func (d *daemon) handOver(ctx context.Context, to lease.BoxID, n *jobName) (*par
 		default:
 			entry.Heir, p.Job, p.Umask, p.Manner = to, entry.Job, entry.Umask, entry.Manner
 			if p.Environment, err = d.spool.Environment(n.ID); err != nil {
-				return protocol.Errorf(protocol.JobNotFound, "%w", err)
+				return unreadJob(err)
 			}
 		}
 		if err := d.spool.Update(entry); err != nil {
@@ -137,6 +149,13 @@ func (d *daemon) handOver(ctx context.Context, to lease.BoxID, n *jobName) (*par
 		ring(d.stirred)
 		return nil
 	})
+}
+
+func unreadJob(err error) error {
+	if spool.Damaged(err) {
+		return protocol.Errorf(protocol.JobNotFound, "%w", err)
+	}
+	return protocol.Errorf(protocol.Busy, "%w", err)
 }
 
 // takes are the jobs that this box is fetching, and why it could not fetch others.
@@ -174,7 +193,7 @@ func (d *daemon) takeJobs() {
 		}
 		d.takes.underWay[r.ID] = true
 		request, self, s := *r, d.id, d.store
-		// Not one of the workers, which a stop waits for: a look at a folder can hang.
+		// Not one of the workers, which a stop waits for: a look at an account can hang.
 		go func() {
 			entry, environment, err := d.fetch(s, request, self)
 			d.update(func() {
@@ -240,6 +259,9 @@ func (d *daemon) receive(r lease.Request, entry spool.Entry, environment [][]byt
 func (d *daemon) cannotTake(r lease.Request, cause error) {
 	code := protocol.AsError(cause, protocol.Failed).Code
 	s := setback{reason: fmt.Sprintf("%s cannot take it: %v", d.name, cause), until: time.Now().Add(time.Second)}
+	if errors.Is(cause, errHungFolder) {
+		s.until = time.Now().Add(time.Minute)
+	}
 	d.takes.ofJobs[r.ID] = s
 	switch {
 	case diskFull(cause) && code == protocol.Failed:

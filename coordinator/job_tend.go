@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
@@ -22,6 +23,9 @@ func (d *daemon) tendJobs(c *store.Change) (err error) {
 			return err
 		case j != nil:
 			j.tended, err = d.tended, d.tendQueued(c, r, j, awaited)
+		case r.Box == d.id && d.retracted[r.ID]:
+			c.Drop(r.ID)
+			c.DropJob(r.ID)
 		case r.Kind == lease.JobKind && r.Box == d.id:
 			err = d.dequeueJob(c, *r, lease.Lost, d.missingFiles())
 		}
@@ -85,7 +89,7 @@ func (d *daemon) tendQueued(c *store.Change, r *lease.Request, j *job, awaited m
 	case r.After != "" && !d.unfinished(r.After):
 		return d.tendDependent(c, *r, j, awaited)
 	case r.After != "" && j.excuse == unknownDependency:
-		j.excuse = ""
+		j.excuse, j.orphaned = "", time.Time{}
 	}
 	return nil
 }
@@ -93,8 +97,19 @@ func (d *daemon) tendQueued(c *store.Change, r *lease.Request, j *job, awaited m
 // bind makes a job that this box has taken one of its own, in the same place in the queue.
 func (d *daemon) bind(c *store.Change, r lease.Request, j *job) error {
 	entry, err := d.spool.Entry(r.ID)
-	if err != nil {
+	if spool.Damaged(err) {
 		return d.dequeueJob(c, r, lease.Lost, d.missingFiles())
+	} else if err != nil {
+		return err
+	}
+	record, err := d.stored(r.ID)
+	if err != nil {
+		return err
+	}
+	// The same key was submitted on two boxes at once, and the other was first.
+	if record != nil && record.Fingerprint != entry.Job.Fingerprint {
+		d.forgetJob(r.ID)
+		return nil
 	}
 	r.Box, r.Among, r.User = d.id, nil, entry.Job.Hold.User
 	entry.Job.Hold.Request, j.filed = r, false
@@ -129,9 +144,18 @@ func (d *daemon) tendDependent(c *store.Change, r lease.Request, j *job, awaited
 		j.excuse = ""
 	}
 	switch {
-	case first == nil:
+	case first == nil && (j.orphaned.IsZero() || d.unheard() != nil):
+		j.excuse, j.orphaned = cmp.Or(j.excuse, unknownDependency), time.Now()
+	case first == nil && time.Since(j.orphaned) < 2*boxPatience:
 		j.excuse = cmp.Or(j.excuse, unknownDependency)
+	case first == nil:
+		return d.dequeueJob(c, r, lease.Cancelled, fmt.Sprintf("it was to run after job %s, which is no longer in this lab", r.After))
 	case first.State == lease.Succeeded:
+		// Another store may never hear of that success.
+		if entry, err := d.spool.Entry(r.ID); err == nil {
+			entry.Job.Hold.After = ""
+			_ = d.spool.Update(entry)
+		}
 		r.After = ""
 		c.AmendRequest(r)
 	case first.State.Finished():
@@ -153,68 +177,8 @@ func (d *daemon) dequeueJob(c *store.Change, r lease.Request, state lease.JobSta
 	return nil
 }
 
-// refile deals with an entry that has no request and no claim. The job is new, or has finished, or the store has lost it.
-func (d *daemon) refile(c *store.Change, id lease.HoldID, j *job) error {
-	record, err := d.stored(id)
-	if err != nil {
-		return err
-	}
-	if record != nil && record.State.Finished() {
-		d.archive(*record)
-		return nil
-	}
-	entry, err := d.spool.Entry(id)
-	if err != nil {
-		d.log.Error("cannot read a job's entry", "error", err)
-		if record != nil && record.Hold.Box == d.id {
-			c.FinishJob(record.Finish(lease.Lost, d.missingFiles(), time.Now()))
-		} else {
-			d.forgetJob(id)
-		}
-		return nil
-	}
-	job := entry.Job
-	if j.started = d.spool.Started(id); j.started || j.hold != nil && j.hold.Cancel.Name != "" {
-		d.refileStarted(c, job, j)
-		return nil
-	}
-	job.Hold, j.hold, j.over = lease.Hold{Request: job.Hold.Request}, nil, false
-	job.Hold.Box, job.Hold.Holder = d.id, lease.Process{}
-	if j.here {
-		job.Hold.Among = nil
-	} else if j.heir != "" {
-		job.Hold.Among = []lease.BoxID{j.heir}
-	}
-	switch {
-	case record == nil:
-		c.Submit(job)
-	case record.Hold.Box == d.id || !d.knows(record.Hold.Box):
-		c.Enqueue(job.Hold.Request)
-	default:
-		d.forgetJob(id)
-	}
-	return nil
-}
-
-func (d *daemon) refileStarted(c *store.Change, job lease.Job, j *job) {
-	h := *cmp.Or(j.hold, &job.Hold)
-	h.Box = d.id
-	d.rebind(h.Cards)
-	job.Hold = h
-	result := d.spool.Result(h.ID)
-	if !j.over && result.Ended.IsZero() && len(h.Cards) > 0 && d.newWatch(h).Examine().Verdict != lease.Dead {
-		d.log.Warn("found a running job that the store lacked", "job", h.ID, "cards", lease.CardIDs(h.Cards))
-		c.Restore(h)
-		c.PutJob(job)
-		return
-	}
-	c.FinishJob(concluded(job, result))
-}
-
 // expireJobs cancels the jobs whose wait has run out. It goes by a plan that has nothing more to grant.
 func (d *daemon) expireJobs() (wrote bool, err error) {
-	// How long the boxes that could take a job have to do so.
-	const otherBoxPatience = 3 * time.Second
 	c, reasons := d.store.Begin(), d.newExplainer()
 	for id, j := range d.jobs {
 		if j.expires.IsZero() || time.Now().Before(j.expires) || !c.Roomy() {
@@ -225,13 +189,8 @@ func (d *daemon) expireJobs() (wrote bool, err error) {
 			continue
 		}
 		reason, cause := reasons.explain(&r)
-		var patience time.Duration
-		if cause == lease.Probing {
-			patience = otherBoxPatience + d.config.ProbeTimeout
-		} else if cause == lease.Due || len(r.Among) > 1 {
-			patience = otherBoxPatience
-		}
-		if time.Since(r.Expires) < patience {
+		// The reason is taken a moment before the job would be too late anyway, which would then be all that it said.
+		if undecided := cause == lease.Probing || cause == lease.Due || len(r.Among) > 1; undecided && time.Since(r.Expires) < d.lateStart()-time.Second/2 {
 			continue
 		}
 		if err := d.dequeueJob(c, r, lease.Cancelled, waitRanOut+reason); err != nil {

@@ -87,7 +87,11 @@ func (d *daemon) invite(ctx context.Context, who peer.Peer, invite *protocol.Lab
 }
 
 func (d *daemon) joinLab(ctx context.Context, who peer.Peer, join *protocol.LabJoin) (*protocol.Lab, error) {
-	return d.afterMove(ctx, who, d.link.Join(ctx, *join))
+	var jobs []lease.HoldID
+	if err := d.inTurn(ctx, func() error { jobs = slices.Collect(maps.Keys(d.jobs)); return nil }); err != nil {
+		return nil, err
+	}
+	return d.afterMove(ctx, who, d.link.Join(ctx, *join, jobs))
 }
 
 func (d *daemon) setPlace(ctx context.Context, who peer.Peer, place *protocol.LabPlace) (*protocol.Lab, error) {

@@ -28,6 +28,9 @@ func (d *daemon) rediscover() error {
 	}
 	var requests []lease.Request
 	for _, h := range entries {
+		if j := d.jobs[h.ID]; j != nil && len(h.Cards) > 0 && h.Box == d.id {
+			j.hold = &h
+		}
 		e, ended := endings[h.ID]
 		force, forced := d.state.Forced[h.ID]
 		// A restored store may have the force, and not the conflict that came of it.
@@ -111,6 +114,7 @@ func (d *daemon) reconcile(c *store.Change, h lease.Hold, lacking bool) {
 	case !held:
 		d.log.Warn("found a hold that the store lacked", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))
 		c.Restore(h)
+	case stored.Box != h.Box:
 	case stored.Timed() && h.Deadline.After(stored.Deadline):
 		stored.Deadline = h.Deadline
 		c.Amend(stored)

@@ -133,7 +133,7 @@ func (d *daemon) notice() string {
 	case d.stall.lasts():
 		return d.stall.reason
 	default:
-		return cmp.Or(d.strayNotice(), d.cards.notice)
+		return cmp.Or(d.strayNotice(), d.strandedNotice(), d.cards.notice)
 	}
 }
 

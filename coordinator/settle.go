@@ -95,6 +95,7 @@ func (d *daemon) settle() {
 	d.planAbroad()
 	d.takeJobs()
 	d.tendUnderstudy()
+	d.markJobs()
 	close(d.passed)
 	d.passed = make(chan struct{})
 	d.answerWaiters()
@@ -137,12 +138,14 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	if d.outage != nil {
 		return false, d.outage.err
 	}
-	if ending != nil && d.neverStarted(*ending) {
-		return true, d.requeueJob(ending.Hold)
-	}
 	change := d.store.Begin()
 	var finished *lease.Job
 	if ending != nil {
+		if again, err := d.neverStarted(*ending); err != nil {
+			return false, err
+		} else if again {
+			return true, d.requeueJob(ending.Hold)
+		}
 		d.vacate(*ending)
 		change.End(*ending)
 		finished = d.finishWith(change, *ending)

@@ -19,8 +19,11 @@ If its box is silent, that happens when the box speaks again.`,
 		RunE: a.action(func(command *cobra.Command, args []string) error {
 			reply, err := a.client.Cancel(command.Context(), args[0])
 			job := reply.Job
-			if err == nil && job.Verdict != nil && *job.Verdict != lease.Undecidable {
-				job, err = a.awaitJob(command.Context(), job, duration{Duration: a.config.KillGrace + 5*time.Second, given: true})
+			if patience := a.config.KillGrace + 5*time.Second; err == nil && job.Verdict != nil {
+				if *job.Verdict == lease.Undecidable {
+					patience = time.Second
+				}
+				job, err = a.awaitJob(command.Context(), job, duration{Duration: patience, given: true})
 			}
 			if err != nil {
 				return err

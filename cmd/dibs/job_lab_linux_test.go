@@ -70,7 +70,7 @@ func TestJobForAnywhereTakesTheFirstCardOfABoxThatAcceptsIt(t *testing.T) {
 	atlas, borg := newJobPair(t)
 	closed := atlas.sibling("closed", "DIBS_JOBS_ACCEPT_REMOTE=false").join(atlas, "--never-vote")
 	atlas.dibs(exitNotAllowed, "submit", "--box", "closed", "--", "true").says("closed does not accept", "jobs.accept_remote")
-	atlas.dibs(exitUsage, "submit", "--anywhere", "--gpus", "2", "--", "true").says("no box can run it", "borg has 1 cards")
+	atlas.dibs(exitUsage, "submit", "--anywhere", "--gpus", "2", "--", "true").says("no box can run it", "borg has 1")
 	atlas.hold("on-atlas")
 	borg.hold("on-borg")
 	for _, name := range []string{"one", "two", "three"} {
@@ -205,4 +205,40 @@ func TestRollingRestartLosesRepeatsAndInterruptsNoJob(t *testing.T) {
 		b.await("its spool is empty", func() bool { return len(b.glob("jobs/active/*")) == 0 })
 	}
 	equal(t, "the jobs that ran", fmt.Sprint(slices.Sorted(slices.Values(ran))), fmt.Sprint(slices.Sorted(slices.Values(names))))
+}
+
+func TestKeyNamesOneJobThroughARestoreAndAJoin(t *testing.T) {
+	atlas, borg := newJobPair(t)
+	atlas.dibs(0, "lab", "backup", "lab.dibs")
+	borg.submit("once")
+	borg.started("once")
+	waiter := atlas.start("wait", "once")
+	atlas.awaitJob("once", lease.Running)
+	borg.crash()
+	atlas.dibs(0, "lab", "restore", "lab.dibs")
+	atlas.dibs(exitCannotDecide, "submit", "--id", "once", "--", "true").says("borg may have that job")
+	waiter.says("borg may have that job")
+	borg.serve().awaitCard("borg/0", lease.CardHeld)
+	borg.submit("twice")
+
+	cray := atlas.sibling("cray").serve()
+	cray.dibs(0, "submit", "--id", "twice", "--", "true")
+	cray.dibs(0, "submit", "--id", "once", "--", "sleep", "600")
+	cray.dibs(exitFailed, "lab", "join", atlas.invite(), "--listen", cray.address()).says("the lab has a job with the same id")
+	cray.dibs(0, "cancel", "once")
+	cray.join(atlas, "--never-vote")
+	equal(t, "the lab's own jobs", fmt.Sprint(cray.show("once").State, " ", cray.show("twice").State), "running queued")
+}
+
+func TestJobThatWaitsAcrossALeaveIsCancelledUnlessItsWaitWasOver(t *testing.T) {
+	atlas, borg := newJobPair(t)
+	borg.submit("running")
+	atlas.end("done", "released")
+	atlas.dibs(0, "wait", atlas.submit("done"))
+	borg.submit("released", "--after", "done")
+	atlas.submit("stranded", "--after", "running")
+	borg.dibs(0, "lab", "leave")
+	borg.end("running")
+	borg.dibs(0, "wait", "released")
+	atlas.dibs(exitFailed, "wait", "stranded").says("no longer in this lab")
 }

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -141,8 +143,9 @@ func TestLeftoversKeepAJobRunning(t *testing.T) {
 	b.submit("next", "--kill-leftovers", "--", "-child", "plain", "-leave")
 	b.awaitDeath(b.started("parent").Process)
 	b.stillWaits("next")
-	b.end("parent-child")
-	b.dibs(0, "wait", "parent")
+	b.await("the job says why it runs on", func() bool { return strings.Contains(b.show("parent").Reason, "left processes behind") })
+	b.dibs(0, "cancel", "parent")
+	b.dibs(exitFailed, "wait", "parent").says("was cancelled")
 	b.dibs(0, "wait", "next")
 }
 
@@ -154,6 +157,7 @@ func TestForcedJobIsNotStartedAgainAndKeepsItsResult(t *testing.T) {
 	b.dibs(0, "release", id, "--force", "--reason", "it needs no card")
 	b.dibs(0, "stop")
 	contains(t, b.show(id).Reason, "may still run")
+	b.dibs(exitNotNow, "drain", "--wait", "0").says(id)
 	b.end("forced")
 	b.dibs(0, "wait", id)
 	equal(t, "the order", b.order(), "forced")
@@ -260,4 +264,36 @@ func TestEveryJobRunsOnceThroughRandomCrashes(t *testing.T) {
 		b.startsAlone(name)
 	}
 	equal(t, "the order", b.order(), strings.Join(want, " "))
+}
+
+func TestTimeLimitsHoldWithoutAKeeperAndWithoutACoordinator(t *testing.T) {
+	b := newBox(t)
+	b.submit("slow", "--timeout", "2s")
+	b.kill(b.started("slow").Parent)
+	b.dibs(124, "wait", "slow")
+
+	b.hold("first")
+	b.submit("late", "--wait", "1s")
+	b.dibs(0, "stop")
+	b.end("first")
+	b.throughout(4500*time.Millisecond, func() { b.notStarted("late") })
+	b.dibs(exitFailed, "wait", "late").says("the wait ran out")
+}
+
+func TestCoordinatorWithNoDescriptorsLosesNoJob(t *testing.T) {
+	b := newBox(t)
+	b.reserve("--for", "2s", "--lane", "first")
+	b.end("one", "two")
+	b.submit("one")
+	b.submit("two")
+	pid := int(b.coordinator().PID)
+	var limit unix.Rlimit
+	must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
+	must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+	b.await("it has tried to start one", func() bool {
+		return strings.Contains(b.read("home/logs/coordinator.log"), "cannot start jobs") || b.order() != ""
+	})
+	must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))
+	b.dibs(0, "wait", "two")
+	equal(t, "the order", b.order(), "one two")
 }

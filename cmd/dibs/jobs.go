@@ -43,6 +43,9 @@ func (a *app) jobsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if jobs.Notice != "" {
+				say(jobs.Notice)
+			}
 			if len(jobs.Jobs) == 0 && !a.json {
 				say("no jobs to show")
 				return nil

@@ -49,6 +49,9 @@ func (a *app) printLog(ctx context.Context, query protocol.LogQuery) error {
 		if told = false; chunk.Offset > query.Offset {
 			say(fmt.Sprintf("%d bytes are left out here, because only the end of a log is kept (jobs.log_limit)", chunk.Offset-query.Offset))
 		}
+		if chunk.Unstarted && (chunk.Finished || !query.Follow) {
+			say("the job has not started, so it has no logs")
+		}
 		if len(chunk.Data) > 0 || end < 0 {
 			if err := show(a, chunk, string(chunk.Data)); err != nil {
 				return err

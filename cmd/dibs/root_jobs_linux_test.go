@@ -55,7 +55,15 @@ func TestAnotherUsersCoordinatorIsNotSentAJob(t *testing.T) {
 		other.dibs(exitNotAllowed, "submit", "--", "true").says("the coordinator is "+ana+"'s", "were not sent")
 	}
 	b.as(ana).end("anas")
-	b.as(ana).dibs(0, "wait", b.as(ana).submit("anas"))
+	anas := b.as(ana)
+	anas.dibs(0, "wait", anas.submit("anas"))
+
+	anas.dibs(0, "drain")
+	anas.submit("stranded")
+	anas.dibs(0, "stop")
+	contains(t, b.dibs(0, "status").stdout(), "the coordinator of "+ana+" has unfinished jobs")
+	anas.dibs(exitFailed, "wait", "stranded").says("has unfinished jobs")
+	anas.dibs(exitCannotDecide, "submit", "--id", "stranded", "--", "true")
 }
 
 func TestJobFromAnotherBoxRunsUnderItsUsersNameAndNeverAsRoot(t *testing.T) {

@@ -40,7 +40,7 @@ but queued jobs have no process, and wait until some command does.`,
 				return err
 			}
 			if report.Stopped {
-				say("stopped the coordinator; running jobs keep their cards")
+				say("stopped the coordinator; running jobs keep their cards, and queued ones wait until a command starts the next")
 			} else {
 				say("no coordinator is running")
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ func (a *app) submitCommand() *cobra.Command {
 	var choice choosing
 	var timeout duration
 	var submit protocol.Submit
+	var after []string
 	command := &cobra.Command{
 		Use:   "submit [flags] -- COMMAND...",
 		Short: "Queue a command as a job, and print its id",
@@ -35,10 +37,12 @@ It runs as you, in this folder and with this environment. Its output goes to its
 				return usage("--timeout must be longer than 0; leave it out for no limit")
 			case command.Flags().Changed("id") && submit.Key == "":
 				return usage("--id is empty")
-			case command.Flags().Changed("after") && submit.After == "":
+			case slices.Contains(after, ""):
 				return usage("--after names no job")
+			case len(after) > 1:
+				return usage("a job can wait for only one other").With("submit the second of those with --after the first, and this one after the second")
 			}
-			submit.Command, submit.Timeout = argv, timeout.Duration
+			submit.Command, submit.Timeout, submit.After = argv, timeout.Duration, strings.Join(after, "")
 			return a.submit(command.Context(), submit)
 		}),
 	}
@@ -48,7 +52,7 @@ It runs as you, in this folder and with this environment. Its output goes to its
 	flags.Lookup("box").Usage = "run it on the box with this `NAME`"
 	flags.Lookup("wait").Usage = "cancel it if it has not started within this long (default: no limit)"
 	flags.BoolVar(&submit.Anywhere, "anywhere", false, "run it on whichever box has the cards first")
-	flags.StringVar(&submit.After, "after", "", "start it once `JOB` has succeeded, and cancel it if that does not")
+	flags.StringArrayVar(&after, "after", nil, "start it once `JOB` has succeeded, and cancel it if that does not")
 	flags.StringVar(&submit.Key, "id", "", "a `KEY` of your own for the job; submitting it again returns the same job")
 	flags.Var(&timeout, "timeout", "after running this long, send its tree TERM and then KILL")
 	flags.BoolVar(&submit.KillLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
@@ -57,7 +61,7 @@ It runs as you, in this folder and with this environment. Its output goes to its
 
 func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 	if submit.Dir, err = os.Getwd(); err != nil {
-		return usage("cannot tell which folder this is, so the job would have none: %w", err)
+		return usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
 	}
 	for _, assignment := range os.Environ() {
 		submit.Environment = append(submit.Environment, []byte(assignment))
@@ -66,7 +70,7 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
 	// Another box may have the program, and the job before it may build it.
 	if submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") {
-		if _, code, err := keeper.Find(submit.Command[0]); err != nil {
+		if _, code, err := keeper.Find(submit.Command[0]); err != nil && !a.submittedBefore(ctx, submit.Key) {
 			return exitError{code, err}
 		}
 	}
@@ -83,4 +87,12 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 		say(notice)
 	}
 	return show(a, reply.Job, string(reply.Job.ID)+"\n")
+}
+
+func (a *app) submittedBefore(ctx context.Context, key string) bool {
+	if key == "" {
+		return false
+	}
+	reply, err := a.client.Job(ctx, key)
+	return err == nil && reply.Job.Key == key
 }

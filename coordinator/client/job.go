@@ -1,7 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -15,7 +18,14 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 		submit.ID = protocol.NewHoldID()
 	}
 	if err = submit.Validate(); err == nil {
-		err = c.call(ctx, protocol.RouteSubmit, &submit, &reply)
+		err = c.Connect(ctx)
+	}
+	if err != nil {
+		return reply, err
+	}
+	if err = c.call(ctx, protocol.RouteSubmit, &submit, &reply); errors.Is(err, errLost) {
+		err = protocol.Errorf(protocol.Unavailable, "the job may have been queued, but there was no answer: %w", err).
+			With(fmt.Sprintf("to find out:  dibs show %q", cmp.Or(submit.Key, string(submit.ID))))
 	}
 	return reply, err
 }

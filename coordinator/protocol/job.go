@@ -188,7 +188,8 @@ type Jobs struct {
 	Envelope
 	Jobs []Job `json:"jobs"`
 	// More says that there is a next page.
-	More bool `json:"more"`
+	More   bool   `json:"more"`
+	Notice string `json:"notice,omitempty"`
 }
 
 // Stream is one of a job's two logs.
@@ -219,6 +220,8 @@ type LogChunk struct {
 	// Size is how much the job has written, and Finished says that it will write no more.
 	Size     int64 `json:"size"`
 	Finished bool  `json:"finished"`
+	// Unstarted says that there is no log, because the job has not started.
+	Unstarted bool `json:"unstarted,omitempty"`
 }
 
 // Logs are the ends of both logs, or the Error that keeps them from being read.

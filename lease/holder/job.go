@@ -3,7 +3,9 @@ package holder
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -45,7 +47,9 @@ type Result struct {
 	Started  bool `json:"started,omitempty"`
 	ExitCode *int `json:"exit_code,omitempty"`
 	TimedOut bool `json:"timed_out,omitempty"`
-	// Terminated says that the keeper was told to end the command before it had exited.
+	// Signal is the one that ended the command, if any did.
+	Signal int `json:"signal,omitempty"`
+	// Terminated says that the keeper was told to end the job while some process of it lived.
 	Terminated bool `json:"terminated,omitempty"`
 	// Failure says why the command could not be run.
 	Failure string `json:"failure,omitempty"`
@@ -67,15 +71,16 @@ func (r Result) Bytes() []byte {
 	return append(data, bytes.Repeat([]byte{' '}, max(0, resultSize-len(data)))...)
 }
 
-// ReadResult takes a file that it cannot read for that of a job which has started.
-// An empty one is what a power cut leaves of a result that was never synced, and so of a job that has not.
-func ReadResult(path string) (r Result) {
-	data, err := os.ReadFile(path)
-	if err == nil && len(bytes.Trim(data, "\x00")) == 0 {
-		return Result{}
+// ReadResult takes a file that is missing or damaged for that of a job which has started. An error says nothing either way.
+// An empty file is what a power cut leaves of a result that was never synced, and so of a job that has not.
+func ReadResult(path string) (r Result, err error) {
+	switch data, err := os.ReadFile(path); {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return r, err
+	case err == nil && len(bytes.Trim(data, "\x00")) == 0:
+		return Result{}, nil
+	case json.Unmarshal(data, &r) != nil || r.Format != resultFormat:
+		return Result{Started: true}, nil
 	}
-	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != resultFormat {
-		return Result{Started: true}
-	}
-	return r
+	return r, nil
 }

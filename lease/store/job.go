@@ -114,6 +114,15 @@ func decodeJob(kv *mvccpb.KeyValue) (j lease.Job, err error) {
 	return j, nil
 }
 
+// FirstKnownJob returns one of ids that the store has a job under, or "".
+func FirstKnownJob(ctx context.Context, etcd *clientv3.Client, ids []lease.HoldID) (lease.HoldID, error) {
+	jobs, err := (&Store{etcd: etcd}).Jobs(ctx, ids)
+	for id := range jobs {
+		return id, err
+	}
+	return "", err
+}
+
 // JobIDs lists a few of the jobs whose ids begin with prefix.
 func (s *Store) JobIDs(ctx context.Context, prefix string) (ids []lease.HoldID, err error) {
 	const few = 5

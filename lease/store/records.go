@@ -155,11 +155,14 @@ func Import(ctx context.Context, etcd *clientv3.Client, records Records) error {
 		if err != nil {
 			return err
 		}
-		if record.Lasting() {
-			batch, size = append(batch, record.put()), size+len(record.Key)+len(record.Value)
-		}
+		op := record.put()
+		// Two stores may each have a job under one key. This one's stays.
 		if isJob {
-			batch, jobs[j.Hold.ID] = append(batch, recordOf(jobKey(j.Hold.ID), pointerTo(j)).put()), true
+			op = clientv3.OpTxn([]clientv3.Cmp{absent(jobKey(j.Hold.ID))}, []clientv3.Op{op, recordOf(jobKey(j.Hold.ID), pointerTo(j)).put()}, nil)
+			jobs[j.Hold.ID] = true
+		}
+		if record.Lasting() {
+			batch, size = append(batch, op), size+len(record.Key)+len(record.Value)
 		}
 	}
 	return flush()

@@ -73,6 +73,9 @@ func (s *State) Held(h lease.Hold) lease.Held {
 // Queue lists the requests for a box's cards, in the order in which they are served.
 func (s *State) Queue(box lease.BoxID) []*lease.Request { return s.queues[box] }
 
+// Spoken reports whether a box of a lab has written to this very store. A backup has no trace of that.
+func (s *State) Spoken(box lease.BoxID) bool { return s.revisions[key(fences, box)] > 0 }
+
 // Asked is the revision at which a box was last asked to probe its cards.
 func (s *State) Asked(box lease.BoxID) int64 { return s.revisions[key(asks, box)] }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -126,6 +127,8 @@ type application struct {
 	protocol.Envelope
 	StoreFormat int          `json:"store_format"`
 	Member      store.Member `json:"member"`
+	// Jobs are the box's unfinished ones.
+	Jobs []lease.HoldID `json:"jobs,omitempty"`
 }
 
 type acceptance struct {
@@ -161,6 +164,9 @@ func (l *Link) answerJoin(ctx context.Context, peer *x509.Certificate, a *applic
 		case time.Now().After(invitation.Expires):
 			return protocol.Errorf(protocol.NotAllowed, "the token expired at %s", invitation.Expires.Format(time.RFC3339)).With(inviteAgain)
 		}
+		if err := l.checkNewJobs(ctx, a.Jobs); err != nil {
+			return err
+		}
 		invitation.UsedBy = applicant.Box
 		// A laptop behind NAT can be a client all the same.
 		if err := enrol(r, applicant); err != nil || applicant.NeverVote {
@@ -175,8 +181,20 @@ func (l *Link) answerJoin(ctx context.Context, peer *x509.Certificate, a *applic
 	return &acceptance{Authority: l.membership.Load().Authority, Roster: roster}, nil
 }
 
+func (l *Link) checkNewJobs(ctx context.Context, ids []lease.HoldID) error {
+	conn, err := l.online()
+	if err != nil {
+		return err
+	}
+	id, err := store.FirstKnownJob(ctx, conn.Client, ids)
+	if id != "" {
+		return protocol.Errorf(protocol.JobIDConflict, "this box's job %s is unfinished, and the lab has a job with the same id", id).With("wait for it or cancel it, and join again")
+	}
+	return err
+}
+
 // Join enrols this box. It does nothing if the token is of the lab that the box is in.
-func (l *Link) Join(ctx context.Context, join protocol.LabJoin) error {
+func (l *Link) Join(ctx context.Context, join protocol.LabJoin, jobs []lease.HoldID) error {
 	token, err := trust.ParseToken(join.Token)
 	if err != nil {
 		return protocol.Errorf(protocol.InvalidRequest, "%w", err).With("copy all that this prints on a member:  dibs lab invite")
@@ -203,7 +221,7 @@ func (l *Link) Join(ctx context.Context, join protocol.LabJoin) error {
 		if err := cmp.Or(l.openPort(listen), l.commit(func(m *membership) { m.Key = key })); err != nil {
 			return err
 		}
-		accepted, err := apply(ctx, token, store.Member{Box: self.ID, Name: self.Name, Address: address, Key: key.Fingerprint(), NeverVote: join.NeverVote != nil && *join.NeverVote})
+		accepted, err := apply(ctx, token, jobs, store.Member{Box: self.ID, Name: self.Name, Address: address, Key: key.Fingerprint(), NeverVote: join.NeverVote != nil && *join.NeverVote})
 		if err != nil {
 			return err
 		}
@@ -212,7 +230,7 @@ func (l *Link) Join(ctx context.Context, join protocol.LabJoin) error {
 	})
 }
 
-func apply(ctx context.Context, token trust.Token, applicant store.Member) (accepted acceptance, err error) {
+func apply(ctx context.Context, token trust.Token, jobs []lease.HoldID, applicant store.Member) (accepted acceptance, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
 	defer cancel()
 	secure, err := token.Calling()
@@ -221,7 +239,7 @@ func apply(ctx context.Context, token trust.Token, applicant store.Member) (acce
 	}
 	// The inviter may be between two connections to the store.
 	for until := time.Now().Add(4 * time.Second); ; {
-		err = post(ctx, token.Address, secure, routeJoin, &application{StoreFormat: store.Format, Member: applicant}, &accepted)
+		err = post(ctx, token.Address, secure, routeJoin, &application{StoreFormat: store.Format, Member: applicant, Jobs: jobs}, &accepted)
 		if !protocol.HasCode(err, protocol.Unavailable) || time.Now().After(until) || !pause(ctx, 200*time.Millisecond) {
 			break
 		}

@@ -94,6 +94,12 @@ func (s Spool) Update(e Entry) error {
 // ErrFormat is an entry that a newer release wrote.
 var ErrFormat = errors.New("unknown format: use the newer dibs that wrote it")
 
+// Damaged reports whether an error means that a job's file is gone or garbled for good. After any other, such as a lack of descriptors, the job is as it was.
+func Damaged(err error) bool {
+	_, unread := errors.AsType[*fs.PathError](err)
+	return err != nil && !errors.Is(err, ErrFormat) && (!unread || errors.Is(err, fs.ErrNotExist))
+}
+
 // Entry reads one.
 func (s Spool) Entry(id lease.HoldID) (Entry, error) { return read(s.active(id, entrySuffix)) }
 
@@ -140,17 +146,17 @@ func (s Spool) Environment(id lease.HoldID) ([][]byte, error) {
 }
 
 // Result is what the job's keeper has recorded so far.
-func (s Spool) Result(id lease.HoldID) holder.Result {
+func (s Spool) Result(id lease.HoldID) (holder.Result, error) {
 	return holder.ReadResult(s.active(id, resultSuffix))
 }
 
 // Started reports whether the job may have started. If so, it deletes the environment, which is needed no more.
-func (s Spool) Started(id lease.HoldID) bool {
-	started := s.Result(id).Started
-	if started {
+func (s Spool) Started(id lease.HoldID) (bool, error) {
+	result, err := s.Result(id)
+	if result.Started {
 		_ = os.Remove(s.active(id, environmentSuffix))
 	}
-	return started
+	return result.Started, err
 }
 
 // Remove forgets an unfinished job. The entry goes first: the rest means nothing without it.

@@ -88,6 +88,8 @@ func store(file *os.File, result holder.Result) error {
 func (m *minder) keepResult(ended time.Time) {
 	if m.result != nil && m.outcome != nil {
 		// If this fails, the lifeline still has the exit code.
-		_ = store(m.result, holder.Result{Started: true, ExitCode: &m.outcome.Code, TimedOut: m.outcome.TimedOut, Terminated: m.terminated, Failure: m.outcome.Failure, Ended: ended})
+		_ = store(m.result, holder.Result{
+			Started: true, ExitCode: &m.outcome.Code, TimedOut: m.outcome.TimedOut, Signal: int(m.fatal), Terminated: m.terminated, Failure: m.outcome.Failure, Ended: ended,
+		})
 	}
 }

@@ -44,6 +44,7 @@ type minder struct {
 	// result is nil unless the command is a job's. A job has no wrapper to tell.
 	result     *os.File
 	terminated bool
+	fatal      syscall.Signal
 }
 
 func newMinder(start Start, line lifeline, command lease.PID, report func(report)) *minder {
@@ -108,11 +109,15 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 				m.signal(number(sig))
 				continue
 			}
-			m.terminated = m.terminated || m.outcome == nil
+			m.terminated = m.terminated || m.killAt.IsZero()
 			m.terminate()
 			hurry()
 		case <-limit:
 			m.timedOut = m.outcome == nil && !m.terminated
+			// A job lasts as long as its leftovers do, and has not succeeded if they are cut short.
+			if m.result != nil && m.outcome != nil && m.killAt.IsZero() {
+				m.outcome.TimedOut, m.outcome.Code = true, ExitTimedOut
+			}
 			m.terminate()
 			hurry()
 		case <-scan.C:
@@ -137,7 +142,7 @@ func (m *minder) note(c child) {
 		if m.timedOut {
 			m.outcome.Code = ExitTimedOut
 		} else if c.status.Signaled() {
-			m.outcome.Code = ExitSignal + int(c.status.Signal())
+			m.outcome.Code, m.fatal = ExitSignal+int(c.status.Signal()), c.status.Signal()
 		}
 	}
 }

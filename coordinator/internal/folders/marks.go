@@ -1,0 +1,72 @@
+package folders
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// A box's membership is in one user's data folder. Two marks tell other users' coordinators of it:
+// one that outlasts a reboot, and one in the run folder, which says that the journal there is whole.
+const memberPrefix = "dibs-lab-member-"
+
+func (l Layout) lasting() string {
+	if l.Run == protocol.SharedEndpoint {
+		return "/var/tmp"
+	}
+	return filepath.Dir(string(l.Run))
+}
+
+const jobsPrefix = "dibs-jobs-"
+
+// MarkMember leaves word that this user's coordinator is the one in a lab, or takes it back.
+func (l Layout) MarkMember(member bool) {
+	l.mark(string(l.Run), memberPrefix, member)
+	l.mark(l.lasting(), memberPrefix, member)
+}
+
+// MarkJobs does the same for having unfinished jobs.
+func (l Layout) MarkJobs(has bool) { l.mark(l.lasting(), jobsPrefix, has) }
+
+// mark makes the file anew each time, because old files are cleaned out of /var/tmp.
+func (l Layout) mark(dir, prefix string, set bool) {
+	path := filepath.Join(dir, prefix+strconv.Itoa(os.Geteuid()))
+	if _ = os.Remove(path); !set || l.Run == protocol.ServiceEndpoint {
+		return
+	}
+	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		_ = file.Close()
+	}
+}
+
+func (l Layout) otherMarker(prefix string) lease.UserID {
+	files, _ := os.ReadDir(l.lasting())
+	for _, file := range files {
+		if user, ok := strings.CutPrefix(file.Name(), prefix); ok && user != strconv.Itoa(os.Geteuid()) {
+			return lease.UserID(user)
+		}
+	}
+	return ""
+}
+
+// OtherJobs returns the other user who has left that word, if any has.
+func (l Layout) OtherJobs() lease.UserID { return l.otherMarker(jobsPrefix) }
+
+// Member is another user whose coordinator is in a lab.
+type Member struct {
+	User lease.UserID
+	// Mark is the file that says so. Awaited says that their coordinator has not run since the box booted.
+	Mark    string
+	Awaited bool
+}
+
+// OtherMember returns a Member with no User if there is none.
+func (l Layout) OtherMember() Member {
+	user := l.otherMarker(memberPrefix)
+	_, err := os.Lstat(l.Run.Path(memberPrefix + string(user)))
+	return Member{User: user, Mark: filepath.Join(l.lasting(), memberPrefix+string(user)), Awaited: user != "" && err != nil}
+}
