@@ -32,6 +32,9 @@ linters:
         config-stands-alone:
           files: ["**/config/*.go", "!$test"]
           deny: [{pkg: github.com/dibs-gpu/dibs}]
+        migration-needs-no-daemon:
+          files: ["**/migrate/*.go", "!$test"]
+          deny: [{pkg: github.com/dibs-gpu/dibs/coordinator$}, {pkg: github.com/dibs-gpu/dibs/coordinator/client}, {pkg: github.com/dibs-gpu/dibs/lease/store}, {pkg: github.com/dibs-gpu/dibs/config}]
         client-is-light:
           files: ["**/coordinator/client/*.go", "**/coordinator/protocol/*.go", "!$test"]
           allow: [$gostd, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]

@@ -63,6 +63,9 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteResume:      administer(d, steady(d, d.setDrain(false))),
 		protocol.RouteDrainStatus: steady(d, d.drainStatus),
 
+		protocol.RouteHostStores:   call(d.hostStores),
+		protocol.RouteSetHostStore: steady(d, d.setHostStore),
+
 		protocol.RouteLegacyImport:  steady(d, d.importLock),
 		protocol.RouteLegacyCutover: steady(d, d.cutOver),
 		protocol.RouteLegacyForget:  steady(d, d.forgetLock),

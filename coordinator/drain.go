@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
@@ -21,13 +22,28 @@ func (d *daemon) drainOf(box lease.BoxID) store.Drain {
 	return d.drain
 }
 
-// draining says who is draining a box, or is empty.
-func (d *daemon) draining(box lease.BoxID) string {
+// draining says why a box makes no new grants, or is zero.
+func (d *daemon) draining(box lease.BoxID) (e lease.Explanation) {
 	drain := d.drainOf(box)
-	if !drain.Draining {
-		return ""
+	var reasons []string
+	if drain.Draining {
+		reasons = append(reasons, fmt.Sprintf("%s stopped new grants %s ago", drain.By.Name, lease.Span(time.Since(drain.Since))))
+		e.Remedies = append(e.Remedies, "an administrator can undo that:  dibs resume "+d.nameOf(box))
 	}
-	return fmt.Sprintf("%s stopped new grants %s ago", drain.By.Name, lease.Span(time.Since(drain.Since)))
+	for _, s := range drain.Stores {
+		if flag := " --store " + shellQuote(s.Path); s.Draining {
+			reasons = append(reasons, fmt.Sprintf("the migration of the protocol 6 store %s is not finished, and its jobs may be using the cards", s.Path))
+			e.Remedies = append(e.Remedies, fmt.Sprintf("to finish it, run on %s:  dibs migrate drain%s", d.nameOf(box), flag), "to call it off:  dibs migrate rollback"+flag)
+		}
+	}
+	e.Reason = strings.Join(reasons, "; ")
+	return e
+}
+
+// putDrain stores the next version of a box's record.
+func putDrain(c *store.Change, box lease.BoxID, drain store.Drain) {
+	drain.Box, drain.Serial = box, max(drain.Serial+1, time.Now().UnixMicro())
+	c.PutDrain(drain)
 }
 
 func (d *daemon) reconcileDrain(c *store.Change) {
@@ -52,9 +68,10 @@ func (d *daemon) setDrain(draining bool) func(context.Context, peer.Peer, *proto
 			}
 			defer d.settle()
 			return d.write(func(c *store.Change) {
-				if old, now := d.drainOf(box.ID), time.Now().UTC(); old.Draining != draining {
+				if drain := d.drainOf(box.ID); drain.Draining != draining {
 					d.log.Warn("drain", "box", box.Name, "draining", draining, "by", who.User.Name)
-					c.PutDrain(store.Drain{Box: box.ID, Draining: draining, By: who.User, Since: now, Serial: max(old.Serial+1, now.UnixMicro())})
+					drain.Draining, drain.By, drain.Since = draining, who.User, time.Now().UTC()
+					putDrain(c, box.ID, drain)
 				}
 			})
 		})
@@ -73,6 +90,7 @@ func (d *daemon) drainStatus(ctx context.Context, _ peer.Peer, q *protocol.BoxQu
 			return cmp.Or(err, errDisconnected)
 		}
 		report.Box, report.Draining = box.Name, d.drainOf(box.ID).Draining
+		report.Because = becauseOf(d.draining(box.ID))
 		holds := slices.Clone(d.state.Sights[box.ID].Legacy)
 		if box.ID == d.id {
 			holds = d.lines()
@@ -93,4 +111,11 @@ func (d *daemon) drainStatus(ctx context.Context, _ peer.Peer, q *protocol.BoxQu
 		}
 		return nil
 	})
+}
+
+func becauseOf(e lease.Explanation) *protocol.Because {
+	if e.Reason == "" {
+		return nil
+	}
+	return &protocol.Because{Reason: e.Reason, Remedies: e.Remedies}
 }

@@ -191,7 +191,7 @@ func (d *daemon) listJobs(ctx context.Context, who peer.Peer, q *protocol.JobsQu
 	if err != nil {
 		return nil, err
 	}
-	reply.More = page.more
+	reply.More, reply.Unskipped = page.more, page.Skip
 	return reply, d.inTurn(ctx, func() error {
 		reasons := d.newExplainer()
 		for _, job := range records {

@@ -54,11 +54,11 @@ func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) 
 func (d *daemon) gather(ctx context.Context) (*protocol.Status, error) {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
 	return status, d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
-		status.Boxes = []protocol.Box{{Name: d.name, State: d.stateOf(d.id), PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Release: d.options.Release, Protocol: protocol.Version}}
+		status.Boxes = []protocol.Box{{Name: d.name, State: d.stateOf(d.id), PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Draining: becauseOf(d.draining(d.id)), Release: d.options.Release, Protocol: protocol.Version}}
 		status.Legacy, status.Stale = d.describeLocks(), d.staleness()
 		d.describe(status, store.Box{ID: d.id, Name: d.name}, d.plan)
 		for _, box := range d.others() {
-			about := protocol.Box{Name: box.Name, State: d.stateOf(box.ID)}
+			about := protocol.Box{Name: box.Name, State: d.stateOf(box.ID), Draining: becauseOf(d.draining(box.ID))}
 			if up := d.state.Up[box.ID]; about.State != protocol.BoxSilent {
 				about.PID, about.Release, about.Protocol, about.Notice = &up.PID, up.Release, up.Protocol, cmp.Or(d.silence(box.ID, box.Name), d.state.Sights[box.ID].Notice)
 			}
@@ -75,7 +75,7 @@ func (d *daemon) stateOf(box lease.BoxID) protocol.BoxState {
 		return protocol.BoxIncompatible
 	case box != d.id && d.silence(box, "") != "":
 		return protocol.BoxSilent
-	case d.drainOf(box).Draining:
+	case d.drainOf(box).Stopped():
 		return protocol.BoxDraining
 	default:
 		return protocol.BoxUp

@@ -17,8 +17,8 @@ type Snapshot struct {
 	Foreign bool
 	// Silence says why their box is not heard from, if it is not. None of its cards is then known to be free.
 	Silence string
-	// Drain says who has stopped new grants on the box, if anybody has.
-	Drain string
+	// Drain says why the box makes no new grants, and what ends that. It is zero if the box does.
+	Drain Explanation
 }
 
 // seat is a card during one scheduling pass.
@@ -44,7 +44,7 @@ type board struct {
 	partial bool
 	foreign bool
 	silence string
-	drain   string
+	drain   Explanation
 	seats   []*seat
 	holds   []*Held
 	// allTaken caches the explanation that most of a long queue shares.
@@ -54,7 +54,7 @@ type board struct {
 func newBoard(s Snapshot, now time.Time) *board {
 	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain}
 	for _, slot := range s.Slots {
-		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain != ""})
+		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
 	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })

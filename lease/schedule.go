@@ -164,7 +164,7 @@ func offerFree(w *Waiter, wanted, ready []*seat) offer {
 // offerAdopted gives a running process the cards that it already computes on.
 // It may pass the queue, because nobody else could have had them.
 func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
-	if !w.Adopts() || w.Remote() || b.drain != "" {
+	if !w.Adopts() || w.Remote() || b.drain.Reason != "" {
 		return offer{}, false
 	}
 	var own []*seat

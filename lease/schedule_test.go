@@ -103,7 +103,7 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 				s.Silence = "atlas is silent"
 			}
 		case "drain":
-			s.Drain = "root stopped new grants"
+			s.Drain.Reason = "root stopped new grants"
 		case "card":
 			s.Slots = append(s.Slots, parseSlot(w))
 		case "hold":

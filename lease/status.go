@@ -132,9 +132,9 @@ func (b *board) describe(s *seat) CardStatus {
 	case b.silence != "":
 		c.State, c.Reason = CardUndecidable, "not known to be free: "+b.silence
 		c.Remedies = []string{"to see which boxes answer:  dibs lab members"}
-	case b.drain != "":
-		c.State, c.Reason = CardDraining, "draining: "+b.drain
-		c.Remedies = []string{"an administrator can undo that:  dibs resume " + s.Card.BoxName}
+	case b.drain.Reason != "":
+		c.State, c.Reason = CardDraining, "draining: "+b.drain.Reason
+		c.Remedies = b.drain.Remedies
 	case s.usage.fault != "":
 		c.State, c.Reason = CardFault, "faulty: "+s.usage.fault
 		c.Remedies = b.there(s, "to see what is wrong:  dibs doctor")
@@ -184,8 +184,8 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		}
 		reasons = append(reasons, reason)
 	}
-	if b.drain != "" {
-		reasons = append(reasons, "draining: "+b.drain)
+	if b.drain.Reason != "" {
+		reasons = append(reasons, "draining: "+b.drain.Reason)
 	}
 	c.Reason = strings.Join(reasons, ", and ")
 }

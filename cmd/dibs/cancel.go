@@ -18,6 +18,11 @@ If its box is silent, that happens when the box speaks again.`,
 		ValidArgsFunction: completing(jobIDs),
 		RunE: a.action(func(command *cobra.Command, args []string) error {
 			reply, err := a.client.Cancel(command.Context(), args[0])
+			err = a.orArchived(command.Context(), err, args[0], func(found archived) (err error) {
+				reply.Job, err = found.finished()
+				reply.Unchanged = true
+				return err
+			})
 			job := reply.Job
 			if patience := a.config.KillGrace + 5*time.Second; err == nil && job.Verdict != nil {
 				if *job.Verdict == lease.Undecidable {

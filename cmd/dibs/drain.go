@@ -79,7 +79,11 @@ func (a *app) resumeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			say(drain.Box + " grants its cards")
+			if drain.Because != nil {
+				say(drain.Box+" still grants nothing: "+drain.Because.Reason, drain.Because.Remedies...)
+			} else {
+				say(drain.Box + " grants its cards")
+			}
 			return show(a, drain, "")
 		}),
 	}

@@ -38,7 +38,7 @@ func exitCodeOf(code protocol.Code) int {
 		return exitUsage
 	case protocol.Unavailable:
 		return exitCannotDecide
-	case protocol.Busy, protocol.QueueFull, protocol.StillRunning:
+	case protocol.Busy, protocol.QueueFull, protocol.StillRunning, protocol.HostUpgradeDrainRequired, protocol.HostUpgradeRollbackUnsafe:
 		return exitNotNow
 	case protocol.ProtocolMismatch, protocol.IncompatibleProtocol, protocol.UnknownRoute:
 		return exitProtocol

@@ -19,11 +19,15 @@ func (a *app) jobsCommand() *cobra.Command {
 	var query protocol.JobsQuery
 	var states []string
 	var page int
+	var onlyTasks bool
 	command := &cobra.Command{
 		Use:   "jobs [--state STATE,...] [--lane NAME] [--user NAME] [--limit N] [--page N]",
 		Short: "List the jobs: running, then queued, then finished, latest first",
 		Args:  cobra.NoArgs,
 		RunE: a.action(func(command *cobra.Command, _ []string) error {
+			if onlyTasks {
+				return a.listTasks(command.Context())
+			}
 			if !command.Flags().Changed("limit") {
 				if query.Limit = inTable; a.json {
 					query.Limit = inJSON
@@ -40,6 +44,9 @@ func (a *app) jobsCommand() *cobra.Command {
 				return err
 			}
 			jobs, err := a.client.Jobs(command.Context(), query)
+			if err == nil {
+				err = a.addArchives(command.Context(), query, &jobs)
+			}
 			if err != nil {
 				return err
 			}
@@ -62,6 +69,10 @@ func (a *app) jobsCommand() *cobra.Command {
 	flags.StringVar(&query.User, "user", "", "list only those of the user with this `NAME`")
 	flags.IntVar(&query.Limit, "limit", 0, "list `N` on a page (default: 50, or 1000 with --json)")
 	flags.IntVar(&page, "page", 1, "list page `N`")
+	flags.BoolVar(&onlyTasks, "tasks", false, "instead, list all the tasks of the protocol 6 stores that this box reads")
+	for _, other := range []string{"state", "lane", "user", "limit", "page"} {
+		command.MarkFlagsMutuallyExclusive("tasks", other)
+	}
 	return command
 }
 

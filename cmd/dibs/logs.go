@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -23,7 +22,19 @@ func (a *app) logsCommand() *cobra.Command {
 			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
 				query.Stream = protocol.Stderr
 			}
-			return a.printLog(command.Context(), query)
+			err := a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
+				chunk, err := a.client.Log(command.Context(), q)
+				return &chunk, err
+			})
+			return a.orArchived(command.Context(), err, args[0], func(found archived) error {
+				return a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
+					chunk, err := found.log(q.Stream, q.Offset)
+					if err == nil && q.Follow && len(chunk.Data) == 0 && !chunk.Finished {
+						time.Sleep(100 * time.Millisecond)
+					}
+					return chunk, err
+				})
+			})
 		}),
 	}
 	command.Flags().BoolVarP(&query.Follow, "follow", "f", false, "go on until the job has finished")
@@ -32,10 +43,10 @@ func (a *app) logsCommand() *cobra.Command {
 }
 
 // printLog stops at the size that the log had at first, unless it follows. A follower outlasts restarts and outages.
-func (a *app) printLog(ctx context.Context, query protocol.LogQuery) error {
+func (a *app) printLog(query protocol.LogQuery, read func(protocol.LogQuery) (*protocol.LogChunk, error)) error {
 	end := int64(-1)
 	for told := false; ; {
-		chunk, err := a.client.Log(ctx, query)
+		chunk, err := read(query)
 		if query.Follow && end >= 0 && protocol.HasCode(err, protocol.Unavailable) {
 			if !told {
 				say(err.Error() + "; still following")

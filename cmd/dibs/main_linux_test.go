@@ -19,9 +19,9 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-// TestMain puts this binary on the PATH twice: as the real dibs, and as a job for it to run.
+// TestMain puts this binary on the PATH as the real dibs, as a job for it to run, and as the parts of a migration.
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"dibs": main, "job": jobMain})
+	testscript.Main(m, map[string]func(){"dibs": main, "job": jobMain, "old-helper": oldHelperMain, "migrate-and-die": migrateAndDie})
 }
 
 // jobFacts is what a job writes to NAME.started.

@@ -12,6 +12,7 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 func (a *app) submitCommand() *cobra.Command {
@@ -75,6 +76,15 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 		}
 	}
 	reply, err := a.client.Submit(ctx, submit)
+	err = a.orArchived(ctx, err, submit.After, func(found archived) error {
+		first, err := found.finished()
+		if err == nil && first.State != lease.Succeeded {
+			return protocol.Errorf(protocol.Impossible, "it would never run: %s", outcomeOf(first))
+		} else if submit.After = ""; err == nil {
+			reply, err = a.client.Submit(ctx, submit)
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,10 @@ A job that was lost or cancelled, and has no code or code 0, gives 1.`,
 		ValidArgsFunction: completing(jobIDs),
 		RunE: a.action(func(command *cobra.Command, args []string) error {
 			reply, err := a.client.Job(command.Context(), args[0])
+			err = a.orArchived(command.Context(), err, args[0], func(found archived) (err error) {
+				reply.Job, err = found.finished()
+				return err
+			})
 			if err == nil {
 				reply.Job, err = a.awaitJob(command.Context(), reply.Job, limit)
 			}

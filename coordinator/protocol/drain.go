@@ -19,6 +19,14 @@ type Drain struct {
 	Envelope
 	Box      string `json:"box"`
 	Draining bool   `json:"draining"`
+	// Because is set while it makes no new grants, which a migration can also be the cause of.
+	Because *Because `json:"because,omitempty"`
 	// Holds are those on its cards, and those of its processes on other boxes' cards.
 	Holds []Holder `json:"holds"`
+}
+
+// Because says why a box makes no new grants, and what ends that.
+type Because struct {
+	Reason   string   `json:"reason"`
+	Remedies []string `json:"remedies"`
 }

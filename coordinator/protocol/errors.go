@@ -28,6 +28,10 @@ const (
 	JobIDConflict   Code = "JOB_ID_CONFLICT"
 	JobStateInvalid Code = "JOB_STATE_INVALID"
 	JobNotFound     Code = "JOB_NOT_FOUND"
+	// The refusals of a migration: work remains in the store, the old helper cannot safely return, or the store is of another layout.
+	HostUpgradeDrainRequired  Code = "HOST_UPGRADE_DRAIN_REQUIRED"
+	HostUpgradeRollbackUnsafe Code = "HOST_UPGRADE_ROLLBACK_UNSAFE"
+	HostLayoutOutdated        Code = "HOST_LAYOUT_OUTDATED"
 	// Unavailable means that the coordinator or its store cannot be reached.
 	Unavailable Code = "UNAVAILABLE"
 	Failed      Code = "FAILED"

@@ -156,6 +156,8 @@ type Job struct {
 	// ProtocolVersion is the one that it was submitted under, and is part of what Fingerprint covers.
 	ProtocolVersion int    `json:"protocol_version"`
 	Fingerprint     string `json:"request_fingerprint"`
+	// Archive is the folder of a job in a host store. Such a job has an id of 32 digits.
+	Archive string `json:"archive,omitempty"`
 	// Checks are the job's own claims.
 	Checks []lease.Check `json:"reported_checks,omitempty"`
 }
@@ -187,6 +189,8 @@ func (q JobsQuery) Validate() error {
 type Jobs struct {
 	Envelope
 	Jobs []Job `json:"jobs"`
+	// Unskipped is what is left of the query's Skip, for a caller that has more jobs to add.
+	Unskipped int `json:"unskipped,omitempty"`
 	// More says that there is a next page.
 	More   bool   `json:"more"`
 	Notice string `json:"notice,omitempty"`

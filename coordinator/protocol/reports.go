@@ -55,6 +55,8 @@ type Box struct {
 	State  BoxState   `json:"state"`
 	PID    *lease.PID `json:"pid"`
 	Notice string     `json:"notice,omitempty"`
+	// Draining is set while it makes no new grants.
+	Draining *Because `json:"draining,omitempty"`
 	// Release and Protocol are its coordinator's, while it is heard from.
 	Release  string `json:"version,omitempty"`
 	Protocol int    `json:"protocol_version,omitempty"`

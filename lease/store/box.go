@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -41,6 +42,22 @@ type Drain struct {
 	By       lease.User  `json:"by"`
 	Since    time.Time   `json:"since"`
 	Serial   int64       `json:"serial"`
+	// Stores are the host stores of protocol 6 that the box knows of.
+	Stores []HostStore `json:"stores,omitempty"`
+}
+
+// Stopped reports whether the box makes no new grants, for either cause.
+func (d Drain) Stopped() bool {
+	return d.Draining || slices.ContainsFunc(d.Stores, func(s HostStore) bool { return s.Draining })
+}
+
+// HostStore is only a path: no coordinator reads one.
+type HostStore struct {
+	Path  string     `json:"path"`
+	By    lease.User `json:"by"`
+	Since time.Time  `json:"since"`
+	// Draining keeps the box from granting until the store is promoted. A resume does not end that.
+	Draining bool `json:"draining,omitempty"`
 }
 
 // PutDrain records a drain, or its end.

@@ -66,11 +66,7 @@ func tally(checks []lease.Check) string {
 // Job describes one job.
 func Job(j protocol.Job, now time.Time, style Style) string {
 	var page strings.Builder
-	line := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(&page, "%-13s%s\n", name, Text(value))
-		}
-	}
+	line := func(name, value string) { page.WriteString(fact(name, value)) }
 	moment := func(t *time.Time) string {
 		if t == nil {
 			return ""
@@ -97,14 +93,27 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	}
 	line("ended", moment(j.Ended))
 	line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))
-	if len(j.Checks) == 0 {
-		return page.String()
+	line("archive", j.Archive)
+	return page.String() + claims("job", j.Checks, style)
+}
+
+// fact is one line of a description, or nothing if there is no value.
+func fact(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return fmt.Sprintf("%-13s%s\n", name, Text(value))
+}
+
+func claims(by string, checks []lease.Check, style Style) string {
+	if len(checks) == 0 {
+		return ""
 	}
 	t := newTable(1, "CHECK", "STATUS", "COMMAND", "DETAIL")
-	for _, c := range j.Checks {
+	for _, c := range checks {
 		t.add(c.Name, string(c.Status), c.Command, c.Detail)
 	}
-	return page.String() + "\nThe job reported these checks. They are its own claims, and dibs has not confirmed them.\n" + t.render(style)
+	return "\nThe " + by + " reported these checks. They are its own claims, and dibs has not confirmed them.\n" + t.render(style)
 }
 
 // LogTail shows the end of a log as text. Of a line that a progress bar has rewritten, it shows the last version.

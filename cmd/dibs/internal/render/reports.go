@@ -70,8 +70,8 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		if box.State == protocol.BoxSilent && status.Stale == nil {
 			box.Notice = "silent, so none of its cards is granted, and its holds stay until it speaks or a person forces them"
 		}
-		if box.State == protocol.BoxDraining {
-			page += "\n" + Text(box.Name+": draining, so it grants nothing new; to undo that:  dibs resume "+box.Name) + "\n"
+		if box.Draining != nil {
+			page += "\n" + Text(box.Name+" grants nothing new: "+box.Draining.Reason) + "\n" + indented(box.Draining.Remedies)
 		}
 		if box.Notice != "" {
 			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
