@@ -33,7 +33,7 @@ func (d *daemon) draining(box lease.BoxID) (e lease.Explanation) {
 	for _, s := range drain.Stores {
 		if flag := " --store " + shellQuote(s.Path); s.Draining {
 			reasons = append(reasons, fmt.Sprintf("the migration of the protocol 6 store %s is not finished, and its jobs may be using the cards", s.Path))
-			e.Remedies = append(e.Remedies, fmt.Sprintf("to finish it, run on %s:  dibs migrate drain%s", d.nameOf(box), flag), "to call it off:  dibs migrate rollback"+flag)
+			e.Remedies = append(e.Remedies, fmt.Sprintf("to finish it, run again on %s, with the same other flags:  dibs migrate drain%s", d.nameOf(box), flag), "to call it off:  dibs migrate rollback"+flag)
 		}
 	}
 	e.Reason = strings.Join(reasons, "; ")

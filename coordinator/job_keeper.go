@@ -40,10 +40,10 @@ func (d *daemon) newKeeper(id lease.HoldID) (*launch.Keeper, error) {
 		return nil, err
 	}
 	files, err := d.spool.Files(id)
-	defer files.Close()
 	if err != nil {
 		return nil, err
 	}
+	defer files.Close()
 	return launch.Spawn(d.options.Keeper, d.folders.Run.Lifelines(), id, entry.Account, files)
 }
 

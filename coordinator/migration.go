@@ -50,9 +50,15 @@ func (d *daemon) setHostStore(ctx context.Context, who peer.Peer, set *protocol.
 			case i < 0 && len(drain.Stores) >= protocol.MostHostStores:
 				return protocol.Errorf(protocol.InvalidRequest, "this box knows of %d stores, which is the limit", len(drain.Stores)).With("to drop one:  dibs migrate forget --store DIR")
 			}
+			changed := store.HostStore{Path: set.Path, By: who.User, Since: time.Now().UTC(), Draining: set.Standing == protocol.StoreDraining}
 			drain.Stores = slices.DeleteFunc(slices.Clone(drain.Stores), func(s store.HostStore) bool { return s.Path == set.Path })
-			if set.Standing != protocol.StoreForgotten {
-				drain.Stores = append(drain.Stores, store.HostStore{Path: set.Path, By: who.User, Since: time.Now().UTC(), Draining: set.Standing == protocol.StoreDraining})
+			switch {
+			case set.Standing == protocol.StoreForgotten:
+			// The store that is migrated goes first, so that no copy of it can stand for its jobs.
+			case changed.Draining || was == protocol.StoreDraining:
+				drain.Stores = slices.Insert(drain.Stores, 0, changed)
+			default:
+				drain.Stores = append(drain.Stores, changed)
 			}
 			d.log.Warn("a host store's standing has changed", "path", set.Path, "standing", set.Standing, "by", who.User.Name)
 			putDrain(c, d.id, drain)

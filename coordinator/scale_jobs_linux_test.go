@@ -38,7 +38,10 @@ func BenchmarkJobs(b *testing.B) {
 	r = serveForTest(b, c)
 	for _, finished := range []int{0, 100_000} {
 		must(b, store.Import(b.Context(), r.conn.Client, func(yield func(store.Record, error) bool) {
-			for n := 0; n < finished && yield(store.JobRecord(simulatedJob(n).Finish(lease.Succeeded, "it exited with code 0", time.Now())), nil); n++ {
+			for n := range finished {
+				if !yield(store.JobRecord(simulatedJob(n).Finish(lease.Succeeded, "it exited with code 0", time.Now())), nil) {
+					return
+				}
 			}
 		}))
 		measure := func(name string, call func() (ok bool, err error)) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -19,10 +20,23 @@ import (
 
 func ignoring(*folder, string, error) {}
 
+// counting counts the folders that could have jobs or tasks in them, and that a walk could not go into.
+func counting(count *int) func(*folder, string, error) {
+	return func(_ *folder, _ string, err error) {
+		if hides(err) {
+			*count++
+		}
+	}
+}
+
+func hides(err error) bool {
+	return !errors.Is(err, errDotName) && !errors.Is(err, errNoID) && !errors.Is(err, syscall.ENOTDIR) && !vanished(err)
+}
+
 // Jobs lists the store's jobs: the unfinished ones, and then the archives, latest first. unreadable counts those that it had to leave out.
 func (s *Store) Jobs(ctx context.Context) (jobs []protocol.Job, unreadable int, err error) {
 	owner := s.ownerName()
-	walker{ctx: ctx, buffer: &s.buffer, problem: ignoring, visit: func(d *folder) {
+	walker{ctx: ctx, buffer: &s.buffer, problem: counting(&unreadable), visit: func(d *folder) {
 		if job, err := s.readJob(d, owner); err == nil {
 			jobs = append(jobs, job)
 		} else if !errors.Is(err, errOlder) {

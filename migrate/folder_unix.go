@@ -35,7 +35,7 @@ func factsOf(s *unix.Stat_t) facts {
 	default:
 		mode |= fs.ModeIrregular
 	}
-	//nolint:unconvert // the types differ between systems
+	//nolint:unconvert,nolintlint // the types differ between systems
 	return facts{device: uint64(s.Dev), inode: s.Ino, owner: int(s.Uid), group: int(s.Gid), mode: mode, links: uint64(s.Nlink), size: s.Size, modified: time.Unix(s.Mtim.Unix())}
 }
 

@@ -48,6 +48,14 @@ func openHelper(p promotion, named string) (*helper, error) {
 	return h, nil
 }
 
+// checkNamed keeps root from replacing whatever program the store's user has put on record.
+func (s *Store) checkNamed(h *helper, named string) error {
+	if h == nil || named != "" || os.Geteuid() == s.root.owner || h.in.owner == s.root.owner {
+		return nil
+	}
+	return protocol.Errorf(protocol.NotAllowed, "the store's record names the helper %s, in a folder that is not the store's user's", h.path).With("if that is right, repeat it with --helper")
+}
+
 func (h *helper) close() { h.in.close() }
 
 func (h *helper) asideName() string { return h.name + ".v6" }

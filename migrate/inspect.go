@@ -149,6 +149,8 @@ func (in *inspection) inspectJob(d *folder) {
 	for _, name := range names {
 		switch {
 		case name == "meta.json" || name == "status.json":
+		case name == bookkeeping || unfinishedOperation(name):
+			in.inspectOddity(d, name, errDotName)
 		case slices.Contains(workingFiles, name):
 			if statusErr != nil || s.state.terminal() {
 				in.block(Leftover, id, path.Join(d.path, name), in.outlookOfCleanup(id, s), "the job's cleanup has not removed it")
@@ -160,6 +162,7 @@ func (in *inspection) inspectJob(d *folder) {
 		}
 	}
 	switch {
+	case older && (statusErr != nil || !s.state.terminal()):
 	case older:
 		in.block(Older, id, d.path, byHand("to leave it where it is, unread, add:  --accept-older"), "%v", metaErr)
 	case len(in.plan.Blockers) > before || metaErr != nil || statusErr != nil:

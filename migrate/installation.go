@@ -79,7 +79,7 @@ var errLayoutVersion = fmt.Errorf("dibs knows only layout %d", layoutVersion)
 
 func parseLayout(data []byte) (layout, error) {
 	l, err := parseExactly[layout](data)
-	if l.Version != layoutVersion && l.Version != 0 {
+	if l.Version != layoutVersion && (l.Version != 0 || err == nil) {
 		return l, fmt.Errorf("it is of layout %d, and %w", l.Version, errLayoutVersion)
 	}
 	return l, err
@@ -175,13 +175,16 @@ func (s *Store) readInstallation() (i installation, faults []fault) {
 		return i, faults
 	}
 	i.key = keys[max(0, slices.IndexFunc(keys, func(key string) bool { return parent.has(installation{key: key}.identityName()) }))]
-	if lock, _, err := parent.openRaw(i.lockName()); note("../"+i.lockName(), err) {
+	lock, lockFacts, lockErr := parent.openRaw(i.lockName())
+	if note("../"+i.lockName(), lockErr) {
 		lock.close()
 	}
 	if i.identity, err = either(parent, i.identityName(), oldIdentityName, &s.buffer, parseExactly[installationIdentity]); err == nil && (i.identity.Version != 1 || !s.isNamedBy(i.identity)) {
 		err = errors.New("it is not this store's, or is of an unknown version")
 	}
-	note("../"+i.identityName(), err)
+	if note("../"+i.identityName(), err) && lockErr == nil && i.identity.Lock.Inode != lockFacts.inode {
+		note("../"+i.lockName(), errors.New("it is not the lock that the installation identity records, so it may keep no helper out"))
+	}
 	return i, faults
 }
 
@@ -241,11 +244,17 @@ func (s *Store) lock(ctx context.Context, patience time.Duration) (unlock func()
 // Each is drafted in work, which is on the same device, and renamed over the old one, so neither is ever missing.
 func (s *Store) refresh(i installation, work *folder, step func(Step)) error {
 	like := s.privateFile()
-	newLayout, err1 := work.draft(layoutName, like)
+	newLayout, err := work.draft(layoutName, like)
+	if err != nil {
+		return err
+	}
 	defer newLayout.Close()
-	newIdentity, err2 := work.draft("identity.json", like)
+	newIdentity, err := work.draft("identity.json", like)
+	if err != nil {
+		return err
+	}
 	defer newIdentity.Close()
-	failure := errors.Join(err1, err2)
+	var failure error
 	found := func(f facts, err error) facts {
 		failure = cmp.Or(failure, err)
 		return f

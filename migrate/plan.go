@@ -117,6 +117,8 @@ type inspection struct {
 	plan    Plan
 
 	installation installation
+	// retired is where dibs answers for the helper, if it does.
+	retired string
 	// leased is the job that has the live lease, and slot the verdict on that lease.
 	leased string
 	slot   outlook
@@ -136,7 +138,7 @@ var identitySeed = maphash.MakeSeed()
 func (i identity) hash() uint64 { return maphash.Comparable(identitySeed, i) | 1 }
 
 func (s *Store) newInspection(ctx context.Context, accept Accept, p promotion) *inspection {
-	in := &inspection{Store: s, ctx: ctx, accept: accept, excused: map[string]bool{}, jobs: map[string]sighted{}}
+	in := &inspection{Store: s, ctx: ctx, accept: accept, excused: map[string]bool{}, jobs: map[string]sighted{}, retired: s.Helper()}
 	in.plan = Plan{Store: s.Path, Promoted: p.Stage == promoted, Blockers: []Blocker{}}
 	for _, path := range p.Accepted {
 		in.excused[path] = p.Stage != rolledBack
@@ -190,6 +192,11 @@ func (in *inspection) inspect() {
 	in.each(root, "incoming", in.inspectUpload)
 	walker{ctx: in.ctx, buffer: &in.buffer, visit: in.inspectJob, problem: in.inspectOddity}.walk(root, "jobs", jobLevels)
 	in.each(root, "job-index", func(index *folder, name string) { in.inspectIndexed(root, index, name) })
+	for i, b := range in.plan.Blockers {
+		if in.retired != "" && b.Clears == ByHand && strings.Contains(b.Remedy, "old helper") {
+			in.plan.Blockers[i].Remedy += "; that helper is now " + in.retired + ".v6"
+		}
+	}
 	in.plan.Ready = len(in.plan.Blockers) == 0
 	in.plan.Stamp()
 }

@@ -26,7 +26,7 @@ const (
 	RecordedOutcome   Step = "recorded the outcome"
 )
 
-// Options configure Promote.
+// Options configure Promote. Rollback uses only Helper, which it seldom needs, and Progress.
 type Options struct {
 	Accept Accept
 	// Helper is the path of the old helper. Without it, that helper stays, and can still admit work.
@@ -48,14 +48,17 @@ func (s *Store) Pending(o Options) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if o.Helper == "" {
-		return p.Stage != promoted, nil
+	if o.Helper == "" && p.Stage == promoted {
+		return false, nil
 	}
 	h, err := openHelper(p, o.Helper)
-	if err != nil {
-		return false, err
+	if h == nil {
+		return true, err
 	}
 	defer h.close()
+	if err := s.checkNamed(h, o.Helper); err != nil {
+		return false, err
+	}
 	if h.replaced() {
 		return p.Stage != promoted, nil
 	}
@@ -109,6 +112,8 @@ func (s *Store) promote(in *inspection, p promotion, o Options) error {
 		defer h.close()
 		if p.Helper = h.path; !h.replaced() {
 			p.HelperDigest, err = h.checksum(h.name)
+		} else if p.HelperDigest == "" {
+			p.HelperDigest, err = h.checksum(h.asideName())
 		}
 	}
 	for _, b := range in.plan.Accepted {
@@ -122,6 +127,11 @@ func (s *Store) promote(in *inspection, p promotion, o Options) error {
 		return err
 	}
 	defer work.close()
+	if p.Stage == promoted {
+		if sum, err := readChecksums(work, func(_, _ string) {}); err != nil || sum != p.Checksums {
+			return cmp.Or(err, errors.New("the checksums of its first promotion have been changed"))
+		}
+	}
 	if err := s.writePromotion(work, p, promoting); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -13,10 +12,10 @@ func unsafeRollback(format string, args ...any) *protocol.Error {
 	return protocol.Errorf(protocol.HostUpgradeRollbackUnsafe, "will not roll back: "+format, args...)
 }
 
-// Rollback undoes a promotion, or as much of one as was done, and reports whether there was any. progress may be nil.
-func (s *Store) Rollback(ctx context.Context, progress func(Step)) (undone bool, err error) {
-	if progress == nil {
-		progress = func(Step) {}
+// Rollback undoes a promotion, or as much of one as was done, and reports whether there was any.
+func (s *Store) Rollback(ctx context.Context, o Options) (undone bool, err error) {
+	if o.Progress == nil {
+		o.Progress = func(Step) {}
 	}
 	if p, err := s.readPromotion(); err != nil || p.Stage == "" || p.Stage == rolledBack {
 		return false, err
@@ -30,11 +29,14 @@ func (s *Store) Rollback(ctx context.Context, progress func(Step)) (undone bool,
 	if err != nil {
 		return false, err
 	}
-	h, err := openHelper(p, "")
+	h, err := openHelper(p, o.Helper)
 	if err != nil {
 		return false, unsafeRollback("%w", err)
 	} else if h != nil {
 		defer h.close()
+	}
+	if err := s.checkNamed(h, o.Helper); err != nil {
+		return false, err
 	}
 	in := s.newInspection(ctx, Accept{Collected: true}, p)
 	if in.inspect(); ctx.Err() != nil {
@@ -43,7 +45,7 @@ func (s *Store) Rollback(ctx context.Context, progress func(Step)) (undone bool,
 	if err := checkRollback(in.plan, p, h); err != nil {
 		return false, err
 	}
-	if err := s.rollBack(in.installation, p, h, progress); err != nil {
+	if err := s.rollBack(in.installation, p, h, o.Progress); err != nil {
 		return false, protocol.Errorf(protocol.Failed, "cannot roll %s back: %w", s.Path, err).With("mend the cause, and run the command again")
 	}
 	return true, nil
@@ -60,15 +62,11 @@ func checkRollback(plan Plan, p promotion, h *helper) error {
 	if p.Checksums != "" && plan.newer > p.Newer {
 		return unsafeRollback("the store has gained %d jobs of protocol 7, which the old helper cannot read", plan.newer-p.Newer)
 	}
-	if h == nil {
+	if h == nil || !h.replaced() {
 		return nil
 	}
-	name := h.name
-	if h.replaced() {
-		name = h.asideName()
-	}
-	if sum, err := h.checksum(name); err != nil || sum != p.HelperDigest {
-		return unsafeRollback("%s is not the helper that was set aside: %w", filepath.Join(filepath.Dir(h.path), name), cmp.Or(err, errors.New("it has changed"))).
+	if sum, err := h.checksum(h.asideName()); err != nil || sum != p.HelperDigest {
+		return unsafeRollback("%s.v6 is not the helper that was set aside: %w", h.path, cmp.Or(err, errors.New("it has changed"))).
 			With("put that helper there, and run the command again")
 	}
 	return nil

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
+	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -78,7 +78,7 @@ func (s *Store) Task(ctx context.Context, id string) (task Task, err error) {
 
 // Tasks lists them, latest first. unreadable counts those that it had to leave out.
 func (s *Store) Tasks(ctx context.Context) (tasks []Task, unreadable int, err error) {
-	walker{ctx: ctx, buffer: &s.buffer, problem: ignoring, visit: func(d *folder) {
+	walker{ctx: ctx, buffer: &s.buffer, problem: counting(&unreadable), visit: func(d *folder) {
 		if task, err := s.readTask(d); err == nil {
 			tasks = append(tasks, task)
 		} else {
@@ -99,8 +99,8 @@ func (s *Store) readTask(d *folder) (Task, error) {
 		TaskStatus
 		Updated millis `json:"updated_at_millis"`
 	}])
-	if err == nil && stored.State == "" {
-		err = errors.New("it has no state")
+	if err == nil && !slices.Contains([]string{"queued", "active", "open", "closed", "abandoned", "lost"}, stored.State) {
+		err = fmt.Errorf("its state, %.64q, is unknown", stored.State)
 	}
 	if err != nil {
 		return Task{}, s.unreadable(path.Join(d.path, "status.json"), err)

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -51,6 +52,7 @@ func (s *Store) Verify(ctx context.Context) (Verification, error) {
 		}
 	}
 	walker{ctx: ctx, buffer: &s.buffer, visit: func(d *folder) { s.crossCheck(d, &v) }, problem: ignoring}.walk(s.root, "jobs", jobLevels)
+	s.checkTasks(ctx, &v)
 	slices.SortStableFunc(v.Findings, func(a, b Finding) int { return strings.Compare(a.Path, b.Path) })
 	v.Findings = slices.Compact(v.Findings)
 	v.OK = len(v.Findings) == 0
@@ -147,6 +149,22 @@ func (s *Store) crossCheck(d *folder, v *Verification) {
 			tokenHash = got.tokenHash
 		}
 	}
+}
+
+func (s *Store) checkTasks(ctx context.Context, v *Verification) {
+	walker{
+		ctx: ctx, buffer: &s.buffer,
+		visit: func(d *folder) {
+			if _, err := s.readTask(d); err != nil {
+				v.note(path.Join(d.path, "status.json"), "%v", errors.Unwrap(errors.Unwrap(err)))
+			}
+		},
+		problem: func(d *folder, name string, err error) {
+			if hides(err) {
+				v.note(path.Join(d.path, name), "%v", err)
+			}
+		},
+	}.walk(s.root, "tasks", taskLevels)
 }
 
 func parseAt[Record any](s *Store, file string, from func([]byte) (Record, error)) (record Record, err error) {

@@ -117,7 +117,7 @@ func (a *app) addArchives(ctx context.Context, query protocol.JobsQuery, page *p
 
 func sayUnreadable(s *migrate.Store, count int) {
 	if count > 0 {
-		say(fmt.Sprintf("%s has records that cannot be read, and are left out (%d)", s.Path, count), "to see what is wrong with its jobs:  dibs migrate verify --store DIR")
+		say(fmt.Sprintf("%s has records that cannot be read, and are left out (%d)", s.Path, count), "to see them:  dibs migrate verify --store DIR")
 	}
 }
 

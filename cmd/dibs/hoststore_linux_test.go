@@ -54,8 +54,8 @@ func (s hostStore) read(name string) string {
 	return string(data)
 }
 
-func (s hostStore) edit(name, old, new string) {
-	s.write(name, strings.Replace(s.read(name), old, new, 1))
+func (s hostStore) edit(name, old, with string) {
+	s.write(name, strings.Replace(s.read(name), old, with, 1))
 }
 
 func (s hostStore) stat(name string) (facts syscall.Stat_t) {
@@ -273,7 +273,7 @@ func migrateAndDie() {
 		}
 	}
 	if os.Args[1] == "rollback" {
-		_, err = s.Rollback(context.Background(), die)
+		_, err = s.Rollback(context.Background(), migrate.Options{Progress: die})
 	} else {
 		_, err = s.Promote(context.Background(), migrate.Options{Helper: os.Args[3], Answer: []string{"dibs", "migrate", "answer", s.Path}, Progress: die})
 	}

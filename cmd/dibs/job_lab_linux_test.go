@@ -51,14 +51,14 @@ func TestJobRunsOnAnotherBoxAfterItsOwnHasGone(t *testing.T) {
 	borg.hold("first")
 	id := strings.TrimSpace(laptop.with("TOKEN=hunter2").dibs(0, "submit", "--box", "borg", "--", "sh", "-c",
 		`echo "${TOKEN}x $CUDA_VISIBLE_DEVICES $DIBS_GPUS" | tr h H; dibs report-check --name unit --status pass; job "$0" remote`, atlas.jobs).stdout())
-	laptop.await("it has deleted the secret", func() bool { return len(laptop.filesWith("hunter2")) == 0 })
+	laptop.await("it has deleted the secret", func() bool { return len(laptop.secretFiles()) == 0 })
 	laptop.dibs(0, "stop")
-	equal(t, "the files with the secret", fmt.Sprint(len(atlas.filesWith("hunter2")), len(borg.filesWith("hunter2"))), "0 1")
+	equal(t, "the files with the secret", fmt.Sprint(len(atlas.secretFiles()), len(borg.secretFiles())), "0 1")
 
 	follower := atlas.start("logs", "-f", id)
 	borg.end("first")
 	borg.startsAlone("remote")
-	equal(t, "the files with the secret", len(borg.filesWith("hunter2")), 0)
+	equal(t, "the files with the secret", len(borg.secretFiles()), 0)
 	atlas.dibs(0, "cancel", id)
 	equal(t, "the log", follower.exits(0).stdout(), "Hunter2x 0 borg/0\n")
 	job := laptop.serve().awaitJob(id, lease.Cancelled)
@@ -78,7 +78,7 @@ func TestJobForAnywhereTakesTheFirstCardOfABoxThatAcceptsIt(t *testing.T) {
 	}
 	equal(t, "the queue", closed.queue(), "one two three")
 	equal(t, "the box", closed.show("one").Box, nil)
-	equal(t, "the files on borg with the secret", len(borg.filesWith("hunter2")), 0)
+	equal(t, "the files on borg with the secret", len(borg.secretFiles()), 0)
 
 	borg.end("on-borg")
 	equal(t, "the card", atlas.started("one").Cards, "borg/0")

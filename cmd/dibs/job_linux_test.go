@@ -45,11 +45,11 @@ func (b *box) awaitJob(name string, state lease.JobState) (job protocol.Job) {
 	return job
 }
 
-// filesWith lists the files in a box's home that have some text.
-func (b *box) filesWith(text string) (paths []string) {
+// secretFiles lists the files in a box's home that have the tests' one secret.
+func (b *box) secretFiles() (paths []string) {
 	_ = filepath.WalkDir(b.home, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
+			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte("hunter2")) {
 				paths = append(paths, path)
 			}
 		}
@@ -68,7 +68,7 @@ func TestJobsAndRunsShareOneQueueThatSurvivesAReboot(t *testing.T) {
 	if now := len(processesOf(b.dir)); now > running+1 { // the run's witness may be new
 		t.Fatalf("three queued jobs took the processes from %d to %d", running, now)
 	}
-	secrets := b.filesWith("hunter2")
+	secrets := b.secretFiles()
 	equal(t, "the files with the secret", fmt.Sprint(len(secrets), filepath.Ext(secrets[0])), "1.env")
 	private(t, secrets[0])
 	b.enqueue("fifth")
@@ -77,7 +77,7 @@ func TestJobsAndRunsShareOneQueueThatSurvivesAReboot(t *testing.T) {
 	b.end("first", "second", "third", "fourth")
 	b.started("fifth")
 	equal(t, "the order", b.order(), "first second third fourth fifth")
-	equal(t, "the files with the secret", len(b.filesWith("hunter2")), 0)
+	equal(t, "the files with the secret", len(b.secretFiles()), 0)
 
 	b.submit("sixth")
 	b.dibs(0, "stop")
@@ -89,7 +89,7 @@ func TestJobsAndRunsShareOneQueueThatSurvivesAReboot(t *testing.T) {
 func TestKeeperOutlivesTheCoordinatorAndKeepsTheResult(t *testing.T) {
 	b := newBox(t)
 	b.dibs(0, "submit", "--id", "long", "--", "sh", "-c", `job "$0" long; echo done; exit 7`, b.jobs)
-	job := b.started("long")
+	b.started("long")
 	waiter, follower := b.start("wait", "long"), b.start("logs", "-f", "long")
 	b.kill(b.coordinator())
 	equal(t, "the verdict", *b.show("long").Verdict, lease.Alive)
@@ -99,7 +99,7 @@ func TestKeeperOutlivesTheCoordinatorAndKeepsTheResult(t *testing.T) {
 
 	// This one ends while nothing runs, and the box then reboots.
 	b.submit("unseen")
-	job = b.started("unseen")
+	job := b.started("unseen")
 	b.kill(b.coordinator())
 	b.end("unseen")
 	b.awaitDeath(job.Parent)

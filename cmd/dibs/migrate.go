@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -54,8 +55,20 @@ func (a *app) storeAction(work func(context.Context, *migrate.Store) error) func
 			return err
 		}
 		defer s.Close()
-		return work(command.Context(), s)
+		return namingStore(command, work(command.Context(), s))
 	})
+}
+
+// namingStore keeps a refusal's remedies on the store that was named.
+func namingStore(command *cobra.Command, err error) error {
+	if refusal, ok := errors.AsType[*protocol.Error](err); ok && command.Flag("store").Changed {
+		for i, remedy := range refusal.Remedies {
+			if _, last, _ := strings.Cut(remedy, "dibs migrate "); last != "" && !strings.Contains(last, " ") {
+				refusal.Remedies[i] += " --store " + render.ShellWord(command.Flag("store").Value.String())
+			}
+		}
+	}
+	return err
 }
 
 func addAcceptFlags(command *cobra.Command, accept *migrate.Accept) {

@@ -57,7 +57,12 @@ func (a *app) migrate(ctx context.Context, s *migrate.Store, options migrate.Opt
 	if err != nil {
 		return err
 	}
-	if pending {
+	stores, err := a.client.HostStores(ctx)
+	if err != nil {
+		return err
+	}
+	// A promoted store may be draining again, for its helper to be retired. That ends no sooner for leaving out --helper.
+	if pending || stores.Standing(s.Path) == protocol.StoreDraining {
 		if err := checkPromotable(plan); err != nil {
 			return err
 		}
@@ -135,10 +140,10 @@ func narratePromotion(s *migrate.Store, plan migrate.Plan, news bool) {
 	say(message, notes...)
 	if helper := s.Helper(); helper != "" {
 		say(fmt.Sprintf("the old helper is retired to %[1]s.v6; dibs answers at %[1]s, and refuses all work from its clients", helper))
-		return
+	} else {
+		say("the old helper is still installed, and can still admit work, which dibs would not see", "to retire it, run this again with --helper PATH")
 	}
-	say("the old helper is still installed, and can still admit work, which dibs would not see", "to retire it:  dibs migrate drain --helper PATH")
 	if _, summary, lines := render.Progress(plan); !plan.Ready {
-		say("it has been used since: "+summary, lines...)
+		say("the store has been used since: "+summary, lines...)
 	}
 }

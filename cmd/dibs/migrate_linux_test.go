@@ -176,6 +176,10 @@ func TestArchivesAreServedAsTheyAre(t *testing.T) {
 	s.edit(v6Dir(v6ID(1))+"/status.json", "}", "")
 	b.dibs(exitFailed, "show", v6ID(1)).says("status.json", "cut short")
 	b.dibs(0, "jobs").says("left out (1)")
+	s.edit("tasks/"+v6Project+"/"+v6ID(7)+"/status.json", "open", "ajar")
+	must(t, os.Symlink("/etc", s.path("tasks/"+v6Project+"/"+v6ID(9))))
+	b.dibs(0, "jobs", "--tasks").says("left out (2)")
+	contains(t, b.dibs(exitFailed, "migrate", "verify").stdout(), `status.json: its state, "ajar", is unknown`, v6ID(9)+": it is a link")
 }
 
 func TestCopyIsRegisteredAndNeverPromoted(t *testing.T) {
@@ -215,7 +219,7 @@ func TestVerifyNamesEachFileThatChangedOrDisagrees(t *testing.T) {
 	b.dibs(0, "migrate", "verify")
 	in := func(n int, name string) string { return v6Dir(v6ID(n)) + "/" + name }
 	want := map[string]string{}
-	edit := func(problem, name, old, new string) { s.edit(name, old, new); want[name] = problem }
+	edit := func(problem, name, old, with string) { s.edit(name, old, with); want[name] = problem }
 	edit("has changed", in(1, "stdout.log"), "one", "two")
 	edit("has changed", in(2, "meta.json"), ":6,", ":7,")
 	edit("status says 3", in(3, "stdout.log"), "log", "longer")
@@ -314,4 +318,31 @@ func TestWhatWouldBlockForEverIsAcceptedByAFlagThatIsRecorded(t *testing.T) {
 	b.dibs(exitProtocol, "show", v6ID(4)).says("protocol 3")
 	older(6)
 	b.plan(exitNotNow)
+}
+
+func TestSecondDrainGrantsNothingUntilItIsDoneOrCalledOff(t *testing.T) {
+	b, s := newBox(t).withHost("v2")
+	store := "--store=" + string(s)
+	b.dibs(0, "migrate", "drain")
+	helper := b.worker("run", "10").says("running")
+	b.spawn(b.command("cp", "-r", "share/mac-worker", "backup")).exits(0)
+	b.dibs(0, "migrate", "register", "--store", "backup/host")
+	b.dibs(exitNotNow, "migrate", "drain", "--helper", "worker", "--wait", "0", store).says("dibs migrate rollback --store " + string(s))
+	b.dibs(exitNotNow, "migrate", "drain", "--wait", "0")
+	b.dibs(exitNotNow, "run", "--no-wait", "--", "true")
+	b.dibs(0, "migrate", "rollback").says("called off")
+	b.dibs(0, "run", "--no-wait", "--", "true")
+	b.write("10.end", "")
+	helper.exits(0)
+	equal(t, "whether it is still promoted", b.plan(0).Promoted, true)
+	equal(t, "the state, which the backup has as running", b.show(v6ID(10)).State, lease.Failed)
+
+	s.edit("../.dibs-host/checksums", sha("two\n"), sha("forged"))
+	b.dibs(exitFailed, "migrate", "drain", "--helper", "worker").says("checksums of its first promotion have been changed")
+	s.edit("../.dibs-host/checksums", sha("forged"), sha("two\n"))
+	b.dibs(0, "migrate", "drain", "--helper", "worker")
+	must(t, os.RemoveAll(s.path("../.dibs-host")))
+	b.dibs(0, "migrate", "drain", "--helper", "worker")
+	b.dibs(0, "migrate", "rollback")
+	equal(t, "the helper", b.read("worker"), oldHelperScript)
 }

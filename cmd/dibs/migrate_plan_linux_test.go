@@ -144,8 +144,13 @@ func TestPlanNamesWhatIsWrongWithTheInstallation(t *testing.T) {
 		"installation lock is missing": func(s hostStore) { orDie(os.Remove(s.path(s.installation() + ".lock"))) },
 		".json: no such file":          func(s hostStore) { orDie(os.Remove(s.path(s.installation() + ".json"))) },
 		"of layout 3":                  func(s hostStore) { s.edit("layout.json", `"version":2`, `"version":3`) },
-		"does not know":                func(s hostStore) { s.edit("layout.json", `"version":2`, `"version":2,"more":1`) },
-		"lets other users in":          func(s hostStore) { orDie(os.Chmod(string(s), 0o755)) },
+		"of layout 0":                  func(s hostStore) { s.edit("layout.json", `"version":2`, `"version":0`) },
+		"is not the lock": func(s hostStore) {
+			s.write("../new", "")
+			orDie(os.Rename(s.path("../new"), s.path(s.installation()+".lock")))
+		},
+		"does not know":       func(s hostStore) { s.edit("layout.json", `"version":2`, `"version":2,"more":1`) },
+		"lets other users in": func(s hostStore) { orDie(os.Chmod(string(s), 0o755)) },
 		"incoming: it is a link": func(s hostStore) {
 			orDie(errors.Join(os.Remove(s.path("incoming")), os.Symlink("repos", s.path("incoming"))))
 		},

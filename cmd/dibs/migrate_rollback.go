@@ -19,7 +19,8 @@ type rolledBack struct {
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	return &cobra.Command{
+	options := migrate.Options{Progress: func(step migrate.Step) { say(string(step)) }}
+	command := &cobra.Command{
 		Use:   "rollback [--store DIR]",
 		Short: "Call a migration off, or undo it and put the old helper back",
 		Long: `Call a migration off, or undo it and put the old helper back. The box then grants its cards, and no longer reads the store.
@@ -30,28 +31,33 @@ It refuses to undo a promotion while the store has work, or while dibs has holds
 			if err != nil {
 				return err
 			}
-			return a.rollBack(command.Context(), path)
+			return namingStore(command, a.rollBack(command.Context(), path, options))
 		}),
 	}
+	command.Flags().StringVar(&options.Helper, "helper", "", "confirm the helper's `PATH`, which root must do if its folder is not the store's user's")
+	return command
 }
 
-func (a *app) rollBack(ctx context.Context, path string) error {
+func (a *app) rollBack(ctx context.Context, path string, options migrate.Options) error {
 	stores, err := a.client.HostStores(ctx)
 	if err != nil {
 		return err
 	}
-	report, standing := rolledBack{Store: path}, stores.Standing(path)
+	report, standing, next := rolledBack{Store: path}, stores.Standing(path), protocol.StoreForgotten
 	report.Stamp()
 	// A store that has been deleted must not stop the box for ever.
 	if s, err := migrate.Open(path); err == nil {
 		defer s.Close()
-		if report.Undone, err = a.undoPromotion(ctx, s); err != nil {
+		// A second drain, which waits to retire the helper, is called off by itself.
+		if plan, _ := s.Plan(ctx, migrate.Accept{}); standing == protocol.StoreDraining && plan.Promoted && !plan.Ready && s.Helper() == "" {
+			next = protocol.StoreReadable
+		} else if report.Undone, err = a.undoPromotion(ctx, s, options); err != nil {
 			return err
 		}
 	} else if standing == protocol.StoreForgotten || !protocol.HasCode(err, protocol.NotFound) {
 		return err
 	}
-	if _, err := a.client.SetHostStore(ctx, path, protocol.StoreForgotten); err != nil {
+	if _, err := a.client.SetHostStore(ctx, path, next); err != nil {
 		return err
 	}
 	switch {
@@ -65,7 +71,7 @@ func (a *app) rollBack(ctx context.Context, path string) error {
 	return show(a, report, "")
 }
 
-func (a *app) undoPromotion(ctx context.Context, s *migrate.Store) (bool, error) {
+func (a *app) undoPromotion(ctx context.Context, s *migrate.Store, options migrate.Options) (bool, error) {
 	if s.Helper() != "" {
 		drain, err := a.client.DrainStatus(ctx, "")
 		if err != nil {
@@ -76,5 +82,5 @@ func (a *app) undoPromotion(ctx context.Context, s *migrate.Store) (bool, error)
 				With(lines...).With("to let them finish, and grant no more:  dibs drain")
 		}
 	}
-	return s.Rollback(ctx, func(step migrate.Step) { say(string(step)) })
+	return s.Rollback(ctx, options)
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 )
@@ -16,6 +17,14 @@ func TestRegisteringAStoreLetsNobodyReadMore(t *testing.T) {
 	anas, bobs := b.as(ana), b.as(bob)
 	anas.dibs(exitNotAllowed, "migrate", "drain").says("only root")
 	bobs.dibs(exitNotAllowed, "migrate", "register")
+
+	b.write("roots/program", oldHelperScript)
+	s.write("../.dibs-host/promotion.json", fmt.Sprintf(`{"format":1,"stage":"promoting","helper":%q}`, b.path("roots/program")))
+	b.spawn(b.command("chown", "-R", ana, s.path("../.dibs-host"))).exits(0)
+	for _, action := range []string{"drain", "rollback"} {
+		b.dibs(exitNotAllowed, "migrate", action).says("roots/program", "--helper")
+	}
+	must(t, os.RemoveAll(s.path("../.dibs-host")))
 
 	// Root acts for the store's user, and leaves nothing that she cannot use.
 	b.dibs(0, "migrate", "drain", "--helper", "worker")

@@ -49,7 +49,7 @@ func (s SetHostStore) Validate() error {
 	return nil
 }
 
-// HostStores lists those of this box.
+// HostStores lists those of this box. Where two have one job, the first counts.
 type HostStores struct {
 	Envelope
 	Stores []HostStore `json:"stores"`

@@ -166,14 +166,17 @@ func (s Spool) Remove(id lease.HoldID) {
 	}
 }
 
-// Files opens what a job's keeper writes to. The caller closes them, also after an error.
+// Files opens what a job's keeper writes to.
 func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
 	const appending = os.O_WRONLY | os.O_CREATE | os.O_APPEND
 	var errs [3]error
 	files.Stdout, errs[0] = os.OpenFile(s.log(id, protocol.Stdout), appending, 0o600)
 	files.Stderr, errs[1] = os.OpenFile(s.log(id, protocol.Stderr), appending, 0o600)
 	files.Result, errs[2] = os.OpenFile(s.active(id, resultSuffix), os.O_WRONLY, 0)
-	return files, cmp.Or(errs[:]...)
+	if err = cmp.Or(errs[:]...); err != nil {
+		files.Close()
+	}
+	return files, err
 }
 
 // CheckRoom fails if the disk of the logs is all but full.

@@ -43,7 +43,7 @@ func spanOf(j protocol.Job, now time.Time) string {
 func commandOf(j protocol.Job) string {
 	words := make([]string, len(j.Command))
 	for i, word := range j.Command {
-		words[i] = shellWord(word)
+		words[i] = ShellWord(word)
 	}
 	return cmp.Or(strings.Join(words, " "), j.Program)
 }

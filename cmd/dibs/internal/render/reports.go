@@ -185,13 +185,14 @@ func Exports(env []lease.Variable) string {
 		if v.Value == "" && !v.Blank {
 			fmt.Fprintf(&lines, "unset %s\n", v.Name)
 		} else {
-			fmt.Fprintf(&lines, "export %s=%s\n", v.Name, shellWord(v.Value))
+			fmt.Fprintf(&lines, "export %s=%s\n", v.Name, ShellWord(v.Value))
 		}
 	}
 	return lines.String()
 }
 
-func shellWord(text string) string {
+// ShellWord quotes text for a POSIX shell, if it needs that.
+func ShellWord(text string) string {
 	if text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") == "" {
 		return text
 	}
