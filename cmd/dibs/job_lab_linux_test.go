@@ -34,7 +34,7 @@ func (b *box) shared() *box {
 	must(b.t, err)
 	b.spawn(b.command("sh", "-c", `mkdir -m 755 bin && install "$0" bin/dibs && ln bin/dibs bin/job`, self)).exits(0)
 	other := b.with("PATH=" + b.path("bin") + ":/usr/sbin:/usr/bin:/sbin:/bin")
-	other.prefix = []string{"env"}
+	other.prefix = slices.Concat(b.prefix, []string{"env"})
 	return other
 }
 

@@ -31,8 +31,12 @@ type wiredLab struct {
 
 func newWiredLab(t *testing.T, env ...string) *wiredLab {
 	t.Helper()
-	base := newBox(t, append([]string{labTTL}, env...)...)
-	l := &wiredLab{network: newNetwork(t)}
+	return wire(newBox(t, append([]string{labTTL}, env...)...))
+}
+
+func wire(base *box) *wiredLab {
+	base.t.Helper()
+	l := &wiredLab{network: newNetwork(base.t)}
 	l.boxes = []*box{l.plug(base.sibling("atlas")).found()}
 	for _, name := range []string{"borg", "cray", "dell"} {
 		l.boxes = append(l.boxes, l.plug(base.sibling(name)).join(l.boxes[0]))
@@ -126,7 +130,12 @@ func (l *wiredLab) endure(steps int) *traffic {
 	tr.run(atlas, "atlas/0", "rival", "true")
 	l.heal()
 	atlas.write("healed", "")
+	l.suffer(steps)
+	return tr
+}
 
+// suffer plays the seed's schedule of faults, and heals each.
+func (l *wiredLab) suffer(steps int) {
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	var order []int
 	for step := range steps {
@@ -143,7 +152,6 @@ func (l *wiredLab) endure(steps int) *traffic {
 		undo()
 		time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond) // the next one may come before the lab has recovered
 	}
-	return tr
 }
 
 func TestPartitionsNeverDoubleBookACard(t *testing.T) {

@@ -1,0 +1,68 @@
+//go:build netns
+
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// Each client repeats a submit under its key until it is accepted, on whichever box comes next.
+func TestPartitionsRunEveryJobExactlyOnce(t *testing.T) {
+	l := wire(newBox(t, labTTL, acceptRemote).shared())
+	tr := newTraffic(l.boxes)
+	var users []*box
+	for _, b := range l.boxes {
+		user := *b
+		user.prefix = slices.Concat(b.prefix, []string{"setpriv", "--reuid", "nobody", "--regid", "65534", "--clear-groups"})
+		users = append(users, &user)
+	}
+	const script = `echo start $DIBS_GPUS $DIBS_HOLD $0 0 >>marks; sleep 0.3; echo end $DIBS_GPUS $DIBS_HOLD $0 0 >>marks`
+	keys := make([][]string, 3)
+	for client := range keys {
+		random := rand.New(rand.NewPCG(*faultSeed, uint64(1+client)))
+		tr.clients.Go(func() {
+			for n := 0; ; n++ {
+				key := fmt.Sprint("job", client, "-", n)
+				flags := [][]string{{}, {"--anywhere"}, {"--anywhere"}, {"--box", users[random.IntN(len(users))].name()}}[random.IntN(4)]
+				if n > 0 && random.IntN(4) == 0 {
+					flags = append(flags, "--after", keys[client][n-1])
+				}
+				args := slices.Concat([]string{"submit", "--id", key}, flags, []string{"--", "sh", "-c", script, key})
+				for began := time.Now(); time.Since(began) < patience; time.Sleep(100 * time.Millisecond) {
+					if _, failure := ask[protocol.Job](users[random.IntN(len(users))], args...); failure == nil {
+						break
+					}
+				}
+				keys[client] = append(keys[client], key)
+				select {
+				case <-tr.stop:
+					return
+				case <-time.After(time.Duration(random.IntN(800)) * time.Millisecond):
+				}
+			}
+		})
+	}
+	func() {
+		defer tr.finish()
+		l.suffer(*labFaults * 2 / 3)
+	}()
+
+	l.awaitWhole()
+	all := slices.Concat(keys...)
+	for _, key := range all {
+		users[0].dibs(0, "wait", key)
+	}
+	t.Logf("seed %d: %d jobs", *faultSeed, len(all))
+	equal(t, "the overlaps", fmt.Sprint(tr.overlaps()), "[]")
+	equal(t, "the marks", len(tr.marks()), 2*len(all))
+	equal(t, "the jobs on record", len(decode[protocol.Jobs](users[1].dibs(0, "jobs", "--json")).Jobs), len(all))
+	for _, b := range l.boxes {
+		b.await("its spool is empty", func() bool { return len(b.glob("jobs/active/*")) == 0 })
+	}
+}
