@@ -48,7 +48,7 @@ func Answer(store string, args []string, request io.Reader, reply io.Writer) err
 		_ = json.NewDecoder(io.LimitReader(request, largestRecord)).Decode(&envelope)
 		version <- envelope.ProtocolVersion
 	}()
-	const retired = "this host's helper is retired, and dibs answers in its place: it takes no jobs or tasks from the helper's clients, so log in and use dibs submit, dibs jobs and dibs logs"
+	const retired = "its helper is retired, and dibs answers in its place: it takes no jobs or tasks from the helper's clients, so log in and use dibs submit, dibs jobs and dibs logs"
 	failure := protocol.Failure{Error: protocol.Errorf(protocol.IncompatibleProtocol, "this host speaks protocol %d; %s", protocol.Version, retired)}
 	select {
 	case v := <-version:

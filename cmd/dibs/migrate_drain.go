@@ -109,7 +109,7 @@ func (a *app) awaitPromotion(ctx context.Context, s *migrate.Store, options migr
 		gist, summary, lines := render.Progress(plan)
 		if giveUp(time.Since(hoped)) {
 			return plan, protocol.Errorf(protocol.HostUpgradeDrainRequired, "%s: %s cannot be promoted yet, and is untouched: %s", protocol.HostUpgradeDrainRequired, s.Path, summary).
-				With(lines...).With("this box grants no card until you run this again or, to call it off:  dibs migrate rollback")
+				With(lines...).With("this box grants no card until the store is promoted; run this again or, to call it off:  dibs migrate rollback")
 		}
 		if gist != told {
 			say("waiting, and granting no card meanwhile: "+summary, lines...)
