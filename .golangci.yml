@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, captures, etcd, netns]
+  build-tags: [root, captures, etcd, netns, wine, packages]
 
 linters:
   default: standard
@@ -21,7 +21,7 @@ linters:
   settings:
     errcheck:
       # Closing a file that was only read, and printing to the terminal.
-      exclude-functions: [(*os.File).Close, (io.Closer).Close, (*net/http.Server).Close, golang.org/x/sys/unix.Close, os.RemoveAll, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+      exclude-functions: [(*os.File).Close, (io.Closer).Close, (*net/http.Server).Close, golang.org/x/sys/unix.Close, golang.org/x/sys/windows.CloseHandle, (golang.org/x/sys/windows.Token).Close, os.RemoveAll, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     exhaustive:
       default-signifies-exhaustive: true
     depguard:
@@ -37,7 +37,7 @@ linters:
           deny: [{pkg: github.com/dibs-gpu/dibs/coordinator$}, {pkg: github.com/dibs-gpu/dibs/coordinator/client}, {pkg: github.com/dibs-gpu/dibs/lease/store}, {pkg: github.com/dibs-gpu/dibs/config}]
         client-is-light:
           files: ["**/coordinator/client/*.go", "**/coordinator/protocol/*.go", "!$test"]
-          allow: [$gostd, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]
+          allow: [$gostd, golang.org/x/sys, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]
 
 formatters:
   enable: [gofmt]

@@ -3,6 +3,7 @@ package compat
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -127,6 +128,8 @@ func boundaryOf(l Line, from origin) string {
 	switch {
 	case from.windows, holder.InWSL() && (l.utf16 || l.Born.Notation == FileTime):
 		return "Windows may have written it, and this is WSL"
+	case runtime.GOOS == "windows" && l.PID%4 != 0:
+		return "Windows gives out no such pid, though Git Bash and WSL do"
 	case from.share != "" && (l.Host == "" || strings.EqualFold(l.Host, "localhost")):
 		return "it is on a " + from.share + " share and names no host"
 	default:
@@ -146,6 +149,9 @@ func doubtDeath(l Line, from origin, box string) (Ruling, bool) {
 	}
 	if began, nested := holder.NamespaceBegan(); nested && !from.changed.After(began) {
 		return PIDBoundary.says(lease.Undecidable, "it was written before this pid namespace began, so its pid is not one of ours"), true
+	}
+	if shell, ok := holder.ForeignShell(from.changed.Add(tolerance)); ok && !l.utf16 && !l.crlf && l.Born.Notation != FileTime {
+		return PIDBoundary.says(lease.Undecidable, "pid %s has pids of its own, and may have written it", holder.Name(shell)), true
 	}
 	pids, complete := holder.PIDs()
 	for _, pid := range pids {

@@ -85,8 +85,8 @@ type Line struct {
 	// Flaw says why nothing in the line can be relied on.
 	Flaw string
 
-	// utf16 says that Windows probably wrote it.
-	utf16 bool
+	// utf16 says that Windows probably wrote it, and so, on Windows, does crlf.
+	utf16, crlf bool
 }
 
 // Parse reads a lock file's bytes. pattern, which may be nil, is the team's own spelling, and is tried first.
@@ -110,7 +110,7 @@ func Parse(data []byte, pattern *regexp.Regexp) Line {
 	default:
 		line.Fields, line.Flaw = scanText(text)
 	}
-	line.utf16 = strings.HasPrefix(string(data), "\xff\xfe")
+	line.utf16, line.crlf = strings.HasPrefix(string(data), "\xff\xfe"), strings.Contains(string(data), "\r\n")
 	line.interpret()
 	return line
 }

@@ -22,6 +22,17 @@ var shares = map[uint32]string{
 	unix.OCFS2_SUPER_MAGIC: "OCFS2", 0x0bd00bd0: "Lustre", 0x47504653: "GPFS", 0x19830326: "BeeGFS", 0x01161970: "GFS2", 0x786f4256: "VirtualBox",
 }
 
+func (w walker) look(c *contents, path, inner string) error {
+	var stat unix.Stat_t
+	if unix.Lstat(path, &stat) == nil {
+		c.instance = fmt.Sprint(stat.Ino, stat.Ctim)
+	}
+	return w.read(c, unix.AT_FDCWD, path, inner)
+}
+
+// testLock also sees the locks of this very process.
+const testLock = unix.F_OFD_GETLK
+
 // read fills in c, and leaves it empty if there is no lock. inner names the line's file in a lock that is a folder.
 func (w walker) read(c *contents, dir int, path, inner string) error {
 	file, err := w.open(dir, path, true, 0)
@@ -55,14 +66,7 @@ func (w walker) onlyFile(folder entry) (string, error) {
 	}
 	list := os.NewFile(uintptr(listable.fd), "lock")
 	defer list.Close()
-	switch names, _ := list.Readdirnames(2); len(names) {
-	case 0:
-		return "", errors.New("it is an empty folder")
-	case 1:
-		return names[0], nil
-	default:
-		return "", errors.New("it is a folder with several files; set legacy.file to the one that has the line")
-	}
+	return onlyName(list)
 }
 
 func (w walker) readFile(c *contents, e entry) error {
@@ -92,27 +96,6 @@ func (fd descriptor) Read(buffer []byte) (int, error) {
 		err = io.EOF
 	}
 	return max(n, 0), err
-}
-
-// isLocked tests for both kinds of OS lock. flock can only be tested by taking it, for a few microseconds.
-func isLocked(fd int) bool {
-	posix := unix.Flock_t{Type: unix.F_WRLCK}
-	if unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &posix) == nil && posix.Type != unix.F_UNLCK {
-		return true
-	}
-	// The second try tells a holder from another reader like this one.
-	for range 2 {
-		err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
-		if errors.Is(err, unix.EBADF) {
-			err = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) // NFS gives a reader no more
-		}
-		if !errors.Is(err, unix.EWOULDBLOCK) {
-			_ = unix.Flock(fd, unix.LOCK_UN)
-			return false
-		}
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
-	}
-	return true
 }
 
 // lockersOf lists the processes that hold a lock on a file. Reading /proc/locks pauses all locking on the box for a moment.

@@ -1,7 +1,6 @@
 package compat
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -45,7 +44,7 @@ func (p place) checkReplaceable(folder entry) error {
 	}
 	switch {
 	case lock.is(unix.S_IFLNK):
-		return errors.New("it is a link, and its target would not get the line: import the target instead")
+		return errLink
 	case folder.stat.Mode&unix.S_ISVTX != 0 && actor != 0 && actor != lock.stat.Uid && actor != folder.stat.Uid:
 		return fmt.Errorf("it is user %d's, in a folder where only its owner can remove it: have them do so", lock.stat.Uid)
 	default:
@@ -53,74 +52,12 @@ func (p place) checkReplaceable(folder entry) error {
 	}
 }
 
-func (p place) apply(c Change) error {
-	if c.From.Present && !p.holds(p.name, c) {
-		return ErrChanged
-	}
-	var draft string
-	if c.To != "" {
-		var err error
-		if draft, err = p.stage(c.To, c.File); err != nil {
-			p.discard(draft, c.File)
-			return err
-		}
-	}
-	if c.From.Present && draft != "" {
-		// In one step where the file system can, so that no reader finds the card free in between.
-		if err := unix.Renameat2(p.dir, draft, p.dir, p.name, unix.RENAME_EXCHANGE); err == nil {
-			if p.holds(draft, c) {
-				return p.retire(draft, c)
-			}
-			if err := unix.Renameat2(p.dir, draft, p.dir, p.name, unix.RENAME_EXCHANGE); err != nil {
-				return err
-			}
-			p.discard(draft, c.File)
-			return ErrChanged
-		}
-	}
+func (p place) look(c *contents, name, inner string) error { return p.read(c, p.dir, name, inner) }
 
-	defer p.discard(draft, c.File)
-	if c.From.Present {
-		if err := p.remove(c); err != nil {
-			return err
-		}
-	}
-	if draft == "" {
-		return nil
-	}
-	return p.moveExclusively(draft, p.name)
-}
+func (p place) rename(from, to string) error { return unix.Renameat(p.dir, from, p.dir, to) }
 
-// holds reports whether name has the line that the change expects, unlocked.
-func (p place) holds(name string, c Change) bool {
-	var found contents
-	return p.read(&found, p.dir, name, c.File) == nil && found.present && !found.locked && Digest(string(found.data)) == c.From.Digest
-}
-
-// remove moves the lock aside before it looks once more, since another writer may come at any moment.
-func (p place) remove(c Change) error {
-	aside := p.spareName()
-	if err := unix.Renameat(p.dir, p.name, p.dir, aside); errors.Is(err, unix.ENOENT) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if !p.holds(aside, c) {
-		return errors.Join(ErrChanged, p.moveExclusively(aside, p.name))
-	}
-	return p.retire(aside, c)
-}
-
-func (p place) retire(name string, c Change) error {
-	if !c.Keep {
-		p.discard(name, c.File)
-		return nil
-	}
-	// A folder cannot be renamed over the one that was displaced before it.
-	if unix.Renameat(p.dir, name, p.dir, p.name+".displaced") != nil {
-		_ = unix.Renameat(p.dir, name, p.dir, p.name+".displaced"+name)
-	}
-	return nil
+func (p place) exchange(a, b string) error {
+	return unix.Renameat2(p.dir, a, p.dir, b, unix.RENAME_EXCHANGE)
 }
 
 func (p place) moveExclusively(from, to string) error {
@@ -136,8 +73,6 @@ func (p place) moveExclusively(from, to string) error {
 	}
 	return err
 }
-
-func (p place) spareName() string { return ".dibs-" + rand.Text() }
 
 // stage writes the whole lock under a spare name. Every lane has to read it, whatever our umask.
 func (p place) stage(line, inner string) (name string, err error) {

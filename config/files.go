@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -30,6 +31,14 @@ func Home() (string, error) {
 	return home, nil
 }
 
+// SystemFolder is where the config for all users is, or "" on Windows, where any user could make such a folder.
+func SystemFolder() string {
+	if runtime.GOOS == "windows" {
+		return ""
+	}
+	return "/etc/dibs"
+}
+
 // findFiles lists the config files, the one that overrides last.
 func findFiles(home string) ([]string, error) {
 	if path := os.Getenv("DIBS_CONFIG"); path != "" {
@@ -38,7 +47,7 @@ func findFiles(home string) ([]string, error) {
 	}
 	dirs := []string{home}
 	if home == "" {
-		dirs = []string{"/etc/dibs"}
+		dirs = []string{SystemFolder()}
 		if user, err := os.UserConfigDir(); err == nil {
 			dirs = append(dirs, filepath.Join(user, "dibs"))
 		}
@@ -46,7 +55,7 @@ func findFiles(home string) ([]string, error) {
 	var files []string
 	for _, dir := range dirs {
 		// A folder that cannot be entered is somebody else's, as after sudo -u.
-		if _, err := os.Stat(dir + string(filepath.Separator) + "."); err != nil {
+		if _, err := os.Stat(dir + string(filepath.Separator) + "."); err != nil || dir == "" {
 			continue
 		}
 		// A name in other capitals would otherwise be ignored without a word.

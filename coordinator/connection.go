@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -70,16 +69,11 @@ func checkNoTwin(ctx context.Context, s *store.Store, self lease.BoxID) error {
 	if err != nil {
 		return err
 	}
-	if other, up := state.Up[self]; up && other.Boot != thisBoot() {
+	if other, up := state.Up[self]; up && other.Boot != holder.Boot() {
 		return protocol.Errorf(protocol.Unavailable, "another machine, or this one before it rebooted, still speaks as %s", state.Boxes[self].Name).
 			With("after a reboot this passes within lease_ttl", "if this box's data folder is a copy of that one's, run dibs stop, and move the folder aside")
 	}
 	return nil
-}
-
-func thisBoot() string {
-	self, _ := holder.Identify(lease.PID(os.Getpid()))
-	return self.Boot
 }
 
 // attach ends an outage. The next step reconciles the store with the journal.

@@ -8,16 +8,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
-	"runtime"
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
-	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -58,7 +55,7 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 	if options.Fatal == nil {
 		options.Fatal = func(cause error) { panic(cause) }
 	}
-	layout, err := locate(options.Config)
+	layout, err := folders.Locate(options.Config.Home)
 	if err != nil {
 		return nil, err
 	}
@@ -99,11 +96,4 @@ func (d *daemon) serve() error {
 	d.folders.Close()
 	api.hangUp()
 	return cause
-}
-
-func locate(c config.Config) (folders.Layout, error) {
-	if !peer.Supported {
-		return folders.Layout{}, fmt.Errorf("a coordinator cannot run on %s: %w", runtime.GOOS, errors.ErrUnsupported)
-	}
-	return folders.Locate(c.Home)
 }

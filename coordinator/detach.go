@@ -25,7 +25,7 @@ import (
 func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	layout, err := locate(c)
+	layout, err := folders.Locate(c.Home)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 }
 
 func detachedEnvironment(c config.Config) []string {
-	ofAJob := []string{lease.HoldVariable, "DIBS_GPUS", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}
+	ofAJob := []string{lease.HoldVariable, "DIBS_GPUS", "DIBS_KEEPER", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}
 	env := slices.DeleteFunc(os.Environ(), func(assignment string) bool {
 		name, _, _ := strings.Cut(assignment, "=")
 		return slices.Contains(ofAJob, name)
@@ -73,8 +73,8 @@ func awaitStart(ctx context.Context, layout folders.Layout, command *exec.Cmd, l
 		return err
 	}
 	defer reports.Close()
-	command.ExtraFiles = []*os.File{theirs}
-	if err := errors.Join(startSevered(command), theirs.Close()); err != nil {
+	process, err := startSevered(command, theirs)
+	if err := errors.Join(err, theirs.Close()); err != nil {
 		return fmt.Errorf("cannot run %s: %w", command.Path, err)
 	}
 
@@ -82,15 +82,15 @@ func awaitStart(ctx context.Context, layout folders.Layout, command *exec.Cmd, l
 	var report protocol.Failure
 	switch err := json.NewDecoder(reports).Decode(&report); {
 	case err == nil && report.Error == nil:
-		return command.Process.Release()
+		return process.Release()
 	case err == nil:
-		_ = command.Wait()
+		_, _ = process.Wait()
 		return report.Error
 	case ctx.Err() != nil:
-		return fmt.Errorf("the coordinator, pid %d, is still starting; see %s", command.Process.Pid, log.Name())
+		return fmt.Errorf("the coordinator, pid %d, is still starting; see %s", process.Pid, log.Name())
 	}
 	// It crashed, as etcd can on a damaged database.
-	exit := command.Wait()
+	exit, _ := process.Wait()
 	output, _ := io.ReadAll(io.NewSectionReader(log, logged, 1<<20))
 	var panicked string
 	for line := range strings.Lines(string(output)) {
@@ -99,15 +99,14 @@ func awaitStart(ctx context.Context, layout folders.Layout, command *exec.Cmd, l
 		}
 	}
 	if panicked == "" {
-		return fmt.Errorf("the coordinator ended while it started (%w); see %s", exit, log.Name())
+		return fmt.Errorf("the coordinator ended while it started (%v); see %s", exit, log.Name())
 	}
 	return storeFailure(layout, fmt.Errorf("%s (see %s)", panicked, log.Name()))
 }
 
 // ReportStart tells Detach, from the process that it started, whether the coordinator serves. Call it once.
 func ReportStart(cause error) {
-	const firstExtraFile = 3
-	pipe := os.NewFile(firstExtraFile, "start report")
+	pipe := reportPipe()
 	var report protocol.Failure
 	if cause != nil {
 		report = failure(cause)

@@ -85,6 +85,8 @@ func (d *daemon) adoptEntry(entry spool.Entry) *job {
 		j.excuse = fmt.Sprintf("%s: %v", protocol.IncompatibleProtocol, err)
 	} else if err != nil {
 		j.doom = err.Error()
+	} else if err := entry.Account.Check(); err != nil {
+		j.excuse = err.Error()
 	}
 	d.jobs[entry.Job.Hold.ID] = j
 	delete(d.retracted, entry.Job.Hold.ID)

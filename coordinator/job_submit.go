@@ -28,6 +28,9 @@ func (d *daemon) submit(ctx context.Context, who peer.Peer, s *protocol.Submit) 
 		return nil, notRoot(d.link.Identity().Name)
 	}
 	b := submission{who: who, Submit: s, entry: d.draftJob(who, s)}
+	if err := b.entry.Account.Check(); err != nil {
+		return nil, protocol.Errorf(protocol.NotAllowed, "%w", err)
+	}
 	if err = d.steadily(ctx, func() error { return d.file(ctx, &b) }); err != nil {
 		if b.spooled {
 			err = d.retract(b.entry.Job.Hold.ID, err)
@@ -63,7 +66,7 @@ func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 	}
 	return spool.Entry{
 		Job:     lease.Job{Hold: lease.Hold{Request: r}, Spec: spec, Origin: d.link.Identity().Name},
-		Account: launch.Account{User: who.User.ID, Group: who.Group, Groups: who.Groups}.WithOwnGroups(),
+		Account: launch.Account{User: who.User.ID, Group: who.Group, Groups: who.Groups, Elevated: who.Elevated}.WithOwnGroups(),
 		Umask:   *cmp.Or(s.Umask, new(0o022)),
 		Manner:  *cmp.Or(s.Manner, &protocol.Manner{Grace: d.config.KillGrace, Ignored: d.config.IgnoredLeftovers, ByUUID: d.config.DeviceIDs == config.ByUUID}),
 	}

@@ -85,6 +85,8 @@ func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err
 		return account, protocol.Errorf(protocol.Impossible, "%s has no user %s", name, o.User).With("make that account there, or submit to another box")
 	case own.ID != "0" && account.User != own.ID:
 		return account, notRoot(name)
+	case account.Check() != nil:
+		return account, protocol.Errorf(protocol.NotAllowed, "on %s, %w", name, account.Check())
 	case o.Needs > len(cards.cards) && !cards.partial:
 		return account, protocol.Errorf(protocol.Impossible, "the job needs %d cards, and %s has %d", o.Needs, name, len(cards.cards))
 	}

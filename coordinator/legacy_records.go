@@ -3,19 +3,18 @@ package coordinator
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/dibs-gpu/dibs/compat"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-func self() lease.User { return peer.Named(lease.UserID(strconv.Itoa(os.Geteuid()))) }
+func self() lease.User { return peer.Named(holder.Self()) }
 
 // checkTemplates is the part of reading the config that package config cannot do.
 func checkTemplates(legacy config.Legacy) error {

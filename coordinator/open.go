@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -158,11 +159,19 @@ func storeFailure(layout folders.Layout, cause error) error {
 	}
 }
 
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+// shellQuote is for a path in a remedy. On Windows no path has a double quote, which all of its shells understand.
+func shellQuote(text string) string {
+	if runtime.GOOS == "windows" && !strings.ContainsAny(text, "$`") {
+		return `"` + text + `"`
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
 
 // diskFull goes by the text, because etcd flattens some of its errors.
 func diskFull(err error) bool {
-	return strings.Contains(err.Error(), syscall.ENOSPC.Error()) || strings.Contains(err.Error(), syscall.EDQUOT.Error())
+	const onWindows syscall.Errno = 112 // ERROR_DISK_FULL
+	return runtime.GOOS == "windows" && strings.Contains(err.Error(), onWindows.Error()) ||
+		strings.Contains(err.Error(), syscall.ENOSPC.Error()) || strings.Contains(err.Error(), syscall.EDQUOT.Error())
 }
 
 // explainDisk adds the remedy to a failure to write, where there is one.

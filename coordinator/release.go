@@ -222,7 +222,7 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 	case finding.Verdict == lease.Alive:
 		refusal := protocol.Errorf(protocol.StillRunning, "hold %s is a run whose processes live: %s", h.ID, finding.Reason)
 		if len(finding.Living) > 0 {
-			refusal = refusal.With(fmt.Sprintf("to end it, which gives the card back:  kill %d", finding.Living[0].PID))
+			refusal = refusal.With(fmt.Sprintf("to end it, which gives the card back:  %s", lease.KillCommand(finding.Living[0].PID)))
 		}
 		return e, refusal.With("to free the card under it:  " + lease.ForceCommand(h.ID))
 	default:

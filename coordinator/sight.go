@@ -7,6 +7,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -16,7 +17,7 @@ func (d *daemon) tellLab(c *store.Change) {
 		return
 	}
 	if !d.store.Announced(d.id) {
-		c.Announce(d.id, store.Coordinator{PID: lease.PID(os.Getpid()), Boot: thisBoot(), Release: d.options.Release, Protocol: protocol.Version})
+		c.Announce(d.id, store.Coordinator{PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version})
 	}
 	v := &d.cards
 	if ask := d.state.Asked(d.id); v.declared && ask > v.answered {

@@ -1,6 +1,9 @@
 package lease
 
-import "strings"
+import (
+	"runtime"
+	"strings"
+)
 
 // HoldVariable names a command's hold. It also marks the command's descendants.
 const HoldVariable = "DIBS_HOLD"
@@ -45,7 +48,12 @@ func Environment(id HoldID, cards []Card, byUUID bool) []Variable {
 // RemoteEnvironment is for a command whose cards are on another box. It hides every local
 // card: an index would name one that somebody else may hold, and no variable would show them all.
 func RemoteEnvironment(id HoldID, cards []Card) []Variable {
-	return append(naming(id, cards), Variable{Name: "CUDA_VISIBLE_DEVICES", Blank: true}, Variable{Name: "HIP_VISIBLE_DEVICES", Value: "-1"})
+	none := Variable{Name: "CUDA_VISIBLE_DEVICES", Blank: true}
+	// To most Windows programs an empty variable is none at all.
+	if runtime.GOOS == "windows" {
+		none = Variable{Name: none.Name, Value: "-1"}
+	}
+	return append(naming(id, cards), none, Variable{Name: "HIP_VISIBLE_DEVICES", Value: "-1"})
 }
 
 func naming(id HoldID, cards []Card) []Variable {

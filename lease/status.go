@@ -217,7 +217,7 @@ func busyRemedies(s *seat) []string {
 		use := s.usage.uses[0]
 		if use.User != "" {
 			remedies = append(remedies,
-				fmt.Sprintf("if it was forgotten, %s can end it:  kill %d", use.User, use.PID),
+				fmt.Sprintf("if it was forgotten, %s can end it:  %s", use.User, KillCommand(use.PID)),
 				fmt.Sprintf("if it is yours, hold the card for it:  dibs reserve --pid %d", use.PID))
 		}
 		remedies = append(remedies, fmt.Sprintf("if it is harmless, set gpu.exempt: [%q] in the config, then:  dibs stop", use.Program))

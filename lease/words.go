@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"time"
 )
@@ -105,4 +106,12 @@ func (b *board) describeUse(use Use) string {
 		return text + " uses the memory that this slice shares"
 	}
 	return text + " runs outside dibs"
+}
+
+// KillCommand is how a person ends a process of this box.
+func KillCommand(pid PID) string {
+	if runtime.GOOS == "windows" {
+		return fmt.Sprintf("taskkill /T /F /PID %d", pid)
+	}
+	return fmt.Sprintf("kill %d", pid)
 }

@@ -29,6 +29,7 @@ func (a *app) reserveCommand() *cobra.Command {
 	var period duration
 	var pid int
 	var exports bool
+	var shell string
 	command := &cobra.Command{
 		Use:   "reserve (--for DUR | --pid PID) [flags]",
 		Short: "Hold a card for a time, or for a process that already runs",
@@ -37,6 +38,7 @@ func (a *app) reserveCommand() *cobra.Command {
 Runs in the same lane use a timed reservation, one at a time. A card that is still
 in use at the deadline stays held, as overdue, until it is idle.`,
 		Example: `  eval "$(dibs reserve --for 2h --env)"
+  dibs reserve --for 2h --env | Invoke-Expression     # in PowerShell
   dibs reserve --pid 4120 --note "started by hand"`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(command *cobra.Command, _ []string) error {
@@ -47,6 +49,8 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 				return err
 			case period.given == command.Flags().Changed("pid"):
 				return usage("give either --for DUR or --pid PID").With("for example:  dibs reserve --for 2h")
+			case shell != string(render.POSIX) && shell != string(render.PowerShell):
+				return usage("--shell takes %s or %s", render.POSIX, render.PowerShell)
 			case period.given && period.Duration == 0:
 				return usage("--for must be longer than 0")
 			case !period.given:
@@ -57,17 +61,21 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 				facts, _ := holder.Describe(request.Holder.PID)
 				request.Program = facts.Name
 			}
-			return a.reserve(command, request, exports)
+			if !exports {
+				shell = ""
+			}
+			return a.reserve(command, request, render.Shell(shell))
 		}),
 	}
 	command.Flags().Var(&period, "for", "hold the card for this long, such as 90m or 1d")
 	command.Flags().IntVar(&pid, "pid", 0, "hold the card until process `PID` and its children have exited")
 	choice.addFlags(command)
 	command.Flags().BoolVar(&exports, "env", false, "print lines for a shell to eval, instead of the id")
+	command.Flags().StringVar(&shell, "shell", string(render.CallersShell()), "the `NAME` of the shell that --env writes for: sh or powershell")
 	return command
 }
 
-func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports bool) error {
+func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports render.Shell) error {
 	waiting, stop := interruptible(command.Context(), keeper.Signals(), nil)
 	story := narrator{began: time.Now()}
 	grant, err := a.client.Acquire(waiting, request, story.waiting)
@@ -82,7 +90,7 @@ func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports 
 	return err
 }
 
-func (a *app) showReservation(grant protocol.Grant, exports bool) error {
+func (a *app) showReservation(grant protocol.Grant, exports render.Shell) error {
 	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), Environment: a.environment(grant)}
 	report.Stamp()
 	until := "that process and its children have exited"
@@ -93,8 +101,8 @@ func (a *app) showReservation(grant protocol.Grant, exports bool) error {
 		report.Environment = append(report.Environment, lease.Variable{Name: "DIBS_LANE", Value: a.config.Lane})
 	}
 	page := string(grant.Hold) + "\n"
-	if exports {
-		page = render.Exports(report.Environment)
+	if exports != "" {
+		page = render.Exports(report.Environment, exports)
 	}
 	if err := show(a, report, page); err != nil {
 		return fmt.Errorf("cannot print the reservation, so it was given back: %w", err)

@@ -44,7 +44,7 @@ stays held until every process that the command started has exited.`,
 			case timeout.given && timeout.Duration == 0:
 				return usage("--timeout must be longer than 0; leave it out for no limit")
 			}
-			if _, code, err := keeper.Find(argv[0]); err != nil {
+			if _, code, err := keeper.Find(argv); err != nil {
 				return exitError{code, err}
 			}
 			return a.run(command.Context(), want, argv, keeper.Start{

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -69,13 +70,19 @@ func (a *app) serve(command *cobra.Command, report func(error)) error {
 	if err := errors.Join(os.Setenv("NO_PROXY", "*"), os.Setenv("no_proxy", "*")); err != nil {
 		return err
 	}
+	self, err := os.Executable()
+	// This very build, even after an upgrade has replaced its file, and even for a user who cannot reach that.
+	if runtime.GOOS == "linux" {
+		self = "/proc/self/exe"
+	} else if err != nil {
+		return err
+	}
 	return coordinator.Serve(ctx, coordinator.Options{
 		Config:  a.config,
 		Release: release(),
-		// This very build, even after an upgrade has replaced its file, and even for a user who cannot reach that.
-		Keeper: "/proc/self/exe",
-		Log:    slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
-		Ready:  func() { report(nil) },
+		Keeper:  self,
+		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
+		Ready:   func() { report(nil) },
 		Fatal: func(cause error) {
 			report(cause)
 			os.Exit(a.finish(command, cause))

@@ -71,7 +71,7 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
 	// Another box may have the program, and the job before it may build it.
 	if submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") {
-		if _, code, err := keeper.Find(submit.Command[0]); err != nil && !a.submittedBefore(ctx, submit.Key) {
+		if _, code, err := keeper.Find(submit.Command); err != nil && !a.submittedBefore(ctx, submit.Key) {
 			return exitError{code, err}
 		}
 	}

@@ -30,8 +30,7 @@ type Options struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	options  Options
-	endpoint protocol.Endpoint
+	options Options
 	// confiding talks only to a coordinator that may be told secrets.
 	http, confiding *http.Client
 	// probed is true while the coordinator that answers is the one that passed the probe.
@@ -45,14 +44,17 @@ func New(options Options) *Client {
 	if options.Notice == nil {
 		options.Notice = func(string) {}
 	}
-	c := &Client{options: options, endpoint: protocol.Locate(options.Home)}
+	c := &Client{options: options}
 	c.http = &http.Client{Transport: &http.Transport{
 		DisableCompression: true,
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return c.endpoint.Dial(ctx) },
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return c.endpoint().Dial(ctx) },
 	}}
 	c.confiding = &http.Client{Transport: &http.Transport{DisableCompression: true, DisableKeepAlives: true, DialContext: c.dialTrusted}}
 	return c
 }
+
+// endpoint is looked for each time, because a service may take over while a client waits.
+func (c *Client) endpoint() protocol.Endpoint { return protocol.Locate(c.options.Home) }
 
 // Close closes idle connections. It releases nothing.
 func (c *Client) Close() { c.http.CloseIdleConnections() }

@@ -37,10 +37,10 @@ func (c *Client) lost(err error) error {
 	if inner, ok := errors.AsType[*os.SyscallError](err); ok {
 		err = inner.Err
 	}
-	if failure := c.endpoint.LastFailure(); failure != "" {
+	if failure := c.endpoint().LastFailure(); failure != "" {
 		err = fmt.Errorf("%w; it failed: %s", err, failure)
 	}
-	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint.Socket(), err).With("to see what is wrong:  dibs doctor")
+	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint().Socket(), err).With("to see what is wrong:  dibs doctor")
 }
 
 func noCoordinator(err error) bool {
@@ -76,12 +76,12 @@ func (c *Client) connect(ctx context.Context, mayStart bool) error {
 
 // replace starts a coordinator where none answers, and says what became of the last one.
 func (c *Client) replace(ctx context.Context, mayStart bool) error {
-	failure := c.endpoint.LastFailure()
+	failure := c.endpoint().LastFailure()
 	if failure != "" {
 		failure = "; the last one failed: " + failure
 	}
 	if !mayStart {
-		return protocol.Errorf(protocol.Unavailable, "%w at %s%s", errNone, c.endpoint.Socket(), failure).With("to start one:  dibs serve --detach")
+		return protocol.Errorf(protocol.Unavailable, "%w at %s%s", errNone, c.endpoint().Socket(), failure).With("to start one:  dibs serve --detach")
 	}
 	err := c.start(ctx)
 	if err == nil && failure != "" {
@@ -105,7 +105,7 @@ func (c *Client) probe(ctx context.Context) error {
 	var probe protocol.Probe
 	// Only the version is read, because another version may give the other fields other types.
 	if err := json.Unmarshal(data, &probe.Envelope); err != nil {
-		return protocol.Errorf(protocol.ProtocolMismatch, "what listens at %s does not speak protocol %d: %w", c.endpoint.Socket(), protocol.Version, err)
+		return protocol.Errorf(protocol.ProtocolMismatch, "what listens at %s does not speak protocol %d: %w", c.endpoint().Socket(), protocol.Version, err)
 	}
 	if err := probe.Preflight(); err != nil {
 		return err

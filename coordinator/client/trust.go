@@ -3,27 +3,25 @@ package client
 import (
 	"context"
 	"net"
-	"os"
 	"os/user"
-	"strconv"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
 // dialTrusted asks the kernel who listens, on the very connection that a job's environment would go over. Any user can start a coordinator.
 func (c *Client) dialTrusted(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, err := c.endpoint.Dial(ctx)
+	conn, err := c.endpoint().Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	listener, err := userOf(conn)
-	if err == nil && (listener == 0 || listener == os.Geteuid()) {
+	if err == nil && (listener == "0" || listener == self()) {
 		return conn, nil
 	}
 	if _ = conn.Close(); err != nil {
 		return nil, protocol.Errorf(protocol.NotAllowed, "cannot tell whose the coordinator is, so the job was not sent: %w", err)
 	}
-	name := strconv.Itoa(listener)
+	name := string(listener)
 	if account, err := user.LookupId(name); err == nil {
 		name = account.Username
 	}

@@ -16,6 +16,7 @@ import (
 const JobArgument = "keep-job"
 
 // The descriptors that a job's keeper is started with, beside the job's logs as stdout and stderr.
+// On Windows their handles follow the job's id among the arguments, and then a handle for the link's other direction.
 const (
 	// LinkFD carries one Order. The keeper closes it once it has tried to start the command.
 	LinkFD = 3 + iota
@@ -83,4 +84,12 @@ func ReadResult(path string) (r Result, err error) {
 		return Result{Started: true}, nil
 	}
 	return r, nil
+}
+
+// CapLog gives all but the last limit bytes of a log back to the disk, where the file system can. The offsets of the rest stay as they are.
+// A job writes straight to its logs, and not through a pipe, so that it cannot die of its keeper's death.
+func CapLog(log *os.File, limit int64) {
+	if info, err := log.Stat(); err == nil && info.Size() > limit {
+		punchHole(log, info, info.Size()-limit)
+	}
 }

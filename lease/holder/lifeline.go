@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -14,6 +15,7 @@ import (
 // A lifeline is a file named after a run's hold. The keeper and the command
 // inherit a lock on it, so the lock outlasts any one of them and shows life
 // across users and pid namespaces. The file holds the keeper's Record.
+// On Windows a Job Object of the same name takes the place of the lock.
 
 const (
 	lifelineFormat = 1
@@ -55,4 +57,31 @@ func (r Record) Write(lifeline *os.File) error {
 		return fmt.Errorf("cannot write the lifeline: %w", err)
 	}
 	return nil
+}
+
+// Spent reports whether a lifeline that belongs to no known hold can be removed.
+// A new one is unlocked for a moment, so age has to stand in where there is no record of an end.
+func Spent(dir string, id lease.HoldID) bool {
+	line, _ := readLifeline(dir, lease.Hold{Request: lease.Request{ID: id}})
+	info, err := os.Lstat(LifelinePath(dir, id))
+	return !line.Ended.IsZero() || err == nil && !line.locked && time.Since(info.ModTime()) > time.Minute
+}
+
+type lifeline struct {
+	Record
+	locked bool
+}
+
+func readRecord(file *os.File) (record Record, err error) {
+	data, err := io.ReadAll(io.LimitReader(file, largestLifeline))
+	if err == nil {
+		err = json.Unmarshal(data, &record)
+	}
+	if err == nil && record.Format != lifelineFormat {
+		err = fmt.Errorf("unknown format %d", record.Format)
+	}
+	if err != nil {
+		return Record{}, fmt.Errorf("cannot read %s: %w", file.Name(), err)
+	}
+	return record, nil
 }

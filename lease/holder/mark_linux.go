@@ -1,8 +1,9 @@
+//go:build !portable
+
 package holder
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,10 @@ func limitMark(id lease.HoldID) uint64 {
 }
 
 // Mark makes the processes that this one starts from now on recognisable as the hold's.
-func Mark(id lease.HoldID) error { return setLockLimit(limitMark(id)) }
+func Mark(hold, _ lease.HoldID) error {
+	_ = setLockLimit(limitMark(hold)) // under a lowered hard limit, the other marks remain
+	return nil
+}
 
 // Unmark takes the mark off this process, so that what it starts belongs to no hold.
 func Unmark() error { return setLockLimit(unix.RLIM_INFINITY) }
@@ -38,8 +42,8 @@ func setLockLimit(soft uint64) error {
 	return nil
 }
 
-// adoptionMark is made from the process, not the hold, so that two reservations for one process agree on it.
-func adoptionMark(p lease.Process) uint64 { return 1<<61 | (p.Start<<22|uint64(p.PID))&(1<<60-1) }
+// adoptionLimit is made from the process, not the hold, so that two reservations for one process agree on it.
+func adoptionLimit(p lease.Process) uint64 { return 1<<61 | (p.Start<<22|uint64(p.PID))&(1<<60-1) }
 
 // MarkAdopted marks a running process and its children, where the caller is allowed
 // to. What they start from now on is then found even if it is orphaned at once.
@@ -49,27 +53,26 @@ func MarkAdopted(root lease.Process) {
 		var limit unix.Rlimit
 		// The mark of a run that it is part of matters more.
 		if unix.Prlimit(int(p.PID), unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur>>60 != 1 {
-			limit.Cur = min(adoptionMark(root), limit.Max)
+			limit.Cur = min(adoptionLimit(root), limit.Max)
 			_ = unix.Prlimit(int(p.PID), unix.RLIMIT_LOCKS, &limit, nil)
 		}
 	}
 }
 
-// Marked reports whether a process carries either mark of a run.
-func Marked(pid lease.PID, id lease.HoldID) bool {
-	return hasLimit(pid, limitMark(id)) || hasVariable(pid, lease.HoldVariable+"="+string(id))
-}
-
-func hasLimit(pid lease.PID, mark uint64) bool {
+func hasLimit(pid lease.PID, want uint64) bool {
 	limit := procLine(pid, "limits", "Max file locks")
-	return len(limit) > 0 && limit[0] == strconv.FormatUint(mark, 10)
+	return len(limit) > 0 && limit[0] == strconv.FormatUint(want, 10)
 }
 
-func hasVariable(pid lease.PID, assignment string) bool {
-	p, err := open(pid)
-	if err != nil {
-		return false
-	}
-	env, _ := p.Environ()
-	return slices.Contains(env, assignment)
+// keeperMark is nil: a keeper is its command's subreaper, and so the ancestor of its whole tree.
+func keeperMark(lease.HoldID) mark { return nil }
+
+func holdMark(id lease.HoldID) mark {
+	return func(pid lease.PID) bool { return hasLimit(pid, limitMark(id)) || hasHoldVariable(pid, id) }
 }
+
+func adoptionMark(root lease.Process) mark {
+	return func(pid lease.PID) bool { return hasLimit(pid, adoptionLimit(root)) }
+}
+
+func readsMarksOf(lease.UserID) bool { return true }

@@ -12,13 +12,6 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// vantage is where this process looks at others from.
-type vantage struct {
-	boot, namespace string
-	// misplaced means that /proc belongs to another pid namespace, so its numbers are not our pids.
-	misplaced bool
-}
-
 // hostNamespace is the pid namespace that contains all others. The kernel fixes its number.
 const hostNamespace = "pid:[4026531836]"
 
@@ -39,21 +32,11 @@ func procIsOurs() bool {
 	return err == nil && self == strconv.Itoa(os.Getpid()) && len(nestedPIDs(lease.PID(os.Getpid()))) <= 1
 }
 
-var errMisplaced = errors.New("/proc does not show this pid namespace")
-
 func procPath(pid lease.PID, name string) string {
 	return "/proc/" + strconv.Itoa(int(pid)) + "/" + name
 }
 
-// stat is the part of /proc/PID/stat that dibs uses. gopsutil reads the same
-// file, but adds a boot time taken from the wall clock to the start ticks.
-type stat struct {
-	pid, parent, session lease.PID
-	state                byte
-	threads              int
-	start                uint64
-}
-
+// readStat parses the file that gopsutil reads too, which adds a boot time taken from the wall clock to the start ticks.
 func readStat(pid lease.PID) (stat, error) {
 	if here().misplaced {
 		return stat{}, errMisplaced
@@ -71,18 +54,14 @@ func readStat(pid lease.PID) (stat, error) {
 	session, err2 := strconv.Atoi(fields[3])
 	threads, err3 := strconv.Atoi(fields[17])
 	start, err4 := strconv.ParseUint(fields[19], 10, 64)
-	s := stat{pid: pid, parent: lease.PID(parent), session: lease.PID(session), state: fields[0][0], threads: threads, start: start}
+	state := fields[0][0]
+	// A zombie has not exited if only its first thread has ended.
+	s := stat{pid: pid, parent: lease.PID(parent), start: start, stopped: state == 'T', exited: (state == 'Z' || state == 'X') && threads <= 1, detached: session == int(pid)}
 	return s, errors.Join(err1, err2, err3, err4)
 }
 
-// exited is true of a zombie, unless only its first thread has ended.
-func (s stat) exited() bool { return (s.state == 'Z' || s.state == 'X') && s.threads <= 1 }
-
-func (s stat) process() lease.Process {
-	return lease.Process{Boot: here().boot, Namespace: here().namespace, PID: s.pid, Start: s.start}
-}
-
-func listPIDs() ([]lease.PID, error) {
+// list gives only pids, and no start: the rest costs a read for each.
+func list() ([]stat, error) {
 	if here().misplaced {
 		return nil, errMisplaced
 	}
@@ -92,13 +71,13 @@ func listPIDs() ([]lease.PID, error) {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
-	pids := make([]lease.PID, 0, len(names))
+	listed := make([]stat, 0, len(names))
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, lease.PID(pid))
+			listed = append(listed, stat{pid: lease.PID(pid)})
 		}
 	}
-	return pids, err
+	return listed, err
 }
 
 // procLine returns the words that follow label on a line of a /proc file.
@@ -115,6 +94,9 @@ func procLine(pid lease.PID, file, label string) []string {
 // nestedPIDs lists a process's pid in each namespace, from that of /proc inwards.
 func nestedPIDs(pid lease.PID) []string { return procLine(pid, "status", "NSpid:") }
 
+// seesEveryNamespace is false in a container.
+func seesEveryNamespace() bool { return strings.HasPrefix(here().namespace, hostNamespace) }
+
 // seesProcessesOf reports whether /proc lists all of a user's processes. Under hidepid it does not.
 func seesProcessesOf(user lease.UserID) bool {
 	_, err := readStat(1)
@@ -128,9 +110,18 @@ func Blindness() string {
 		return errMisplaced.Error()
 	case err != nil:
 		return "/proc hides other users' processes (hidepid)"
-	case !strings.HasPrefix(here().namespace, hostNamespace):
+	case !seesEveryNamespace():
 		return "it runs in a pid namespace of its own, as in a container"
 	default:
 		return ""
 	}
+}
+
+const descriptorFolder = "/proc/self/fd"
+
+// Holds reports whether the process has the lifeline open as descriptor fd.
+func Holds(p lease.Process, fd int, lifeline *os.File) bool {
+	theirs, err1 := os.Stat(procPath(p.PID, "fd/"+strconv.Itoa(fd)))
+	ours, err2 := lifeline.Stat()
+	return err1 == nil && err2 == nil && os.SameFile(theirs, ours)
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -47,17 +47,17 @@ func Describe(pid lease.PID) (Facts, error) {
 	return facts, nil
 }
 
-// Owner returns the real user of a process.
-func Owner(pid lease.PID) (lease.UserID, error) {
+func hasVariable(pid lease.PID, assignment string) bool {
 	p, err := open(pid)
 	if err != nil {
-		return "", err
+		return false
 	}
-	ids, err := p.Uids()
-	if err != nil || len(ids) == 0 {
-		return "", fmt.Errorf("cannot read the user of pid %d: %w", pid, err)
-	}
-	return lease.UserID(strconv.FormatUint(uint64(ids[0]), 10)), nil
+	env, _ := p.Environ()
+	return slices.Contains(env, assignment)
+}
+
+func hasHoldVariable(pid lease.PID, id lease.HoldID) bool {
+	return hasVariable(pid, lease.HoldVariable+"="+string(id))
 }
 
 func nameOf(pid lease.PID) string {
@@ -72,7 +72,10 @@ func nameOf(pid lease.PID) string {
 // Name returns a process as messages show it: "4120 (python)".
 func Name(p lease.Process) string { return fmt.Sprintf("%d (%s)", p.PID, nameOf(p.PID)) }
 
-// Without drops the processes whose program is one of names.
+// Without drops the processes whose program is one of names, with or without ".exe".
 func Without(processes []lease.Process, names []string) []lease.Process {
-	return slices.DeleteFunc(slices.Clone(processes), func(p lease.Process) bool { return slices.Contains(names, nameOf(p.PID)) })
+	return slices.DeleteFunc(slices.Clone(processes), func(p lease.Process) bool {
+		name := nameOf(p.PID)
+		return slices.Contains(names, name) || slices.Contains(names, strings.TrimSuffix(name, ".exe"))
+	})
 }

@@ -109,7 +109,7 @@ func TestEachWitnessAloneKeepsARunWhoseKeeperIsDead(t *testing.T) {
 			return p
 		},
 		"the limit": func(t *testing.T, _, _ *os.File) lease.Process {
-			must(t, holder.Mark(id))
+			must(t, holder.Mark(id, id))
 			defer func() { must(t, holder.Unmark()) }()
 			return start(t, exec.Command("sleep", "600"))
 		},

@@ -22,7 +22,8 @@ type Watch struct {
 	hold      lease.Hold
 	lifelines string
 	ignored   []string
-	adopted   *Tree //nolint:unused,nolintlint // only where trees can be followed
+	adopted   *Tree
+	marked    mark
 }
 
 // NewWatch watches a hold whose lifeline, if it has one, is in the folder

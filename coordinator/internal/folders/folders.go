@@ -2,16 +2,14 @@
 package folders
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // Layout names a coordinator's folders.
@@ -21,6 +19,8 @@ type Layout struct {
 	Data, Logs string
 }
 
+const serviceFolder = "/var/lib/dibs"
+
 // Locate returns the layout of a DIBS_HOME, or the box-wide one if home is empty.
 func Locate(home string) (Layout, error) {
 	run := protocol.Locate(home)
@@ -28,32 +28,20 @@ func Locate(home string) (Layout, error) {
 	switch {
 	case home != "":
 	case run == protocol.ServiceEndpoint:
-		base = "/var/lib/dibs"
+		base = serviceFolder
 	default:
-		user, err := os.UserHomeDir()
-		state := os.Getenv("XDG_STATE_HOME")
-		if !filepath.IsAbs(state) {
-			if err != nil {
-				return Layout{}, fmt.Errorf("cannot find a folder for the store: %w", err)
-			}
-			state = filepath.Join(user, ".local", "state")
+		var err error
+		if base, err = stateFolder(); err != nil {
+			return Layout{}, protocol.Errorf(protocol.Failed, "cannot find a folder for the store: %w", err).With(ElsewhereRemedy)
 		}
-		base = filepath.Join(state, "dibs", machine())
 	}
 	return Layout{Run: run, Data: own(filepath.Join(base, "data")), Logs: own(filepath.Join(base, "logs"))}, nil
-}
-
-// machine keeps boxes apart that share home folders over the network. A host name would not do: it can change.
-func machine() string {
-	data, _ := os.ReadFile("/etc/machine-id")
-	id := strings.TrimSpace(string(data))
-	return cmp.Or(id[:min(len(id), 12)], "box")
 }
 
 // own steps aside from a folder that another user's coordinator made.
 func own(dir string) string {
 	if info, err := os.Stat(dir); err == nil && !ownedByUs(info) {
-		return dir + "-" + strconv.Itoa(os.Geteuid())
+		return dir + "-" + string(holder.Self())
 	}
 	return dir
 }
@@ -101,7 +89,7 @@ func (l Layout) MakeRun() error {
 // makeShared returns the permissions that the folder has. It never changes
 // them by path, because another user could swap a link in.
 func makeShared(dir string, mode fs.FileMode) (fs.FileMode, error) {
-	if err := withoutUmask(func() error { return os.Mkdir(dir, mode) }); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := mkdirShared(dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return 0, err
 	}
 	info, err := os.Lstat(dir)
@@ -118,7 +106,7 @@ const largestLog = 16 << 20
 
 // OpenLog opens the log for appending. A large one is first moved aside, over the one before it.
 func (l Layout) OpenLog() (*os.File, error) {
-	if err := os.MkdirAll(l.Logs, 0o700); err != nil {
+	if err := mkdirPrivate(l.Logs); err != nil {
 		return nil, fmt.Errorf("cannot open the log: %w", err)
 	}
 	if info, err := os.Stat(l.LogFile()); err == nil && info.Size() > largestLog {

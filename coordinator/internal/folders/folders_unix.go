@@ -3,10 +3,15 @@
 package folders
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/gofrs/flock"
 )
 
 var umask sync.Mutex
@@ -22,3 +27,35 @@ func ownedByUs(info fs.FileInfo) bool {
 	sys, ok := info.Sys().(*syscall.Stat_t)
 	return ok && int(sys.Uid) == os.Geteuid()
 }
+
+// ElsewhereRemedy is for a user whose own folder cannot have the store.
+const ElsewhereRemedy = "set XDG_STATE_HOME to a folder that you may write to, or have root run the coordinator:  sudo dibs service install"
+
+func stateFolder() (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		state = filepath.Join(user, ".local", "state")
+	}
+	return filepath.Join(state, "dibs", machine()), nil
+}
+
+// machine keeps boxes apart that share home folders over the network. A host name would not do: it can change.
+func machine() string {
+	data, _ := os.ReadFile("/etc/machine-id")
+	id := strings.TrimSpace(string(data))
+	return cmp.Or(id[:min(len(id), 12)], "box")
+}
+
+// folderLock locks a folder itself. Any user can take such a lock, nobody can
+// delete it by mistake, and systemd does not clean a locked folder out of /tmp.
+func folderLock(dir string) *flock.Flock { return flock.New(dir, flock.SetFlag(os.O_RDONLY)) }
+
+func mkdirShared(dir string, mode fs.FileMode) error {
+	return withoutUmask(func() error { return os.Mkdir(dir, mode) })
+}
+
+func mkdirPrivate(dir string) error { return os.MkdirAll(dir, 0o700) }

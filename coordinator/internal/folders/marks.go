@@ -3,11 +3,12 @@ package folders
 import (
 	"os"
 	"path/filepath"
-	"strconv"
+	"runtime"
 	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // A box's membership is in one user's data folder. Two marks tell other users' coordinators of it:
@@ -15,7 +16,7 @@ import (
 const memberPrefix = "dibs-lab-member-"
 
 func (l Layout) lasting() string {
-	if l.Run == protocol.SharedEndpoint {
+	if l.Run == protocol.SharedEndpoint && runtime.GOOS != "windows" {
 		return "/var/tmp"
 	}
 	return filepath.Dir(string(l.Run))
@@ -34,7 +35,7 @@ func (l Layout) MarkJobs(has bool) { l.mark(l.lasting(), jobsPrefix, has) }
 
 // mark makes the file anew each time, because old files are cleaned out of /var/tmp.
 func (l Layout) mark(dir, prefix string, set bool) {
-	path := filepath.Join(dir, prefix+strconv.Itoa(os.Geteuid()))
+	path := filepath.Join(dir, prefix+string(holder.Self()))
 	if _ = os.Remove(path); !set || l.Run == protocol.ServiceEndpoint {
 		return
 	}
@@ -46,7 +47,7 @@ func (l Layout) mark(dir, prefix string, set bool) {
 func (l Layout) otherMarker(prefix string) lease.UserID {
 	files, _ := os.ReadDir(l.lasting())
 	for _, file := range files {
-		if user, ok := strings.CutPrefix(file.Name(), prefix); ok && user != strconv.Itoa(os.Geteuid()) {
+		if user, ok := strings.CutPrefix(file.Name(), prefix); ok && user != string(holder.Self()) {
 			return lease.UserID(user)
 		}
 	}

@@ -41,10 +41,6 @@ const (
 	lockWait  = 20 * time.Second
 )
 
-// folderLock locks a folder itself. Any user can take such a lock, nobody can
-// delete it by mistake, and systemd does not clean a locked folder out of /tmp.
-func folderLock(dir string) *flock.Flock { return flock.New(dir, flock.SetFlag(os.O_RDONLY)) }
-
 // LockStart makes those who would start a coordinator take turns.
 func (l Layout) LockStart(ctx context.Context) (unlock func(), err error) {
 	lock := folderLock(l.Journal())
@@ -80,7 +76,7 @@ func (t *Tenancy) occupy(ctx context.Context) error {
 	if err := t.lock(ctx, string(t.Run)); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(t.Data, 0o700); err != nil {
+	if err := mkdirPrivate(t.Data); err != nil {
 		return fmt.Errorf("cannot make the data folder: %w", err)
 	}
 	if err := t.lock(ctx, t.Data); err != nil {
@@ -90,11 +86,8 @@ func (t *Tenancy) occupy(ctx context.Context) error {
 		return fmt.Errorf("cannot write to the run folder: %w", err)
 	}
 	_ = os.Remove(t.Run.Socket())
-	err := withoutUmask(func() error {
-		listener, err := t.Run.Listen()
-		if err == nil {
-			t.Listener = listener
-		}
+	err := withoutUmask(func() (err error) {
+		t.Listener, err = t.Run.Listen()
 		return err
 	})
 	if err != nil {

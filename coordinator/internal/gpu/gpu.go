@@ -88,6 +88,11 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 		if n := len(p.knownOf(lease.Unprobed)); n > 1 {
 			return Result{Slots: p.declared(n), Notice: fmt.Sprintf(noTool+"the %d unprobed cards last declared (set DIBS_CARDS=N to change that)", n)}
 		}
+		if name, ok := builtIn(); ok {
+			slots := p.declared(1)
+			slots[0].Card.Name = name
+			return Result{Slots: slots}
+		}
 		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (set DIBS_CARDS=N for more)"}
 	}
 

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 const (
@@ -46,28 +48,37 @@ func (f folder) write(name string, data []byte) error {
 		err = f.root.Rename(draft, name)
 	}
 	if err != nil {
-		_ = f.root.Remove(draft)
+		_ = f.unlink(draft)
 		return fmt.Errorf("cannot write to the journal in %s: %w", f.root.Name(), err)
 	}
 	return nil
 }
 
 func (f folder) remove(name string) error {
-	if err := f.root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := f.unlink(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot remove from the journal in %s: %w", f.root.Name(), err)
 	}
 	return nil
 }
 
+// facts are those of an entry's file.
+type facts struct {
+	fs.FileInfo
+	owner lease.UserID
+}
+
 // read decodes a file into entry, whose format lands in version. It returns the facts of the very file that it read, if it could open one.
-func (f folder) read(name string, entry any, version *int) (info fs.FileInfo, err error) {
+func (f folder) read(name string, entry any, version *int) (found *facts, err error) {
+	var info fs.FileInfo
 	file, err := f.root.OpenFile(name, readFlags, 0)
 	if err == nil {
 		defer file.Close()
 		info, err = file.Stat()
 	}
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("it is not a regular file")
+	if err == nil {
+		if found = (&facts{info, ownerOf(file, info)}); !info.Mode().IsRegular() {
+			err = errors.New("it is not a regular file")
+		}
 	}
 	if err == nil {
 		err = json.NewDecoder(io.LimitReader(file, largestEntry)).Decode(entry)
@@ -76,7 +87,7 @@ func (f folder) read(name string, entry any, version *int) (info fs.FileInfo, er
 		err = fmt.Errorf("unknown format %d", *version)
 	}
 	if err != nil {
-		return info, fmt.Errorf("cannot read %s: %w", filepath.Join(f.root.Name(), name), err)
+		return found, fmt.Errorf("cannot read %s: %w", filepath.Join(f.root.Name(), name), err)
 	}
-	return info, nil
+	return found, nil
 }

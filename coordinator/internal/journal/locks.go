@@ -65,7 +65,7 @@ func (f folder) locks(known []string) ([]LockEntry, error) {
 		info, err := f.read(file.Name(), &entry, &entry.Format)
 		switch {
 		case err == nil:
-			entry.Writer = ownerOf(info)
+			entry.Writer = info.owner
 			entries = append(entries, entry)
 		case !replaceable[file.Name()] && (info == nil || info.Size() > 0):
 			return nil, fmt.Errorf("%w; it names a legacy lock to watch, so remove it and run dibs legacy import again", err)

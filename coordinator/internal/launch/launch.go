@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/user"
-	"slices"
 
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -18,6 +17,8 @@ type Account struct {
 	User   lease.UserID    `json:"user"`
 	Group  lease.GroupID   `json:"group"`
 	Groups []lease.GroupID `json:"groups,omitempty"`
+	// Elevated says that a job on Windows was submitted with an administrator's rights.
+	Elevated bool `json:"elevated,omitempty"`
 }
 
 // Named returns the account that a name has on this box.
@@ -29,19 +30,6 @@ func Named(name string) (Account, error) {
 	return Account{User: lease.UserID(found.Uid), Group: lease.GroupID(found.Gid)}.WithOwnGroups(), nil
 }
 
-// WithOwnGroups adds the groups that the user would have after logging in.
-func (a Account) WithOwnGroups() Account {
-	if found, err := user.LookupId(string(a.User)); err == nil {
-		ids, _ := found.GroupIds()
-		for _, id := range ids {
-			if !slices.Contains(a.Groups, lease.GroupID(id)) {
-				a.Groups = append(slices.Clip(a.Groups), lease.GroupID(id))
-			}
-		}
-	}
-	return a
-}
-
 // Files are a job's logs and its result.
 type Files struct{ Stdout, Stderr, Result *os.File }
 
@@ -51,18 +39,19 @@ func (f Files) Close() { _, _, _ = f.Stdout.Close(), f.Stderr.Close(), f.Result.
 // Keeper is a process that waits to be told to start a job.
 type Keeper struct {
 	Process lease.Process
-	link    *os.File
+	// On Unix, orders and replies are one socket.
+	orders, replies *os.File
 }
 
 // Dismiss has the keeper exit without starting anything.
-func (k *Keeper) Dismiss() { _ = k.link.Close() }
+func (k *Keeper) Dismiss() { _, _ = k.orders.Close(), k.replies.Close() }
 
 // Start sends the order, and returns once the keeper has acted on it or ctx has ended.
 func (k *Keeper) Start(ctx context.Context, order holder.Order) {
 	defer k.Dismiss()
 	defer context.AfterFunc(ctx, k.Dismiss)()
 	// Whatever becomes of it, the job's result says whether it started.
-	if json.NewEncoder(k.link).Encode(order) == nil {
-		_, _ = io.Copy(io.Discard, k.link)
+	if json.NewEncoder(k.orders).Encode(order) == nil {
+		_, _ = io.Copy(io.Discard, k.replies)
 	}
 }

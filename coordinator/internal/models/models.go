@@ -65,10 +65,10 @@ func (r *Runtime) Ask(ctx context.Context) Answer {
 	}
 	a.Asked = time.Now()
 	err := r.askOllama(ctx, &a)
-	a.Down = errors.Is(err, syscall.ECONNREFUSED) && r.config.Command == ""
+	a.Down = refused(err) && r.config.Command == ""
 	loaded := a.ollama
 	if r.config.Command != "" {
-		out, failure := r.asking.Run(ctx, "/bin/sh", "-c", r.config.Command)
+		out, failure := r.asking.RunLine(ctx, r.config.Command)
 		if err = errors.Join(err, failure); failure == nil {
 			loaded = append(strings.FieldsFunc(strings.TrimSpace(out), func(r rune) bool { return r == '\n' || r == '\r' }), loaded...)
 		}
@@ -82,6 +82,11 @@ func (r *Runtime) Ask(ctx context.Context) Answer {
 		a.State = lease.NoModel
 	}
 	return a
+}
+
+func refused(err error) bool {
+	const onWindows syscall.Errno = 10061 // WSAECONNREFUSED
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, onWindows)
 }
 
 func (r *Runtime) askOllama(ctx context.Context, a *Answer) error {
@@ -125,7 +130,7 @@ func (r *Runtime) Unload(ctx context.Context, loaded Answer) (err error) {
 		err = errors.Join(err, failure)
 	}
 	if r.config.UnloadCommand != "" {
-		_, failure := r.unloading.Run(ctx, "/bin/sh", "-c", r.config.UnloadCommand)
+		_, failure := r.unloading.RunLine(ctx, r.config.UnloadCommand)
 		err = errors.Join(err, failure)
 	}
 	return err

@@ -2,8 +2,6 @@
 package peer
 
 import (
-	"os/user"
-
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -15,14 +13,16 @@ type Peer struct {
 	Groups []lease.GroupID
 	// PID is in the coordinator's pid namespace, and 0 if the client has no pid there.
 	PID lease.PID
-	// Admin is true of root, and of the user whom the coordinator runs as.
+	// Admin is true of root, of an elevated process on Windows, and of the user whom the coordinator runs as.
 	Admin bool
+	// Elevated is true only on Windows.
+	Elevated bool
 }
 
 // Named returns the user with this id. One with no account, as in many containers, is named by the id.
 func Named(id lease.UserID) lease.User {
-	if account, err := user.LookupId(string(id)); err == nil {
-		return lease.User{ID: id, Name: account.Username}
+	if name, err := accountName(id); err == nil {
+		return lease.User{ID: id, Name: name}
 	}
 	return lease.User{ID: id, Name: string(id)}
 }

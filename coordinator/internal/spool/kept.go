@@ -33,7 +33,7 @@ func (s Spool) Finish(j lease.Job, logLimit int64) {
 	}
 	for _, stream := range []protocol.Stream{protocol.Stdout, protocol.Stderr} {
 		if log, err := os.OpenFile(s.log(id, stream), os.O_WRONLY, 0); err == nil {
-			holder.CapLog(int(log.Fd()), logLimit)
+			holder.CapLog(log, logLimit)
 			_ = log.Close()
 		}
 	}

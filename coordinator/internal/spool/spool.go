@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -168,7 +169,11 @@ func (s Spool) Remove(id lease.HoldID) {
 
 // Files opens what a job's keeper writes to.
 func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
-	const appending = os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	appending := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	// There a handle that appends can do nothing else: it cannot be capped, and Git Bash cannot write to it.
+	if runtime.GOOS == "windows" {
+		appending &^= os.O_APPEND
+	}
 	var errs [3]error
 	files.Stdout, errs[0] = os.OpenFile(s.log(id, protocol.Stdout), appending, 0o600)
 	files.Stderr, errs[1] = os.OpenFile(s.log(id, protocol.Stderr), appending, 0o600)

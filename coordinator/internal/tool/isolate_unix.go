@@ -12,3 +12,5 @@ func isolate(command *exec.Cmd) (kill func()) {
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return func() { _ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 }
+
+const shell = "/bin/sh"

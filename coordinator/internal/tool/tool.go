@@ -67,6 +67,11 @@ func (r *Runner) Run(ctx context.Context, tool string, args ...string) (string, 
 	return "", hung
 }
 
+// RunLine is Run for a line of the system's shell.
+func (r *Runner) RunLine(ctx context.Context, line string) (string, error) {
+	return r.Run(ctx, shell, "-c", line)
+}
+
 // FirstLine shortens a tool's output for a message.
 func FirstLine(text string) string {
 	const longest = 300

@@ -1,9 +1,12 @@
 // Package keeper runs a command under a hold.
 //
 // The keeper is a second dibs process. It is started before the grant, so the
-// hold can name it. It is the command's parent and subreaper, and lives until the
+// hold can name it. It is the command's parent, and lives until the
 // last descendant has exited. The dibs run that started it, the wrapper, can
 // therefore return or be killed without losing sight of anything.
+//
+// On Linux it is the command's subreaper, and on Windows it shares a Job Object with it. On macOS
+// it has only what it can see: parents, the environment, and the lock on the lifeline.
 //
 // A job has the same keeper and no wrapper: the coordinator starts it, and it leaves its result on disk.
 package keeper
@@ -15,7 +18,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -32,7 +34,9 @@ const (
 
 // Start is the order to start the command.
 type Start struct {
-	Hold        lease.HoldID
+	Hold lease.HoldID
+	// Lifeline differs from Hold in a run that is nested in another. Run sets it.
+	Lifeline    lease.HoldID
 	Environment []lease.Variable
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration
@@ -52,15 +56,19 @@ type Outcome struct {
 }
 
 // Find returns the path of a command or, if it cannot be run, the exit code that says why.
-func Find(name string) (path string, code int, err error) {
+func Find(argv []string) (path string, code int, err error) {
+	name := argv[0]
 	path, err = exec.LookPath(name)
 	switch {
 	case err == nil, errors.Is(err, exec.ErrDot):
+		if err := checkRunnable(path, argv[1:]); err != nil {
+			return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, err)
+		}
 		return path, 0, nil
 	case errors.Is(err, exec.ErrNotFound) && onPath(name):
 		return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, fs.ErrPermission)
-	case errors.Is(err, exec.ErrNotFound) && strings.ContainsAny(name, "= "):
-		return "", ExitNotFound, fmt.Errorf("cannot run %q: command not found; for a variable or a shell line, use env or sh -c", name)
+	case errors.Is(err, exec.ErrNotFound) && needsShell(name):
+		return "", ExitNotFound, fmt.Errorf("cannot run %q: command not found; %s", name, shellAdvice)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		return "", ExitNotFound, fmt.Errorf("cannot run %s: command not found", name)
 	default:

@@ -177,24 +177,3 @@ func Diagnosis(diagnosis protocol.Diagnosis, style Style) string {
 	}
 	return t.render(style)
 }
-
-// Exports writes an environment as lines for a POSIX shell to eval.
-func Exports(env []lease.Variable) string {
-	var lines strings.Builder
-	for _, v := range env {
-		if v.Value == "" && !v.Blank {
-			fmt.Fprintf(&lines, "unset %s\n", v.Name)
-		} else {
-			fmt.Fprintf(&lines, "export %s=%s\n", v.Name, ShellWord(v.Value))
-		}
-	}
-	return lines.String()
-}
-
-// ShellWord quotes text for a POSIX shell, if it needs that.
-func ShellWord(text string) string {
-	if text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}

@@ -64,7 +64,7 @@ type Style struct {
 
 // StyleFor allows colour on a terminal, unless the user has opted out.
 func StyleFor(file *os.File) Style {
-	return Style{Colour: term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	return Style{Colour: term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && enableEscapes(file)}
 }
 
 // colours go by the words in a table's coloured column.

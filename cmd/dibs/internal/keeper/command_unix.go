@@ -1,0 +1,72 @@
+//go:build unix
+
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+const shellAdvice = "for a variable or a shell line, use env or sh -c"
+
+func needsShell(name string) bool { return strings.ContainsAny(name, "= ") }
+
+func checkRunnable(string, []string) error { return nil }
+
+// startProcess gives a command that is started apart a session of its own, so that its "kill 0" spares the keeper.
+func startProcess(path string, argv []string, _ lifeline, apart bool) (pid lease.PID, code int, err error) {
+	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: apart}}
+	child, err := syscall.ForkExec(path, argv, attributes)
+	if errors.Is(err, unix.ENOEXEC) {
+		// As execvp does, for a script with no #! line.
+		child, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attributes)
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return 0, ExitNotFound, fmt.Errorf("cannot run %s: its interpreter was not found; check its #! line, and its line ends", argv[0])
+	case err != nil:
+		return 0, ExitNotExecutable, fmt.Errorf("cannot run %s: %w", argv[0], err)
+	default:
+		return lease.PID(child), 0, nil
+	}
+}
+
+// reap reports each child that exits or stops, and closes the channel when the kernel says that none is left.
+func reap(lease.Process) <-chan child {
+	children := make(chan child)
+	go func() {
+		defer close(children)
+		for {
+			var status unix.WaitStatus
+			switch pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|everyChild, nil); {
+			case err == nil:
+				children <- child{
+					pid: lease.PID(pid), stopped: status.Stopped(), suspended: status.StopSignal() == unix.SIGTSTP,
+					code: status.ExitStatus(), signal: max(0, status.Signal()),
+				}
+			case errors.Is(err, unix.ECHILD):
+				return
+			}
+		}
+	}()
+	return children
+}
+
+// keepExitCode has nothing to do: only a parent can learn it.
+func keepExitCode(lease.Process) {}
+
+// Umask returns this process's. Call it while no other goroutine makes files.
+func Umask() int {
+	umask := syscall.Umask(0)
+	syscall.Umask(umask)
+	return umask
+}
+
+func setUmask(umask int) { syscall.Umask(umask) }

@@ -1,0 +1,85 @@
+package keeper
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// keepJob is the keeper as a coordinator starts it. It already runs as the job's user, in a session of its own.
+func keepJob(args []string) int {
+	runtime.GOMAXPROCS(1)
+	signals, err := jobSignals()
+	coordinator, line, result, ok := inheritJob(args)
+	if err != nil || !ok {
+		fmt.Fprintln(os.Stderr, "dibs:", cmp.Or(err, errors.New(holder.JobArgument+" is not a command; the coordinator uses it by itself")))
+		return 2
+	}
+	m := &minder{line: line, report: func(report) {}}
+
+	var order holder.Order
+	if json.NewDecoder(coordinator.in).Decode(&order) != nil || store(result, holder.Result{Started: true}) != nil {
+		m.finish()
+		return 1
+	}
+	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored}
+	m.result, m.began = result, time.Now()
+	if err := enter(order); err != nil {
+		m.outcome = &Outcome{Code: 1, Failure: err.Error()}
+		m.finish()
+		return 0
+	}
+	started := m.launch(order.Command, true)
+	if _ = coordinator.out.Close(); !started {
+		return 0
+	}
+	line.unlock()
+	_ = os.Chdir("/")
+	go func() {
+		for range time.Tick(100 * time.Millisecond) {
+			holder.CapLog(os.Stdout, order.LogLimit)
+			holder.CapLog(os.Stderr, order.LogLimit)
+		}
+	}()
+	m.mind(nil, signals)
+	return 0
+}
+
+// enter takes on the folder, the umask and the environment that the job was submitted with.
+func enter(order holder.Order) error {
+	setUmask(order.Umask)
+	os.Clearenv()
+	for _, assignment := range order.Environment {
+		if name, value, ok := strings.Cut(string(assignment), "="); ok && string(assignment) != holder.DaemonMark {
+			_ = os.Setenv(name, value) // one with no name is no variable
+		}
+	}
+	if err := os.Chdir(order.Dir); err != nil {
+		return fmt.Errorf("cannot enter the folder %s: %w", order.Dir, errors.Unwrap(err))
+	}
+	return nil
+}
+
+func store(file *os.File, result holder.Result) error {
+	if _, err := file.WriteAt(result.Bytes(), 0); err != nil {
+		return err
+	}
+	return syncData(file)
+}
+
+// keepResult puts a job's outcome on disk. ended is zero while some of its processes live.
+func (m *minder) keepResult(ended time.Time) {
+	if m.result != nil && m.outcome != nil {
+		// If this fails, the lifeline still has the exit code.
+		_ = store(m.result, holder.Result{
+			Started: true, ExitCode: &m.outcome.Code, TimedOut: m.outcome.TimedOut, Signal: int(m.fatal), Terminated: m.terminated, Failure: m.outcome.Failure, Ended: ended,
+		})
+	}
+}

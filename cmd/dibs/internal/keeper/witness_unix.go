@@ -1,0 +1,113 @@
+//go:build unix
+
+package keeper
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A signal does not say whether it was sent to one process or to its whole
+// group. The witness is an idle process in the wrapper's group: a signal that it
+// gets too has reached the command already.
+
+const (
+	witnessArgument = "witness"
+	// together is how far apart the two may notice one signal.
+	together = 100 * time.Millisecond
+)
+
+func init() {
+	if len(os.Args) == 2 && os.Args[1] == witnessArgument {
+		witnessMain()
+	}
+}
+
+// witnessMain writes a zero byte once it listens, and then each signal's number, until its stdin is closed.
+func witnessMain() {
+	signals := Signals()
+	_, _ = os.Stdout.Write([]byte{0})
+	_ = os.Chdir("/")
+	go func() {
+		for sig := range signals {
+			_, _ = os.Stdout.Write([]byte{byte(number(sig))})
+		}
+	}()
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(0)
+}
+
+type sighting struct {
+	signal syscall.Signal
+	at     time.Time
+}
+
+// witness is the wrapper's side. Its zero value has no process.
+type witness struct {
+	process   *exec.Cmd
+	sightings chan sighting
+	seen      map[syscall.Signal]time.Time
+}
+
+func (w *witness) summon() {
+	self, _ := os.Executable()
+	process := exec.Command(self, witnessArgument)
+	_, err1 := process.StdinPipe()
+	stdout, err2 := process.StdoutPipe()
+	if err1 != nil || err2 != nil || process.Start() != nil {
+		return
+	}
+	sightings := make(chan sighting, 64)
+	*w = witness{process: process, sightings: sightings, seen: map[syscall.Signal]time.Time{}}
+	go func() {
+		defer close(sightings)
+		for n := make([]byte, 1); ; {
+			if _, err := stdout.Read(n); err != nil {
+				return
+			}
+			sightings <- sighting{syscall.Signal(n[0]), time.Now()}
+		}
+	}()
+}
+
+// pass forwards a signal to those of the command's processes that have not had it.
+func (w *witness) pass(sig os.Signal, forward func(order)) {
+	// A second signal would cut a clean-up short. And Ctrl-C is not for children that have left the terminal.
+	if !w.received(number(sig)) {
+		forward(order{Signal: number(sig)})
+	} else if !fromKeyboard(sig) {
+		forward(order{Signal: number(sig), Except: unix.Getpgrp()})
+	}
+}
+
+// received reports whether the whole group got a signal that has just reached the wrapper.
+func (w *witness) received(sig syscall.Signal) bool {
+	arrived := time.Now()
+	for patience := time.After(together); w.process != nil && arrived.Sub(w.seen[sig]) > together; {
+		select {
+		case s, more := <-w.sightings:
+			if more {
+				w.seen[s.signal] = s.at
+			} else {
+				w.dismiss()
+			}
+		case <-patience:
+			_, listening := w.seen[0]
+			return !listening && fromKeyboard(sig)
+		}
+	}
+	// With no witness, only the terminal's signals are known to go to the group.
+	return w.process != nil || fromKeyboard(sig)
+}
+
+func (w *witness) dismiss() {
+	if w.process != nil {
+		_, _ = w.process.Process.Kill(), w.process.Wait()
+		w.process = nil
+	}
+}

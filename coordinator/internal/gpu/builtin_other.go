@@ -1,0 +1,5 @@
+//go:build !darwin
+
+package gpu
+
+func builtIn() (name string, ok bool) { return "", false }

@@ -1,0 +1,106 @@
+//go:build unix
+
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"runtime"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// Spawn starts program, which is a dibs, as the keeper of a job. The keeper outlives this process.
+func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) (*Keeper, error) {
+	_ = os.Remove(holder.LifelinePath(lifelines, id)) // that of a keeper which never started it
+	record, lock, err := holder.CreateLifeline(lifelines, id)
+	if err != nil {
+		return nil, err
+	}
+	defer record.Close()
+	defer lock.Close()
+	credential, err := as.credential()
+	if credential != nil {
+		// A lifeline counts only if it is the holder's, and a job cannot open /dev/stderr unless that is its own.
+		for _, file := range []*os.File{record, files.Stdout, files.Stderr} {
+			err = cmp.Or(err, file.Chown(int(credential.Uid), int(credential.Gid)))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	pair, err := holder.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(pair[0], true) // so that closing it ends a read
+	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "coordinator")
+	k := &Keeper{orders: ours, replies: ours}
+	defer theirs.Close()
+	command := &exec.Cmd{
+		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark},
+		Stdout: files.Stdout, Stderr: files.Stderr, ExtraFiles: []*os.File{theirs, record, lock, files.Result},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: credential},
+	}
+	if err = command.Start(); err == nil {
+		k.Process, err = holder.Identify(lease.PID(command.Process.Pid))
+		go func() { _ = command.Wait() }()
+	}
+	if err != nil {
+		k.Dismiss()
+		return nil, err
+	}
+	return k, nil
+}
+
+// WithOwnGroups adds the groups that the user would have after logging in.
+func (a Account) WithOwnGroups() Account {
+	if found, err := user.LookupId(string(a.User)); err == nil {
+		ids, _ := found.GroupIds()
+		for _, id := range ids {
+			if !slices.Contains(a.Groups, lease.GroupID(id)) {
+				a.Groups = append(slices.Clip(a.Groups), lease.GroupID(id))
+			}
+		}
+	}
+	return a
+}
+
+// Check finds nothing against an account here, where a keeper takes on its job's rights.
+func (Account) Check() error { return nil }
+
+// credential is nil for a coordinator that is not root, which runs only its own user's jobs.
+func (a Account) credential() (*syscall.Credential, error) {
+	var failure error
+	number := func(id string) uint32 {
+		n, err := strconv.ParseUint(id, 10, 32)
+		failure = cmp.Or(failure, err)
+		return uint32(n)
+	}
+	c := &syscall.Credential{Uid: number(string(a.User)), Gid: number(string(a.Group))}
+	for _, group := range a.Groups {
+		c.Groups = append(c.Groups, number(string(group)))
+	}
+	// macOS takes no more, and looks the others up by itself.
+	if mostGroups := 16; runtime.GOOS == "darwin" {
+		c.Groups = c.Groups[:min(len(c.Groups), mostGroups)]
+	}
+	switch self := os.Geteuid(); {
+	case failure != nil:
+		return nil, fmt.Errorf("cannot read the job's user and groups: %w", failure)
+	case self == int(c.Uid):
+		return nil, nil
+	case self != 0:
+		return nil, fmt.Errorf("this coordinator is not root, and cannot become user %s", a.User)
+	}
+	return c, nil
+}

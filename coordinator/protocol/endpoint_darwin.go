@@ -1,0 +1,4 @@
+package protocol
+
+// ServiceEndpoint is the run folder of the system service.
+const ServiceEndpoint Endpoint = "/var/run/dibs"

@@ -1,0 +1,36 @@
+//go:build darwin || (linux && portable)
+
+package holder
+
+import (
+	"os"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// On macOS the environment is the only mark. The build tag portable leaves Linux with no more, so that this can be tested there.
+
+// keeperVariable tells a nested run's processes from the others of the same hold.
+const keeperVariable = "DIBS_KEEPER"
+
+// Mark makes the processes that this one starts from now on recognisable as those of a lifeline.
+func Mark(_, lifeline lease.HoldID) error { return os.Setenv(keeperVariable, string(lifeline)) }
+
+// Unmark does nothing: a coordinator is told apart by DaemonMark.
+func Unmark() error { return nil }
+
+// MarkAdopted does nothing: the environment of a running process cannot be changed.
+func MarkAdopted(lease.Process) {}
+
+func keeperMark(lifeline lease.HoldID) mark {
+	return func(pid lease.PID) bool { return hasVariable(pid, keeperVariable+"="+string(lifeline)) }
+}
+
+func holdMark(id lease.HoldID) mark {
+	ofKeeper := keeperMark(id)
+	return func(pid lease.PID) bool { return hasHoldVariable(pid, id) || ofKeeper(pid) }
+}
+
+func adoptionMark(lease.Process) mark { return nil }
+
+func readsMarksOf(user lease.UserID) bool { return user == Self() || os.Geteuid() == 0 }

@@ -1,0 +1,54 @@
+//go:build unix
+
+package holder
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Signal 0, not /proc: under hidepid a live process of another user has no /proc entry.
+func gone(pid lease.PID) bool { return errors.Is(unix.Kill(int(pid), 0), unix.ESRCH) }
+
+// Self returns the user whom this process acts as.
+func Self() lease.UserID { return lease.UserID(strconv.Itoa(os.Geteuid())) }
+
+// Owner returns the real user of a process.
+func Owner(pid lease.PID) (lease.UserID, error) {
+	p, err := open(pid)
+	if err != nil {
+		return "", err
+	}
+	ids, err := p.Uids()
+	if err != nil || len(ids) == 0 {
+		return "", fmt.Errorf("cannot read the user of pid %d: %w", pid, err)
+	}
+	return lease.UserID(strconv.FormatUint(uint64(ids[0]), 10)), nil
+}
+
+// Boot names this boot of this machine.
+func Boot() string { return here().boot }
+
+// predatesBoot has nothing to add to the boot id.
+func predatesBoot(lease.Process) bool { return false }
+
+// Signal sends sig to exactly that process, and never to one that has recycled its pid.
+func Signal(p lease.Process, sig syscall.Signal) error {
+	// On Linux FindProcess pins the process with a pidfd, so the check below still holds when the signal is sent.
+	pinned, err := os.FindProcess(int(p.PID))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = pinned.Release() }()
+	if Judge(p).Verdict != lease.Alive {
+		return os.ErrProcessDone
+	}
+	return pinned.Signal(sig)
+}

@@ -1,0 +1,154 @@
+package holder
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// mark reports whether a process is known to be of some tree, whoever its parent is.
+type mark func(lease.PID) bool
+
+// Marked reports whether a process carries a mark of a run or a job.
+func Marked(pid lease.PID, id lease.HoldID) bool { return holdMark(id)(pid) }
+
+// Tree follows some processes and their descendants. A process that it has seen
+// stays a member when its parent exits.
+type Tree struct {
+	members map[lease.PID]lease.Process
+	// strangers are not read again while they stay listed, so a repeated scan costs one listing.
+	strangers map[lease.PID]listing
+	// daemons are the coordinators that were started from inside the tree, and their descendants.
+	daemons []lease.Process
+	// marked, if it is set, also admits a process that started at or after markedSince.
+	marked      mark
+	markedSince uint64
+	// keeper is no daemon to its own tree, though a job's is to any other.
+	keeper lease.PID
+}
+
+// listing is a process's start as list gives it. Linux gives none, and is slow to recycle a pid.
+type listing uint64
+
+// sighting is a process as one scan found it.
+type sighting struct {
+	stat
+	listing listing
+	marked  bool
+}
+
+// OwnTree follows this process, which keeps a lifeline, its descendants, and any other processes that are known to be of that run.
+func OwnTree(lifeline lease.HoldID, known ...lease.Process) *Tree {
+	self, _ := Identify(lease.PID(os.Getpid()))
+	t := NewTree(append(known, self)...)
+	t.keeper, t.marked, t.markedSince = self.PID, keeperMark(lifeline), self.Start
+	return t
+}
+
+// NewTree follows roots.
+func NewTree(roots ...lease.Process) *Tree {
+	t := &Tree{members: map[lease.PID]lease.Process{}, strangers: map[lease.PID]listing{}}
+	for _, p := range roots {
+		if inOurNamespace(p) {
+			t.members[p.PID] = p
+		}
+	}
+	return t
+}
+
+var errChurn = errors.New("processes are starting too fast to list")
+
+// Scan returns the members that live, oldest first. An error means that some may be missing.
+func (t *Tree) Scan() ([]lease.Process, error) {
+	table, err := t.read()
+	verdicts := map[lease.PID]bool{}
+	var belongs func(pid lease.PID) bool
+	belongs = func(pid lease.PID) bool {
+		s, listed := table[pid]
+		if verdict, decided := verdicts[pid]; decided || !listed {
+			return verdict
+		}
+		verdicts[pid] = false // ends a cycle made by a pid that was recycled during the scan
+		switch {
+		case t.members[pid] == s.process() && (!s.detached || pid == t.keeper):
+			verdicts[pid] = true
+		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, s.marked:
+			// On Windows, what a daemon starts cannot shed the mark.
+			ofDaemon := slices.ContainsFunc(t.daemons, func(p lease.Process) bool { return p.PID == s.parent && p.Start <= s.start || p == s.process() })
+			if verdicts[pid] = !ofDaemon && (!s.detached || !hasVariable(pid, DaemonMark)); !verdicts[pid] && !slices.Contains(t.daemons, s.process()) {
+				t.daemons = append(t.daemons, s.process())
+			}
+		}
+		return verdicts[pid]
+	}
+
+	living := map[lease.PID]lease.Process{}
+	for pid, s := range table {
+		if belongs(pid) && !s.exited {
+			living[pid] = s.process()
+		}
+	}
+	for pid, s := range table {
+		// One whose parent has just vanished is about to get a new parent, which may be a member.
+		_, listed := table[s.parent]
+		if _, strange := t.strangers[s.parent]; !verdicts[pid] && (listed || s.parent == 0 || strange) {
+			t.strangers[pid] = s.listing
+		}
+	}
+	t.daemons = slices.DeleteFunc(t.daemons, func(p lease.Process) bool { return Judge(p).Verdict == lease.Dead })
+	for pid, p := range t.members {
+		if _, listed := table[pid]; !listed && Judge(p).Verdict != lease.Dead {
+			living[pid] = p
+		}
+	}
+	t.members = living
+	return slices.SortedFunc(maps.Values(living), func(a, b lease.Process) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
+	}), err
+}
+
+// HasDaemon reports whether the last Scan left out a coordinator that runs.
+func (t *Tree) HasDaemon() bool { return len(t.daemons) > 0 }
+
+// read lists the processes until a listing shows nothing new. One listing is not
+// enough: a process in it may fork and exit before it, or its mark, is read.
+func (t *Tree) read() (map[lease.PID]sighting, error) {
+	const rounds = 50
+	table := map[lease.PID]sighting{}
+	tried := map[lease.PID]listing{}
+	for range rounds {
+		listed, err := list()
+		if err != nil {
+			return table, err
+		}
+		news, strangers := false, make(map[lease.PID]listing, len(t.strangers))
+		for _, s := range listed {
+			now := listing(s.start)
+			if then, strange := t.strangers[s.pid]; strange && then == now {
+				strangers[s.pid] = now
+			} else if then, again := tried[s.pid]; !again || then != now {
+				tried[s.pid], news = now, true
+				if found, ok := t.sight(s); ok {
+					table[s.pid] = found
+				}
+			}
+		}
+		if t.strangers = strangers; !news {
+			return table, nil
+		}
+	}
+	return table, errChurn
+}
+
+func (t *Tree) sight(listed stat) (found sighting, ok bool) {
+	var err error
+	if found = (sighting{stat: listed, listing: listing(listed.start)}); listed.start == 0 {
+		found.stat, err = readStat(listed.pid)
+	}
+	found.marked = err == nil && t.marked != nil && found.start >= t.markedSince && t.members[found.pid] != found.process() && t.marked(found.pid)
+	return found, err == nil
+}
