@@ -26,6 +26,8 @@ type Options struct {
 	Release string
 	// Keeper is the path of the dibs program, which keeps the jobs. The default is dibs on the PATH.
 	Keeper string
+	// Service makes the box use the system service's folders from now on. It needs root, and means nothing on Windows.
+	Service bool
 	// Log defaults to the default logger.
 	Log *slog.Logger
 	// Ready, if it is set, is called once requests are being served.
@@ -55,6 +57,9 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 	if options.Fatal == nil {
 		options.Fatal = func(cause error) { panic(cause) }
 	}
+	if err := succeed(ctx, options); err != nil {
+		return nil, explainDisk(err)
+	}
 	layout, err := folders.Locate(options.Config.Home)
 	if err != nil {
 		return nil, err
@@ -67,7 +72,7 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 		return nil, protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")
 	}
 	if err != nil {
-		return nil, explainDisk(err)
+		return nil, explainFolders(layout, err)
 	}
 	return newDaemon(tenancy, options), nil
 }

@@ -221,7 +221,10 @@ func (d *daemon) intact() error {
 	if err == nil && d.conn != nil && !d.link.Shared() {
 		err = d.conn.Intact()
 	}
-	if err != nil {
+	if errors.Is(err, folders.ErrSucceeded) {
+		d.log.Info("the system service is taking over")
+		d.stop(errStopped)
+	} else if err != nil {
 		d.stop(err)
 	}
 	return err
@@ -295,6 +298,7 @@ func (d *daemon) tick() {
 		d.lastWrite = time.Time{}
 		d.sweepLifelines()
 		d.folders.MarkMember(d.link.Shared())
+		d.folders.MarkStore()
 		go debug.FreeOSMemory()
 	}
 }

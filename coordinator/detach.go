@@ -30,7 +30,7 @@ func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 		return err
 	}
 	if err := layout.MakeRun(); err != nil {
-		return explainDisk(err)
+		return explainFolders(layout, err)
 	}
 	unlock, err := layout.LockStart(ctx)
 	if err != nil {
@@ -42,7 +42,7 @@ func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 	}
 	log, err := layout.OpenLog()
 	if err != nil {
-		return explainDisk(err)
+		return explainFolders(layout, err)
 	}
 	defer log.Close()
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -23,6 +24,9 @@ func finding(subject string, level protocol.Level, detail string, remedies ...st
 
 func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
 	diagnosis := &protocol.Diagnosis{}
+	if who.Admin {
+		diagnosis.Settings = d.config.CoordinatorSettings
+	}
 	lab, err := d.members(ctx, who, nil)
 	if err != nil {
 		return nil, err
@@ -42,10 +46,10 @@ func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
 		findings = append(findings, finding("settings", protocol.Warning, "the coordinator was started without "+strings.Join(changed, " and "),
 			"to restart it with your settings (running jobs carry on):  dibs stop"))
 	}
-	if d.folders.Run == protocol.SharedEndpoint {
+	if d.folders.Run == protocol.SharedEndpoint && runtime.GOOS != "windows" {
 		findings = append(findings, finding("service", protocol.Warning,
 			fmt.Sprintf("the coordinator is %s's: its history is in their folders, and any user can alter %s", user, protocol.SharedEndpoint),
-			fmt.Sprintf("on a box with several users, once no card is held, have a system service make %s and run:  dibs serve", protocol.ServiceEndpoint)))
+			"on a box with several users, prefer the system service:  sudo dibs service install"))
 	}
 	if blindness := holder.Blindness(); blindness != "" {
 		return append(findings, finding("processes", protocol.Warning, "the coordinator cannot see every process: "+blindness+"; runs beyond its sight are judged by their lifelines"))

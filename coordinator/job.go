@@ -17,7 +17,8 @@ import (
 
 // job is what the daemon keeps in memory of an entry in the spool. Its command and environment stay on disk.
 type job struct {
-	// here, heir, expires and timeout are the entry's.
+	// user, here, heir, expires and timeout are the entry's.
+	user    lease.UserID
 	here    bool
 	heir    lease.BoxID
 	expires time.Time
@@ -80,7 +81,7 @@ func (d *daemon) openSpool() (err error) {
 }
 
 func (d *daemon) adoptEntry(entry spool.Entry) *job {
-	j := &job{here: entry.Here, heir: entry.Heir, expires: entry.Job.Hold.Expires, timeout: entry.Job.Spec.Timeout}
+	j := &job{user: entry.Account.User, here: entry.Here, heir: entry.Heir, expires: entry.Job.Hold.Expires, timeout: entry.Job.Spec.Timeout}
 	if err := protocol.CheckActionable(entry.Job); protocol.HasCode(err, protocol.IncompatibleProtocol) {
 		j.excuse = fmt.Sprintf("%s: %v", protocol.IncompatibleProtocol, err)
 	} else if err != nil {

@@ -111,7 +111,7 @@ func (d *daemon) terminate(h lease.Hold, j *job) {
 	}
 	for _, p := range w.latest.Load().Living {
 		// A user can write any pid into their lifeline, and must not have root signal it.
-		if owner, err := holder.Owner(p.PID); err != nil || owner != h.User.ID {
+		if owner, err := holder.Owner(p.PID); err != nil || owner != j.user {
 			continue
 		}
 		if sent, again := j.signalled[p]; !again {

@@ -99,7 +99,7 @@ func rootRefusal(box string) error {
 
 func notRoot(box string) error {
 	return protocol.Errorf(protocol.NotAllowed, "the coordinator of %s is %s's and not root's, so it runs only that user's jobs", box, self().Name).
-		With("use dibs run, or have root run the coordinator there")
+		With("use dibs run, or have root run the coordinator there:  sudo dibs service install")
 }
 
 // checkFolder leaves a refusal to look to the job's keeper: root may be refused on a network disk where the user is not.

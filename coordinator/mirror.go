@@ -95,5 +95,5 @@ func (d *daemon) sweepLifelines() {
 
 // removeLifeline may fail on another user's file, whose own wrapper then removes it.
 func (d *daemon) removeLifeline(id lease.HoldID) {
-	_ = os.Remove(holder.LifelinePath(d.folders.Run.Lifelines(), id))
+	_ = os.Remove(holder.LifelinePath(d.folders.LifelinesOf(id), id))
 }

@@ -40,6 +40,7 @@ func (d *daemon) open() (err error) {
 	if err != nil {
 		return explainDisk(err)
 	}
+	d.folders.MarkStore()
 	d.member = d.folders.OtherMember()
 	d.openInventory()
 	if d.outage == nil {
@@ -183,5 +184,22 @@ func explainDisk(err error) error {
 		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, or have its owner start the coordinator:  dibs serve --detach")
 	default:
 		return err
+	}
+}
+
+// explainFolders is explainDisk for a coordinator that cannot make or take its folders.
+func explainFolders(layout folders.Layout, err error) error {
+	path, _ := errors.AsType[*fs.PathError](err)
+	switch refused := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTDIR); {
+	case !refused:
+		return explainDisk(err)
+	case layout.Run == protocol.ServiceEndpoint:
+		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("this box's coordinator is a system service; to start it:  sudo dibs service install")
+	case layout.Run != protocol.SharedEndpoint:
+		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, set DIBS_HOME to one that is, or have its owner start the coordinator:  dibs serve --detach")
+	case path != nil && !strings.HasPrefix(path.Path, string(layout.Run)):
+		return protocol.Errorf(protocol.Failed, "%w", err).With(folders.ElsewhereRemedy)
+	default:
+		return explainDisk(err)
 	}
 }

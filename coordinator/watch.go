@@ -23,7 +23,7 @@ type watch struct {
 }
 
 func (d *daemon) newWatch(h lease.Hold) *holder.Watch {
-	return holder.NewWatch(h, d.folders.Run.Lifelines(), d.config.IgnoredLeftovers)
+	return holder.NewWatch(h, d.folders.LifelinesOf(h.ID), d.config.IgnoredLeftovers)
 }
 
 // examine judges the holder now. Death is final: the lifeline that proved it may be removed.

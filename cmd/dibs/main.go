@@ -34,7 +34,7 @@ waits for a card, runs the command, and gives the card back.`,
 	root.AddCommand(
 		a.runCommand(), a.reserveCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(),
 		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.reportCheckCommand(), a.drainCommand(), a.resumeCommand(),
-		a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
+		a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
 	)
 	return root
 }

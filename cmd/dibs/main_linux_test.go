@@ -1,21 +1,12 @@
 package main
 
 import (
-	"encoding/json"
-	"flag"
-	"fmt"
-	"log"
 	"os"
-	"os/exec"
-	"os/signal"
-	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
@@ -24,90 +15,13 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"dibs": main, "job": jobMain, "old-helper": oldHelperMain, "migrate-and-die": migrateAndDie})
 }
 
-// jobFacts is what a job writes to NAME.started.
-type jobFacts struct {
-	Process, Parent lease.Process
-	Hold            lease.HoldID
-	Cards, Devices  string
-	// Beside names the other jobs that were alive when it started.
-	Beside []string
-}
+// politeSignal is what a job notes when it is asked to end.
+const politeSignal = "terminated"
 
-// jobMain announces itself in a folder, and runs until NAME.end appears there or the folder goes.
-func jobMain() {
-	flags := flag.NewFlagSet("job", flag.ExitOnError)
-	child := flags.String("child", "", "start NAME-child: plain, stubborn, setsid, or hidden (setsid, no descriptors, no environment)")
-	leave := flags.Bool("leave", false, "exit as soon as the child has started")
-	stubborn := flags.Bool("stubborn", false, "note signals in NAME.signals, and carry on")
-	dir, name := os.Args[1], os.Args[2]
-	_ = flags.Parse(os.Args[3:])
-	path := filepath.Join(dir, name)
+var notedSignals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1}
 
-	signals := make(chan os.Signal, 16)
-	if *stubborn {
-		signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1)
-	}
-	announce(dir, name)
-	if *child != "" {
-		startChild(dir, name+"-child", *child)
-	}
-	for exists(dir) && !exists(path+".end") && (!*leave || !exists(path+"-child.started")) {
-		select {
-		case sig := <-signals:
-			appendLine(path+".signals", sig.String())
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
-}
-
-func announce(dir, name string) {
-	facts := jobFacts{Hold: lease.HoldID(os.Getenv("DIBS_HOLD")), Cards: os.Getenv("DIBS_GPUS"), Devices: os.Getenv("CUDA_VISIBLE_DEVICES")}
-	facts.Process, _ = holder.Identify(lease.PID(os.Getpid()))
-	facts.Parent, _ = holder.Identify(lease.PID(os.Getppid()))
-	others, _ := filepath.Glob(filepath.Join(dir, "*.started"))
-	for _, other := range others {
-		if holder.Judge(readFacts(other).Process).Verdict == lease.Alive {
-			facts.Beside = append(facts.Beside, filepath.Base(other))
-		}
-	}
-	data, _ := json.Marshal(facts)
-	path := filepath.Join(dir, name)
-	appendLine(filepath.Join(dir, "order"), name)
-	appendLine(path+".draft", string(data))
-	if err := os.Rename(path+".draft", path+".started"); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func startChild(dir, name, kind string) {
-	self, _ := os.Executable()
-	child := exec.Command(self, dir, name, fmt.Sprint("-stubborn=", kind == "stubborn"))
-	child.SysProcAttr = &syscall.SysProcAttr{Setsid: kind == "setsid" || kind == "hidden"}
-	if kind == "hidden" {
-		child.Env = []string{}
-		for _, fd := range holder.Inherited() {
-			syscall.CloseOnExec(fd)
-		}
-	}
-	if err := child.Start(); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func readFacts(path string) (facts jobFacts) {
-	data, _ := os.ReadFile(path)
-	_ = json.Unmarshal(data, &facts)
-	return facts
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-func appendLine(path, line string) {
-	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err == nil {
-		_, _ = file.WriteString(line + "\n")
-		_, _ = file.Chmod(0o666), file.Close() // jobs of other users read it, whatever the umask
+func dropDescriptors() {
+	for _, fd := range holder.Inherited() {
+		syscall.CloseOnExec(fd)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -17,7 +18,7 @@ import (
 )
 
 func (a *app) serveCommand() *cobra.Command {
-	var detach, detached bool
+	var detach, detached, service bool
 	command := &cobra.Command{
 		Use:   "serve [--detach]",
 		Short: "Run this box's coordinator",
@@ -34,7 +35,7 @@ Most people never need this: the first command that needs a coordinator starts o
 			if err = a.setUp(command); err == nil && detach {
 				return a.detach(command)
 			} else if err == nil {
-				err = a.serve(command, report)
+				err = a.serve(command, service, report)
 			}
 			report(err)
 			return err
@@ -42,6 +43,7 @@ Most people never need this: the first command that needs a coordinator starts o
 	}
 	flags := command.Flags()
 	flags.BoolVar(&detach, "detach", false, "start it in the background, unless one runs, and return once it serves")
+	flags.BoolVar(&service, "service", false, "be the system service, as root: see dibs service install")
 	flags.Int("cards", 0, "declare `N` cards, and probe nothing")
 	flags.String("box", "", "the `NAME` that the box takes at its first start")
 	flags.BoolVar(&detached, "detached", false, "this is the process that --detach started")
@@ -63,7 +65,7 @@ func (a *app) detach(command *cobra.Command) error {
 	return coordinator.Detach(command.Context(), a.config, child)
 }
 
-func (a *app) serve(command *cobra.Command, report func(error)) error {
+func (a *app) serve(command *cobra.Command, service bool, report func(error)) error {
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// etcd would send the traffic between voters through a web proxy, and has no setting against it.
@@ -82,7 +84,11 @@ func (a *app) serve(command *cobra.Command, report func(error)) error {
 		Release: release(),
 		Keeper:  self,
 		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
-		Ready:   func() { report(nil) },
+		Service: service,
+		Ready: func() {
+			report(nil)
+			_, _ = daemon.SdNotify(true, daemon.SdNotifyReady) // it does nothing unless systemd is listening
+		},
 		Fatal: func(cause error) {
 			report(cause)
 			os.Exit(a.finish(command, cause))

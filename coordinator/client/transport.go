@@ -22,6 +22,8 @@ import (
 const (
 	probeTimeout = 5 * time.Second
 	callTimeout  = 30 * time.Second
+	// servicePatience covers the second that a service manager waits before a restart.
+	servicePatience = 4 * time.Second
 	// labTimeout allows for copying a whole history. The coordinator keeps shorter limits on each step.
 	labTimeout = 10 * time.Minute
 )
@@ -40,7 +42,11 @@ func (c *Client) lost(err error) error {
 	if failure := c.endpoint().LastFailure(); failure != "" {
 		err = fmt.Errorf("%w; it failed: %s", err, failure)
 	}
-	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint().Socket(), err).With("to see what is wrong:  dibs doctor")
+	remedy := "to see what is wrong:  dibs doctor"
+	if errors.Is(err, fs.ErrPermission) {
+		remedy = "every user needs to enter that folder and those above it, and to write to the socket; have their owner allow that with chmod, or lift the sandbox's rule"
+	}
+	return protocol.Errorf(protocol.Unavailable, "%w at %s: %w", errLost, c.endpoint().Socket(), err).With(remedy)
 }
 
 func noCoordinator(err error) bool {
@@ -66,6 +72,10 @@ func (c *Client) connect(ctx context.Context, mayStart bool) error {
 			return err
 		case cutOff(err):
 			time.Sleep(time.Duration(try) * 10 * time.Millisecond)
+		case c.endpoint() == protocol.ServiceEndpoint:
+			if err := c.awaitService(ctx); err != nil {
+				return err
+			}
 		default:
 			if err := c.replace(ctx, mayStart); err != nil {
 				return err
@@ -74,12 +84,27 @@ func (c *Client) connect(ctx context.Context, mayStart bool) error {
 	}
 }
 
+// awaitService waits out a restart. It starts nothing: a coordinator of ours would keep the service manager's out.
+func (c *Client) awaitService(ctx context.Context) error {
+	for deadline := time.Now().Add(servicePatience); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(25 * time.Millisecond) {
+		if err := c.probe(ctx); !noCoordinator(err) || c.endpoint() != protocol.ServiceEndpoint {
+			return nil
+		}
+	}
+	return protocol.Errorf(protocol.Unavailable, "%w at %s, where the system service belongs%s", errNone, c.endpoint().Socket(), c.lastFailure()).
+		With("to start it, on the host if this is a container:  sudo systemctl start dibs, or sudo dibs service install")
+}
+
+func (c *Client) lastFailure() string {
+	if failure := c.endpoint().LastFailure(); failure != "" {
+		return "; the last one failed: " + failure
+	}
+	return ""
+}
+
 // replace starts a coordinator where none answers, and says what became of the last one.
 func (c *Client) replace(ctx context.Context, mayStart bool) error {
-	failure := c.endpoint().LastFailure()
-	if failure != "" {
-		failure = "; the last one failed: " + failure
-	}
+	failure := c.lastFailure()
 	if !mayStart {
 		return protocol.Errorf(protocol.Unavailable, "%w at %s%s", errNone, c.endpoint().Socket(), failure).With("to start one:  dibs serve --detach")
 	}

@@ -26,5 +26,5 @@ func (c *Client) dialTrusted(ctx context.Context, _, _ string) (net.Conn, error)
 		name = account.Username
 	}
 	return nil, protocol.Errorf(protocol.NotAllowed, "the coordinator is %s's and not root's, so it runs only that user's jobs; yours and its environment were not sent", name).
-		With("use dibs run, or have root run the coordinator")
+		With("use dibs run, or have root run the coordinator:  sudo dibs service install")
 }

@@ -201,4 +201,6 @@ type Doctor struct {
 type Diagnosis struct {
 	Envelope
 	Findings []Finding `json:"findings"`
+	// Settings are the coordinator's, as key=value. Only its administrators get them.
+	Settings []string `json:"settings,omitempty"`
 }

@@ -3,9 +3,7 @@ package holder
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"time"
 
@@ -72,18 +70,13 @@ func (r Result) Bytes() []byte {
 	return append(data, bytes.Repeat([]byte{' '}, max(0, resultSize-len(data)))...)
 }
 
-// ReadResult takes a file that is missing or damaged for that of a job which has started. An error says nothing either way.
-// An empty file is what a power cut leaves of a result that was never synced, and so of a job that has not.
-func ReadResult(path string) (r Result, err error) {
-	switch data, err := os.ReadFile(path); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return r, err
-	case err == nil && len(bytes.Trim(data, "\x00")) == 0:
-		return Result{}, nil
-	case json.Unmarshal(data, &r) != nil || r.Format != resultFormat:
-		return Result{Started: true}, nil
+// ParseResult takes a damaged file for that of a job which has started.
+// An empty one is what a power cut leaves of a result that was never synced, and so of a job that has not.
+func ParseResult(data []byte) (r Result) {
+	if len(bytes.Trim(data, "\x00")) > 0 && (json.Unmarshal(data, &r) != nil || r.Format != resultFormat) {
+		return Result{Started: true}
 	}
-	return r, nil
+	return r
 }
 
 // CapLog gives all but the last limit bytes of a log back to the disk, where the file system can. The offsets of the rest stay as they are.

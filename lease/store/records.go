@@ -44,6 +44,11 @@ func (r Record) Job() (j lease.Job, ok bool) {
 	return j, strings.HasPrefix(r.Key, finishedPrefix) && json.Unmarshal(r.Value, &j) == nil && r.Key == finishedKey(j)
 }
 
+// Box returns the record as a box, if it is one.
+func (r Record) Box() (b Box, ok bool) {
+	return b, strings.HasPrefix(r.Key, key(boxes, "")) && json.Unmarshal(r.Value, &b) == nil && r.Key == key(boxes, b.ID)
+}
+
 // JobRecord is a finished job as a record.
 func JobRecord(j lease.Job) Record { return recordOf(finishedKey(j), j) }
 

@@ -33,9 +33,14 @@ func WriteJSON[Value any](path string, value Value) error {
 	return Replace(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(value) })
 }
 
+// DisplacedName is what to call a folder that is being displaced.
+func DisplacedName(dir string) string {
+	return dir + ".displaced-" + time.Now().UTC().Format("20060102T150405.000")
+}
+
 // SetAside renames a folder that is being displaced, and returns its new path, or "" if there is none.
 func SetAside(dir string) (string, error) {
-	aside := dir + ".displaced-" + time.Now().UTC().Format("20060102T150405.000")
+	aside := DisplacedName(dir)
 	switch err := os.Rename(dir, aside); {
 	case errors.Is(err, fs.ErrNotExist):
 		return "", nil

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
@@ -19,23 +20,42 @@ type Layout struct {
 	Data, Logs string
 }
 
-const serviceFolder = "/var/lib/dibs"
+// FormerLifelines has those of the runs that began under a service which has been uninstalled.
+const FormerLifelines = string(protocol.ServiceEndpoint) + "-lifelines"
+
+// Service returns the layout of the system service.
+func Service() Layout { return under(protocol.ServiceEndpoint, "/var/lib/dibs") }
 
 // Locate returns the layout of a DIBS_HOME, or the box-wide one if home is empty.
 func Locate(home string) (Layout, error) {
-	run := protocol.Locate(home)
-	base := home
-	switch {
+	switch run := protocol.Locate(home); {
 	case home != "":
+		return under(run, home), nil
 	case run == protocol.ServiceEndpoint:
-		base = serviceFolder
+		return Service(), nil
 	default:
-		var err error
-		if base, err = stateFolder(); err != nil {
+		state, err := stateFolder()
+		if err != nil {
 			return Layout{}, protocol.Errorf(protocol.Failed, "cannot find a folder for the store: %w", err).With(ElsewhereRemedy)
 		}
+		return under(run, state), nil
 	}
-	return Layout{Run: run, Data: own(filepath.Join(base, "data")), Logs: own(filepath.Join(base, "logs"))}, nil
+}
+
+func under(run protocol.Endpoint, base string) Layout {
+	return Layout{Run: run, Data: own(filepath.Join(base, "data")), Logs: own(filepath.Join(base, "logs"))}
+}
+
+// LifelinesOf returns the folder that has a hold's lifeline. A run keeps its own when a service comes or goes.
+func (l Layout) LifelinesOf(id lease.HoldID) string {
+	if l.Run == protocol.ServiceEndpoint || l.Run == protocol.SharedEndpoint {
+		for _, dir := range []string{l.Run.Lifelines(), FormerLifelines, protocol.SharedEndpoint.Lifelines()} {
+			if _, err := os.Lstat(holder.LifelinePath(dir, id)); err == nil {
+				return dir
+			}
+		}
+	}
+	return l.Run.Lifelines()
 }
 
 // own steps aside from a folder that another user's coordinator made.
@@ -58,6 +78,9 @@ func (l Layout) Store() string { return filepath.Join(l.Data, "etcd") }
 // Lab is the folder of all that a box keeps as a member of a lab.
 func (l Layout) Lab() string { return filepath.Join(l.Data, "lab") }
 
+// Inherited has the stores of earlier coordinators, until their history has been copied.
+func (l Layout) Inherited() string { return filepath.Join(l.Data, "inherited") }
+
 // Jobs is the folder of the box's jobs and their logs.
 func (l Layout) Jobs() string { return filepath.Join(l.Data, "jobs") }
 
@@ -73,7 +96,11 @@ func (l Layout) MakeRun() error {
 	if err := os.MkdirAll(filepath.Dir(run), 0o755); err != nil {
 		return fmt.Errorf("cannot make the run folder: %w", err)
 	}
-	mode, err := makeShared(run, 0o777)
+	mode := fs.FileMode(0o777)
+	if l.Run == protocol.ServiceEndpoint {
+		mode = 0o755
+	}
+	mode, err := makeShared(run, mode)
 	if err == nil {
 		_, err = makeShared(l.Journal(), mode)
 	}

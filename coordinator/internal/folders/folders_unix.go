@@ -23,10 +23,14 @@ func withoutUmask(create func() error) error {
 	return create()
 }
 
-func ownedByUs(info fs.FileInfo) bool {
-	sys, ok := info.Sys().(*syscall.Stat_t)
-	return ok && int(sys.Uid) == os.Geteuid()
+func uidOf(info fs.FileInfo) int {
+	if sys, ok := info.Sys().(*syscall.Stat_t); ok {
+		return int(sys.Uid)
+	}
+	return -1
 }
+
+func ownedByUs(info fs.FileInfo) bool { return uidOf(info) == os.Geteuid() }
 
 // ElsewhereRemedy is for a user whose own folder cannot have the store.
 const ElsewhereRemedy = "set XDG_STATE_HOME to a folder that you may write to, or have root run the coordinator:  sudo dibs service install"
@@ -59,3 +63,22 @@ func mkdirShared(dir string, mode fs.FileMode) error {
 }
 
 func mkdirPrivate(dir string) error { return os.MkdirAll(dir, 0o700) }
+
+// OpenOwn opens a file for reading. It follows a link only to a plain file of the link's owner, which is all that an inherited job may lend.
+func OpenOwn(path string) (*os.File, error) {
+	link, err := os.Lstat(path)
+	if err != nil || link.Mode().Type() != fs.ModeSymlink {
+		return os.Open(path)
+	}
+	lent := func(info fs.FileInfo, err error) bool {
+		return err == nil && info.Mode().IsRegular() && uidOf(info) == uidOf(link)
+	}
+	if lent(os.Stat(path)) {
+		if file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil || lent(file.Stat()) {
+			return file, err
+		} else if err := file.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
+}

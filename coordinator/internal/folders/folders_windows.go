@@ -55,3 +55,6 @@ func mkdirFor(trustee, dir string) error {
 	}
 	return nil
 }
+
+// OpenOwn opens a file for reading.
+func OpenOwn(path string) (*os.File, error) { return os.Open(path) }

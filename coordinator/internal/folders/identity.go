@@ -20,12 +20,13 @@ type Identity struct {
 	Name   string      `json:"name"`
 }
 
-func (l Layout) identityFile() string { return filepath.Join(l.Data, "box.json") }
+// IdentityFile is where the Identity is kept.
+func (l Layout) IdentityFile() string { return filepath.Join(l.Data, "box.json") }
 
 // ReadIdentity returns the zero Identity for a folder in which no store has been opened.
 func (l Layout) ReadIdentity() (Identity, error) {
 	var identity Identity
-	data, err := os.ReadFile(l.identityFile())
+	data, err := os.ReadFile(l.IdentityFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return identity, nil
 	}
@@ -36,7 +37,7 @@ func (l Layout) ReadIdentity() (Identity, error) {
 		err = fmt.Errorf("it names no box in format %d", identityFormat)
 	}
 	if err != nil {
-		return Identity{}, fmt.Errorf("cannot read %s: %w", l.identityFile(), err)
+		return Identity{}, fmt.Errorf("cannot read %s: %w", l.IdentityFile(), err)
 	}
 	return identity, nil
 }
@@ -44,7 +45,7 @@ func (l Layout) ReadIdentity() (Identity, error) {
 // WriteIdentity writes the file whole, or not at all.
 func (l Layout) WriteIdentity(identity Identity) error {
 	identity.Format = identityFormat
-	if err := WriteJSON(l.identityFile(), identity); err != nil {
+	if err := WriteJSON(l.IdentityFile(), identity); err != nil {
 		return fmt.Errorf("cannot record the box's identity: %w", err)
 	}
 	return nil

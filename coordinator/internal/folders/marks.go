@@ -11,27 +11,37 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-// A box's membership is in one user's data folder. Two marks tell other users' coordinators of it:
-// one that outlasts a reboot, and one in the run folder, which says that the journal there is whole.
-const memberPrefix = "dibs-lab-member-"
+// A box's membership, jobs and history are in one user's data folder. Files that outlast a reboot tell other users' coordinators of
+// them, and the service when it is installed. A member's has a twin in the run folder, which says that the journal there is whole.
+const (
+	MemberPrefix = "dibs-lab-member-"
+	JobsPrefix   = "dibs-jobs-"
+	StorePrefix  = "dibs-store-"
+)
 
-func (l Layout) lasting() string {
-	if l.Run == protocol.SharedEndpoint && runtime.GOOS != "windows" {
+// Lasting is the folder of those files.
+func (l Layout) Lasting() string {
+	if (l.Run == protocol.SharedEndpoint || l.Run == protocol.ServiceEndpoint) && runtime.GOOS != "windows" {
 		return "/var/tmp"
 	}
 	return filepath.Dir(string(l.Run))
 }
 
-const jobsPrefix = "dibs-jobs-"
+// MarkStore leaves word of where this user's data folder is.
+func (l Layout) MarkStore() {
+	if l.Run == protocol.SharedEndpoint {
+		l.mark(l.Lasting(), StorePrefix, true)
+	}
+}
 
 // MarkMember leaves word that this user's coordinator is the one in a lab, or takes it back.
 func (l Layout) MarkMember(member bool) {
-	l.mark(string(l.Run), memberPrefix, member)
-	l.mark(l.lasting(), memberPrefix, member)
+	l.mark(string(l.Run), MemberPrefix, member)
+	l.mark(l.Lasting(), MemberPrefix, member)
 }
 
 // MarkJobs does the same for having unfinished jobs.
-func (l Layout) MarkJobs(has bool) { l.mark(l.lasting(), jobsPrefix, has) }
+func (l Layout) MarkJobs(has bool) { l.mark(l.Lasting(), JobsPrefix, has) }
 
 // mark makes the file anew each time, because old files are cleaned out of /var/tmp.
 func (l Layout) mark(dir, prefix string, set bool) {
@@ -40,12 +50,13 @@ func (l Layout) mark(dir, prefix string, set bool) {
 		return
 	}
 	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		_, _ = file.WriteString(l.Data)
 		_ = file.Close()
 	}
 }
 
 func (l Layout) otherMarker(prefix string) lease.UserID {
-	files, _ := os.ReadDir(l.lasting())
+	files, _ := os.ReadDir(l.Lasting())
 	for _, file := range files {
 		if user, ok := strings.CutPrefix(file.Name(), prefix); ok && user != string(holder.Self()) {
 			return lease.UserID(user)
@@ -55,7 +66,7 @@ func (l Layout) otherMarker(prefix string) lease.UserID {
 }
 
 // OtherJobs returns the other user who has left that word, if any has.
-func (l Layout) OtherJobs() lease.UserID { return l.otherMarker(jobsPrefix) }
+func (l Layout) OtherJobs() lease.UserID { return l.otherMarker(JobsPrefix) }
 
 // Member is another user whose coordinator is in a lab.
 type Member struct {
@@ -67,7 +78,7 @@ type Member struct {
 
 // OtherMember returns a Member with no User if there is none.
 func (l Layout) OtherMember() Member {
-	user := l.otherMarker(memberPrefix)
-	_, err := os.Lstat(l.Run.Path(memberPrefix + string(user)))
-	return Member{User: user, Mark: filepath.Join(l.lasting(), memberPrefix+string(user)), Awaited: user != "" && err != nil}
+	user := l.otherMarker(MemberPrefix)
+	_, err := os.Lstat(l.Run.Path(MemberPrefix + string(user)))
+	return Member{User: user, Mark: filepath.Join(l.Lasting(), MemberPrefix+string(user)), Awaited: user != "" && err != nil}
 }

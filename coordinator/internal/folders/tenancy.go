@@ -20,6 +20,9 @@ import (
 // ErrOccupied means that another coordinator serves this box.
 var ErrOccupied = errors.New("a coordinator is already running")
 
+// ErrSucceeded means that the box has become the system service's.
+var ErrSucceeded = errors.New("the system service has taken over")
+
 // Tenancy is one coordinator's exclusive use of a box's folders.
 type Tenancy struct {
 	Layout
@@ -50,6 +53,17 @@ func (l Layout) LockStart(ctx context.Context) (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
+// AwaitVacancy locks a folder, once the coordinator that has it has let go.
+func AwaitVacancy(ctx context.Context, dir string) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	lock := folderLock(dir)
+	if _, err := lock.TryLockContext(ctx, lockPause); err != nil {
+		return nil, fmt.Errorf("cannot lock %s: a coordinator has it and does not stop; find that one with fuser and end it: %w", dir, err)
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
 // Answers reports whether something listens on the socket.
 func (l Layout) Answers(ctx context.Context) bool {
 	conn, err := l.Run.Dial(ctx)
@@ -74,6 +88,9 @@ func (t *Tenancy) occupy(ctx context.Context) error {
 		return err
 	}
 	if err := t.lock(ctx, string(t.Run)); err != nil {
+		return err
+	}
+	if err := t.Intact(); err != nil {
 		return err
 	}
 	if err := mkdirPrivate(t.Data); err != nil {
@@ -142,6 +159,9 @@ func (t *Tenancy) Pin(path string) error {
 // Intact fails once a folder or the socket has been removed or replaced. From
 // then on writes are not durable, and a second coordinator could start.
 func (t *Tenancy) Intact() error {
+	if t.Run == protocol.SharedEndpoint && protocol.Locate("") != t.Run {
+		return ErrSucceeded
+	}
 	for _, f := range t.fixtures {
 		if now, err := os.Stat(f.path); errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.info) {
 			return fmt.Errorf("%s was removed or replaced while the coordinator ran", f.path)

@@ -31,6 +31,7 @@ func (l *Link) Connect(ctx context.Context, patience time.Duration) (*Conn, erro
 			return nil, err
 		}
 		l.conn.Store(l.local(l.own))
+		l.inherit(ctx, l.conn.Load())
 		return l.conn.Load(), nil
 	}
 	conn, err := l.reach(ctx, patience)
@@ -41,6 +42,7 @@ func (l *Link) Connect(ctx context.Context, patience time.Duration) (*Conn, erro
 		conn.Close()
 		return nil, fmt.Errorf("cannot copy this box's holds and history from %s into the lab: %w", l.Folders.Store(), err)
 	}
+	l.inherit(ctx, conn)
 	l.conn.Store(conn)
 	return conn, nil
 }

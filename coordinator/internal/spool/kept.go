@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -31,10 +32,13 @@ func (s Spool) Finish(j lease.Job, logLimit int64) {
 	if data, err := json.Marshal(Entry{Format: format, Job: j}); err == nil {
 		_ = os.WriteFile(s.kept(id, entrySuffix), data, 0o600)
 	}
-	for _, stream := range []protocol.Stream{protocol.Stdout, protocol.Stderr} {
-		if log, err := os.OpenFile(s.log(id, stream), os.O_WRONLY, 0); err == nil {
-			holder.CapLog(log, logLimit)
-			_ = log.Close()
+	// If this fails, the links stay, and must not be written through.
+	if s.claim(id, logLimit) == nil {
+		for _, stream := range []protocol.Stream{protocol.Stdout, protocol.Stderr} {
+			if log, err := os.OpenFile(s.log(id, stream), os.O_WRONLY, 0); err == nil {
+				holder.CapLog(log, logLimit)
+				_ = log.Close()
+			}
 		}
 	}
 	s.Remove(id)
@@ -108,7 +112,7 @@ func (s Spool) Sweep(ctx context.Context, before time.Time) {
 func (s Spool) ReadLog(id lease.HoldID, stream protocol.Stream, offset, limit int64) (*protocol.LogChunk, error) {
 	// Asked first: a job that had finished by then has nothing more to write.
 	chunk := &protocol.LogChunk{Finished: !s.Active(id)}
-	log, err := os.Open(s.log(id, stream))
+	log, err := folders.OpenOwn(s.log(id, stream))
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -146,9 +147,17 @@ func (s Spool) Environment(id lease.HoldID) ([][]byte, error) {
 	return bytes.Split(data, []byte{0}), err
 }
 
-// Result is what the job's keeper has recorded so far.
+// Result is what the job's keeper has recorded so far. A job whose file is missing may have started. An error says nothing either way.
 func (s Spool) Result(id lease.HoldID) (holder.Result, error) {
-	return holder.ReadResult(s.active(id, resultSuffix))
+	file, err := folders.OpenOwn(s.active(id, resultSuffix))
+	if errors.Is(err, fs.ErrNotExist) {
+		return holder.Result{Started: true}, nil
+	} else if err != nil {
+		return holder.Result{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, 1<<20))
+	return holder.ParseResult(data), err
 }
 
 // Started reports whether the job may have started. If so, it deletes the environment, which is needed no more.
@@ -169,6 +178,9 @@ func (s Spool) Remove(id lease.HoldID) {
 
 // Files opens what a job's keeper writes to.
 func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
+	if err := s.claim(id, math.MaxInt64); err != nil {
+		return files, err
+	}
 	appending := os.O_WRONLY | os.O_CREATE | os.O_APPEND
 	// There a handle that appends can do nothing else: it cannot be capped, and Git Bash cannot write to it.
 	if runtime.GOOS == "windows" {

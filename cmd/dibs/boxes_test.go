@@ -1,3 +1,5 @@
+//go:build linux || (windows && wine)
+
 package main
 
 import (
@@ -6,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -198,13 +199,6 @@ func (b *box) revision() int64 {
 	found, err := b.etcd(b.credentials()).Get(b.t.Context(), "/dibs/format")
 	must(b.t, err)
 	return found.Header.Revision
-}
-
-func private(t *testing.T, path string) {
-	t.Helper()
-	info, err := os.Stat(path)
-	must(t, err)
-	equal(t, "the mode of "+path, info.Mode().Perm(), 0o600)
 }
 
 func dialTLS(secure *tls.Config) func(context.Context, string) (net.Conn, error) {
