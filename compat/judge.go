@@ -214,7 +214,7 @@ func birthFlaw(l Line, process lease.Process) string {
 	case text == "":
 		return "the line gives no birth time"
 	// After 116 days of uptime, boot ticks have ten digits and look like a time in 2001.
-	case !l.Born.Known(), text == strconv.FormatUint(process.Start, 10):
+	case !l.Born.Known(), runtime.GOOS == "linux" && text == strconv.FormatUint(process.Start, 10):
 		return fmt.Sprintf("its birth, %.40q, is not a time", text)
 	case l.Born.coarse:
 		return "its birth has no seconds"

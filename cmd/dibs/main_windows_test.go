@@ -96,3 +96,8 @@ func processesOf(dir string) (found []lease.Process) {
 	}
 	return found
 }
+
+// A Job Object tells no kind of child from another, so the hardest stands for all.
+var childKinds = []string{"hidden"}
+
+const wrapperLearnsTheCode = true

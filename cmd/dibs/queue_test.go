@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -54,7 +55,7 @@ func TestKilledKeeperEndsTheWait(t *testing.T) {
 	b.hold("first")
 	waiter := b.enqueue("next")
 	for _, p := range processesOf(b.dir) {
-		if lineage := holder.Lineage(p.PID); len(lineage) > 1 && lineage[1] == waiter.identity {
+		if lineage := holder.Lineage(p.PID); len(lineage) > 1 && lineage[1] == waiter.identity && strings.Contains(holder.Name(p), "dibs") {
 			b.kill(p)
 		}
 	}

@@ -20,7 +20,7 @@ func (b *box) refusesRelease(id lease.HoldID) {
 func TestHoldLastsWhileAnyProcessOfTheJobLives(t *testing.T) {
 	t.Parallel()
 	for _, killed := range []string{"nothing", "wrapper", "keeper", "wrapper keeper", "keeper wrapper"} {
-		for _, child := range []string{"plain", "setsid", "hidden"} {
+		for _, child := range childKinds {
 			t.Run(fmt.Sprintf("kill %s, %s child", killed, child), func(t *testing.T) {
 				b := newBox(t)
 				wrapper, job := b.hold("first", "--", "-child", child)
@@ -64,7 +64,11 @@ func TestWrapperKeepsTheExitCodeAndTheLimitWhenItsKeeperIsKilled(t *testing.T) {
 	b.refusesRelease(first.Hold)
 	b.kill(first.Parent)
 	b.end("first")
-	wrapper.exits(7)
+	if wrapperLearnsTheCode {
+		wrapper.exits(7)
+	} else {
+		wrapper.exits(exitFailed).says("exit code was lost")
+	}
 
 	wrapper, job := b.hold("second", "--timeout", "2s")
 	b.kill(job.Parent)

@@ -17,8 +17,14 @@ type versions struct {
 	StoreFormat int    `json:"store_format"`
 }
 
-// release is the module's version, which the Go tool takes from the clone's commit.
+// version is set by the release command.
+var version string
+
+// release is otherwise the module's version, which the Go tool takes from the clone's commit.
 func release() string {
+	if version != "" {
+		return version
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

@@ -1,13 +1,13 @@
 package peer
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
-	"strconv"
+	"net/netip"
+	"unsafe"
 
-	sockets "github.com/shirou/gopsutil/v4/net"
 	"golang.org/x/sys/windows"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -39,21 +39,45 @@ func Of(conn net.Conn) (Peer, error) {
 	return p, nil
 }
 
+var getExtendedTCPTable = windows.NewLazySystemDLL("iphlpapi.dll").NewProc("GetExtendedTcpTable")
+
+// connection is MIB_TCPROW_OWNER_PID.
+type connection struct {
+	state         uint32
+	local, remote end
+	pid           uint32
+}
+
+// end is in the network's byte order.
+type end struct {
+	address [4]byte
+	port    [4]byte
+}
+
+func (e end) is(address net.Addr) bool {
+	return netip.AddrPortFrom(netip.AddrFrom4(e.address), binary.BigEndian.Uint16(e.port[:])).String() == address.String()
+}
+
+// pidOf reads the table itself, because gopsutil fetches it twice and formats every row, for each command.
 func pidOf(conn net.Conn) (lease.PID, error) {
-	table, err := sockets.Connections("tcp4")
-	if err != nil {
-		return 0, err
-	}
-	is := func(a sockets.Addr, b net.Addr) bool {
-		return net.JoinHostPort(a.IP, strconv.Itoa(int(a.Port))) == b.String()
-	}
-	i := slices.IndexFunc(table, func(c sockets.ConnectionStat) bool {
-		return c.Pid > 0 && is(c.Laddr, conn.RemoteAddr()) && is(c.Raddr, conn.LocalAddr())
-	})
-	if i < 0 {
+	const ownerPIDConnections = 4
+	for rows := 1024; ; rows *= 4 {
+		// The count, and then the rows.
+		table := make([]uint32, 1+rows*int(unsafe.Sizeof(connection{})/4))
+		size := uint32(4 * len(table))
+		status, _, _ := getExtendedTCPTable.Call(uintptr(unsafe.Pointer(&table[0])), uintptr(unsafe.Pointer(&size)), 0, windows.AF_INET, ownerPIDConnections, 0)
+		if err := windows.Errno(status); errors.Is(err, windows.ERROR_INSUFFICIENT_BUFFER) {
+			continue
+		} else if status != 0 {
+			return 0, err
+		}
+		for _, c := range unsafe.Slice((*connection)(unsafe.Pointer(&table[1])), table[0]) {
+			if c.pid != 0 && c.local.is(conn.RemoteAddr()) && c.remote.is(conn.LocalAddr()) {
+				return lease.PID(c.pid), nil
+			}
+		}
 		return 0, errors.New("no process of this Windows has the other end; a dibs in WSL needs a coordinator of its own")
 	}
-	return lease.PID(table[i].Pid), nil
 }
 
 // accountName leaves out the domain, which would make one person two users in a lab. os/user would also ask a domain controller.

@@ -210,6 +210,9 @@ func (m *minder) signalOutside(group int, sigs ...syscall.Signal) {
 func (m *minder) finish() {
 	record := holder.Record{Ended: time.Now().UTC()}
 	outcome := Outcome{Code: 1, Failure: "the keeper was killed, and the command's exit code was lost with it"}
+	if m.outcome == nil && m.timedOut {
+		m.outcome = &Outcome{Code: ExitTimedOut, TimedOut: true}
+	}
 	if m.outcome != nil {
 		outcome, record.ExitCode = *m.outcome, &m.outcome.Code
 	}

@@ -1,0 +1,46 @@
+//go:build portable
+
+package main
+
+import (
+	"testing"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// The tag portable takes from Linux the subreaper and the mark in the limits, which macOS lacks. These test the rules that are left.
+
+// A hidden child has shed every mark, and counts only once the keeper has seen it under its parent.
+var childKinds = []string{"plain", "setsid"}
+
+// The command of a killed keeper goes to init, and its exit code with it.
+const wrapperLearnsTheCode = false
+
+func TestOrphanIsFoundByItsEnvironmentAloneOrItsDescriptorAlone(t *testing.T) {
+	t.Parallel()
+	for witness, orphan := range map[string]string{
+		"environment": `exec 100<&- 101<&- 102<&-; setsid job "$0" orphan`,
+		"lifeline":    `env -i "$(command -v job)" "$0" orphan`,
+	} {
+		t.Run(witness, func(t *testing.T) {
+			b := newBox(t)
+			b.dibs(0, "run", "--", "bash", "-c", "( ("+orphan+") & )", b.jobs).says("stays held")
+			b.started("orphan")
+			b.enqueue("next").says("alive")
+			b.end("orphan")
+			b.startsAlone("next")
+		})
+	}
+}
+
+func TestNestedRunLeavesItsSiblingsAlone(t *testing.T) {
+	b := newBox(t)
+	b.start("run", "--", "sh", "-c", `dibs run --kill-leftovers -- job "$0" inner & job "$0" gate; job "$0" sibling`, b.jobs)
+	inner := b.started("inner")
+	b.end("gate")
+	sibling := b.started("sibling")
+	b.end("inner")
+	b.awaitDeath(inner.Parent)
+	equal(t, "the sibling", holder.Judge(sibling.Process).Verdict, lease.Alive)
+}

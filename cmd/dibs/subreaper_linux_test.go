@@ -1,0 +1,7 @@
+//go:build !portable
+
+package main
+
+var childKinds = []string{"plain", "setsid", "hidden"}
+
+const wrapperLearnsTheCode = true
