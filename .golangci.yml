@@ -21,7 +21,7 @@ linters:
   settings:
     errcheck:
       # Closing a file that was only read, and printing to the terminal.
-      exclude-functions: [(*os.File).Close, (io.Closer).Close, (*net/http.Server).Close, golang.org/x/sys/unix.Close, golang.org/x/sys/windows.CloseHandle, (golang.org/x/sys/windows.Token).Close, os.RemoveAll, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+      exclude-functions: [(*os.File).Close, (*os.Root).Close, (net.Conn).Close, (net.Listener).Close, (*debug/elf.File).Close, (*archive/zip.ReadCloser).Close, (io.Closer).Close, (*net/http.Server).Close, golang.org/x/sys/unix.Close, golang.org/x/sys/windows.CloseHandle, (golang.org/x/sys/windows.Token).Close, os.RemoveAll, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     exhaustive:
       default-signifies-exhaustive: true
     depguard:

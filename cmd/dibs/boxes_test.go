@@ -3,19 +3,11 @@
 package main
 
 import (
-	"context"
-	"crypto/tls"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -37,8 +29,6 @@ func (b *box) variable(name string) (value string) {
 func (b *box) name() string { return b.variable("DIBS_BOX") }
 
 func (b *box) address() string { return b.variable("TEST_ADDRESS") }
-
-func (b *box) data(name string) string { return filepath.Join(b.home, "data", name) }
 
 func loopback() string {
 	return fmt.Sprintf("127.%d.%d.%d:7420", 1+rand.IntN(250), rand.IntN(250), 1+rand.IntN(250))
@@ -62,8 +52,6 @@ func (b *box) serve() *box {
 	b.dibs(0, "serve", "--detach")
 	return b
 }
-
-func (b *box) crash() { b.t.Helper(); b.kill(b.coordinator()) }
 
 func (b *box) found() *box {
 	b.t.Helper()
@@ -124,20 +112,6 @@ func (b *box) awaitRoles(roles string) {
 	b.await(fmt.Sprintf("%s sees %s", b.name(), roles), func() bool { return b.roles() == roles })
 }
 
-// leaderOf returns the box whose member leads, and the others.
-func leaderOf(boxes ...*box) (leader *box, others []*box) {
-	boxes[0].t.Helper()
-	boxes[0].await("there is a leader", func() bool {
-		for _, m := range boxes[0].members().Members {
-			if i := slices.IndexFunc(boxes, func(b *box) bool { return m.Leader && b.name() == m.Name }); i >= 0 {
-				leader, others = boxes[i], slices.Delete(slices.Clone(boxes), i, i+1)
-			}
-		}
-		return leader != nil
-	})
-	return leader, others
-}
-
 // sees returns a card of any box, or the zero Card if this box has no quorum or knows no such card.
 func (b *box) sees(id string) protocol.Card {
 	b.t.Helper()
@@ -163,46 +137,4 @@ func (b *box) past() string {
 	}
 	slices.Sort(lanes)
 	return strings.Join(lanes, " ")
-}
-
-func (b *box) glob(pattern string) []string {
-	b.t.Helper()
-	paths, err := filepath.Glob(b.data(pattern))
-	must(b.t, err)
-	return paths
-}
-
-// credentials are the box's own, as they are now.
-func (b *box) credentials() tls.Certificate {
-	b.t.Helper()
-	certificate, err := tls.LoadX509KeyPair(b.data("lab/box.pem"), b.data("lab/box.pem"))
-	must(b.t, err)
-	return certificate
-}
-
-func presenting(service string, certificates ...tls.Certificate) *tls.Config {
-	return &tls.Config{ServerName: service + ".dibs.invalid", InsecureSkipVerify: true, Certificates: certificates}
-}
-
-// etcd connects to the box's member as a member would.
-func (b *box) etcd(as tls.Certificate) *clientv3.Client {
-	b.t.Helper()
-	dialer := grpc.WithContextDialer(dialTLS(presenting("store", as)))
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"http://" + b.address()}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{dialer}})
-	must(b.t, err)
-	b.t.Cleanup(func() { _ = client.Close() })
-	return client
-}
-
-func (b *box) revision() int64 {
-	b.t.Helper()
-	found, err := b.etcd(b.credentials()).Get(b.t.Context(), "/dibs/format")
-	must(b.t, err)
-	return found.Header.Revision
-}
-
-func dialTLS(secure *tls.Config) func(context.Context, string) (net.Conn, error) {
-	return func(ctx context.Context, address string) (net.Conn, error) {
-		return (&tls.Dialer{Config: secure}).DialContext(ctx, "tcp", address)
-	}
 }

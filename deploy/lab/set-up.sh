@@ -3,7 +3,8 @@
 #
 #     sh set-up.sh atlas borg cray
 #
-# Each name must reach that box, from here by SSH and from the others on port 7420. You need sudo there, with no password.
+# Run it on a machine outside the lab, or give addresses for names. You need SSH and sudo on each box, with no password,
+# and the boxes must reach each other on port 7420.
 set -eu
 [ $# -gt 0 ] || { echo "usage: sh set-up.sh BOX..." >&2; exit 2; }
 founder=$1
@@ -12,10 +13,12 @@ for box; do
 	# A config that the box has already is left as it is.
 	ssh "$box" 'ls /etc/dibs/config.* >/dev/null 2>&1 || sudo install -D -m 644 /dev/stdin /etc/dibs/config.yaml' <"$(dirname "$0")/config.yaml"
 	ssh "$box" sudo dibs service install
+	# Looked up here, because on Debian a box's own name is a loopback address.
+	address=$(getent ahostsv4 "$box" | awk '{print $1; exit}'):7420
 	if [ "$box" = "$founder" ]; then
-		ssh "$box" sudo dibs lab init --listen "$box:7420"
-	elif ! ssh "$founder" dibs lab members --json | grep -qF "\"$box:7420\""; then
-		ssh "$founder" sudo dibs lab invite | ssh "$box" sudo dibs lab join - --listen "$box:7420"
+		ssh "$box" sudo dibs lab init --listen "$address"
+	elif ! ssh "$founder" dibs lab members --json | grep -qF "\"$address\""; then
+		ssh "$founder" sudo dibs lab invite | ssh "$box" sudo dibs lab join - --listen "$address"
 	fi
 done
 ssh "$founder" dibs lab members

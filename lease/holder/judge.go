@@ -10,11 +10,7 @@ import (
 )
 
 // vantage is where this process looks at others from.
-type vantage struct {
-	boot, namespace string
-	// misplaced means that /proc belongs to another pid namespace, so its numbers are not our pids.
-	misplaced bool
-}
+type vantage struct{ boot, namespace string }
 
 var errMisplaced = errors.New("/proc does not show this pid namespace")
 

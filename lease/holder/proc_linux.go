@@ -23,7 +23,6 @@ var here = sync.OnceValue(func() vantage {
 	return vantage{
 		boot:      strings.TrimSpace(string(boot)),
 		namespace: strings.TrimSpace(pids + " " + clocks),
-		misplaced: !procIsOurs(),
 	}
 })
 
@@ -38,7 +37,7 @@ func procPath(pid lease.PID, name string) string {
 
 // readStat parses the file that gopsutil reads too, which adds a boot time taken from the wall clock to the start ticks.
 func readStat(pid lease.PID) (stat, error) {
-	if here().misplaced {
+	if misplaced() {
 		return stat{}, errMisplaced
 	}
 	data, err := os.ReadFile(procPath(pid, "stat"))
@@ -62,7 +61,7 @@ func readStat(pid lease.PID) (stat, error) {
 
 // list gives only pids, and no start: the rest costs a read for each.
 func list() ([]stat, error) {
-	if here().misplaced {
+	if misplaced() {
 		return nil, errMisplaced
 	}
 	dir, err := os.Open("/proc")
@@ -100,13 +99,13 @@ func seesEveryNamespace() bool { return strings.HasPrefix(here().namespace, host
 // seesProcessesOf reports whether /proc lists all of a user's processes. Under hidepid it does not.
 func seesProcessesOf(user lease.UserID) bool {
 	_, err := readStat(1)
-	return err == nil || !here().misplaced && string(user) == strconv.Itoa(os.Getuid())
+	return err == nil || !misplaced() && string(user) == strconv.Itoa(os.Getuid())
 }
 
 // Blindness says what keeps this process from seeing all others, or is empty.
 func Blindness() string {
 	switch _, err := readStat(1); {
-	case here().misplaced:
+	case misplaced():
 		return errMisplaced.Error()
 	case err != nil:
 		return "/proc hides other users' processes (hidepid)"
@@ -125,3 +124,6 @@ func Holds(p lease.Process, fd int, lifeline *os.File) bool {
 	ours, err2 := lifeline.Stat()
 	return err1 == nil && err2 == nil && os.SameFile(theirs, ours)
 }
+
+// misplaced means that /proc belongs to another pid namespace, so its numbers are not our pids.
+var misplaced = sync.OnceValue(func() bool { return !procIsOurs() })

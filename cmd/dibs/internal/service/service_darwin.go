@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	// Manager names it, and Log is how to read the coordinator's.
-	Manager, Log = "launchd", "tail /var/log/dibs.log"
+	// Manager is what runs the service.
+	Manager = "launchd"
+	// Log is the command that shows the coordinator's log.
+	Log = "tail /var/log/dibs.log"
 
 	label   = "io.github.dibs-gpu.dibs"
 	target  = "system/" + label

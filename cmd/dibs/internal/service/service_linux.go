@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// Manager names it, and Log is how to read the coordinator's.
-	Manager, Log = "systemd", "journalctl -u dibs"
+	// Manager is what runs the service.
+	Manager = "systemd"
+	// Log is the command that shows the coordinator's log.
+	Log = "journalctl -u dibs"
 
 	unit                          = "dibs.service"
 	ownUnit, packagedUnit         = "/etc/systemd/system/" + unit, "/usr/lib/systemd/system/" + unit
