@@ -191,15 +191,22 @@ func explainDisk(err error) error {
 func explainFolders(layout folders.Layout, err error) error {
 	path, _ := errors.AsType[*fs.PathError](err)
 	switch refused := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTDIR); {
+	case errors.As(err, new(*protocol.Error)):
+		return err
 	case !refused:
 		return explainDisk(err)
 	case layout.Run == protocol.ServiceEndpoint:
 		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("this box's coordinator is a system service; to start it:  sudo dibs service install")
 	case layout.Run != protocol.SharedEndpoint:
 		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, set DIBS_HOME to one that is, or have its owner start the coordinator:  dibs serve --detach")
-	case path != nil && !strings.HasPrefix(path.Path, string(layout.Run)):
+	case path != nil && !within(string(layout.Run), path.Path):
 		return protocol.Errorf(protocol.Failed, "%w", err).With(folders.ElsewhereRemedy)
 	default:
 		return explainDisk(err)
 	}
+}
+
+func within(dir, path string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
 }

@@ -22,8 +22,11 @@ func (d *daemon) rediscover() error {
 		return err
 	}
 	stored := maps.Clone(d.state.Claims)
-	endings, err := d.endingsOf(entries)
+	endings, err := d.endingsOf(slices.DeleteFunc(slices.Clone(entries), func(h lease.Hold) bool { return stored[h.ID].ID != "" }))
 	if err != nil {
+		return err
+	}
+	if err := d.dropSuperseded(); err != nil {
 		return err
 	}
 	var requests []lease.Request
@@ -82,12 +85,34 @@ func (d *daemon) readJournal() (holds []lease.Hold, err error) {
 	return holds, err
 }
 
-// endingsOf looks in the history for the holds that the store lacks. Another box may have ended them while this one was away.
+// dropSuperseded removes the holds that another coordinator of this box has ended, and whose history this one has inherited.
+func (d *daemon) dropSuperseded() error {
+	var unjournaled []lease.Hold
+	for id, h := range d.state.Claims {
+		if _, journaled := d.journaled[id]; !journaled && h.Box == d.id && h.Kind != lease.JobKind {
+			unjournaled = append(unjournaled, h)
+		}
+	}
+	endings, err := d.endingsOf(unjournaled)
+	for id, e := range endings {
+		// A holder that was forced may have come back as a conflict.
+		if err == nil && (e.How != lease.Forced || e.Hold.Timed()) {
+			err = d.write(func(c *store.Change) {
+				if _, held := d.state.Claims[id]; held {
+					c.Unclaim(id)
+				}
+			})
+		}
+	}
+	return err
+}
+
+// endingsOf looks for holds in the history. Another box may have ended them while this one was away.
 func (d *daemon) endingsOf(holds []lease.Hold) (map[lease.HoldID]lease.Ending, error) {
 	const clockDifference = time.Hour
 	missing, since := map[lease.HoldID]time.Time{}, time.Now()
 	for _, h := range holds {
-		if _, held := d.state.Claims[h.ID]; !held && len(h.Cards) > 0 {
+		if len(h.Cards) > 0 {
 			if missing[h.ID] = h.Granted; h.Granted.Before(since) {
 				since = h.Granted
 			}

@@ -137,9 +137,12 @@ func TestPackageTakesOverFromUsersCoordinatorsAndHandsBack(t *testing.T) {
 	waiter.exits(0)
 	last.exits(0)
 	root.startsAlone("last")
+	anas.dibs(0, "release", "--lane", "reserved")
 
+	// The service's old store still has the last two holders.
 	root.installPackage()
-	equal(t, "the history", root.past(), "all bobs-past finished job last queued run stranded waiter")
+	equal(t, "the history", root.past(), "all bobs-past finished job last queued reserved run stranded waiter")
+	equal(t, "the card that was reserved", root.card(2).State, lease.CardFree)
 	equal(t, "the jobs that ran", len(strings.Fields(root.order())), 7)
 }
 

@@ -94,9 +94,7 @@ func TestSecondUserSharesTheQueueAndCannotTouchAnothersHold(t *testing.T) {
 }
 
 func TestAnotherUsersCoordinatorFindsTheLiveWork(t *testing.T) {
-	// The real box-wide folders, on a /tmp and a /run of the test's own.
-	b := newSharedBox(t, "DIBS_HOME=")
-	b = b.inside(fmt.Sprintf("mount -t tmpfs none /run && mkdir /run/box && mount --bind %[1]s /run/box && mount -t tmpfs none /tmp && mkdir -p %[1]s && mount --bind /run/box %[1]s", b.dir))
+	b := boxWide(t, "true")
 	anas, bobs := b.with("HOME="+b.path("home/ana")).as(ana), b.with("HOME="+b.path("home/bob")).as(bob)
 	wrapper, job := anas.hold("anas")
 	contains(t, bobs.dibs(0, "doctor").stdout(), "user "+ana, "/tmp/dibs/dibs.sock", "system service")

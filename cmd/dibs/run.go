@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -69,6 +70,8 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 	k, err := keeper.Spawn(lifelines, id, argv)
 	if errors.Is(err, syscall.ENOSPC) {
 		return protocol.Errorf(protocol.Failed, "%w", err).With("free some space on that disk, then try again")
+	} else if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("a run needs to write in " + lifelines + "; have its owner allow that with chmod 1777 or, in a container or sandbox, make it writable")
 	} else if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"syscall"
 )
 
 // SharedEndpoint is the box-wide run folder where there is no service. It ignores TMPDIR, because every user has to find the same one.
@@ -32,6 +33,12 @@ func (e Endpoint) Dial(ctx context.Context) (conn net.Conn, err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", address)
 		return err
 	})
+	// Whatever else has been left under that name, nobody listens there, and the next coordinator replaces it.
+	if err != nil {
+		if info, absent := os.Lstat(e.Socket()); absent == nil && (info.IsDir() || info.Mode().IsRegular()) {
+			err = &os.SyscallError{Syscall: "connect", Err: syscall.ECONNREFUSED}
+		}
+	}
 	return conn, err
 }
 

@@ -14,7 +14,8 @@ for box; do
 	ssh "$box" 'ls /etc/dibs/config.* >/dev/null 2>&1 || sudo install -D -m 644 /dev/stdin /etc/dibs/config.yaml' <"$(dirname "$0")/config.yaml"
 	ssh "$box" sudo dibs service install
 	# Looked up here, because on Debian a box's own name is a loopback address.
-	address=$(getent ahostsv4 "$box" | awk '{print $1; exit}'):7420
+	address=$(getent hosts "$box" | awk '{print $1 ~ /:/ ? "[" $1 "]" : $1; exit}')
+	address=${address:-$box}:7420
 	if [ "$box" = "$founder" ]; then
 		ssh "$box" sudo dibs lab init --listen "$address"
 	elif ! ssh "$founder" dibs lab members --json | grep -qF "\"$address\""; then

@@ -102,7 +102,9 @@ func (t *Tenancy) occupy(ctx context.Context) error {
 	if err := t.reserveFailureFile(); err != nil {
 		return fmt.Errorf("cannot write to the run folder: %w", err)
 	}
-	_ = os.Remove(t.Run.Socket())
+	if err := os.Remove(t.Run.Socket()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return protocol.Errorf(protocol.Failed, "cannot replace the last coordinator's socket: %w", err).With("no coordinator uses it; have its owner, or root, remove it")
+	}
 	err := withoutUmask(func() (err error) {
 		t.Listener, err = t.Run.Listen()
 		return err
