@@ -1,25 +1,27 @@
-# An example config with every key at its default. docs/config.md describes them.
+# An example config with every key at its default. docs/config.md describes them in full.
+# It goes in /etc/dibs for the whole box, or in ~/.config/dibs for one user.
 
 # Read by each command.
-lane: ""
-autostart: true
-device_ids: index
-kill_grace: 10s
+lane: "" # the default lane; empty for your user name
+autostart: true # start a coordinator when there is none
+device_ids: index # or uuid: how CUDA_VISIBLE_DEVICES names the cards
+kill_grace: 10s # from TERM to KILL, at a time limit or a cancel
 leftovers:
+  # Programs that do not keep a hold after its command has exited.
   ignore: [ssh-agent, gpg-agent, dirmngr, keyboxd, scdaemon, dbus-daemon, dbus-launch, git-credential-cache--daemon]
 
 # Read by the coordinator when it starts. After a change, run: dibs stop
-box: ""
-cards: 0
-lease_ttl: 10s
+box: "" # the box's name at its first start; empty for the host name
+cards: 0 # declare this many cards, and probe nothing
+lease_ttl: 10s # how soon a silent box's holds turn undecidable
 log_level: info
 queue:
-  limit: 10000
+  limit: 10000 # the most requests that may wait
 history:
-  keep: 100000
+  keep: 100000 # ended holds, and as many finished jobs
 store:
-  quota: 2G
-  # The rest of this section, and the next, are for a lab, as docs/lab.md describes.
+  quota: 2G # the most that the database may grow to
+  # The rest of this section is for a lab, as docs/lab.md describes.
   snapshot_every: 6h
   snapshot_keep: 8
   endpoints: [] # of your own etcd, for example ["https://etcd1:2379", "https://etcd2:2379"]
@@ -28,15 +30,17 @@ store:
   key_file: ""
   prefix: ""
 jobs:
-  accept_remote: false
-  log_limit: 100M
+  accept_remote: false # run jobs that were submitted on other boxes
+  log_limit: 100M # of each log, the end is kept
   keep_logs: 30d
 lab:
-  cert_lifetime: 90d
+  cert_lifetime: 90d # certificates renew themselves
 gpu:
-  probe_timeout: 8s
-  exempt: [] # for example [ollama, "jupyter*"]
-  idle_memory: [] # for example ["0=3G"]
+  probe_timeout: 8s # for one call of nvidia-smi or amd-smi
+  exempt: [] # programs that do not make a card busy, for example [ollama, "jupyter*"]
+  idle_memory: [] # what an idle card may use, for example ["0=3G"]
+
+# A model server that lanes share, as docs/runtimes.md describes.
 runtime:
   ollama: "" # for example http://127.0.0.1:11434
   command: ""
