@@ -181,6 +181,10 @@ func TestTableOfVerdicts(t *testing.T) {
 		return encoded
 	}
 	for line, want := range verdicts {
+		// A Windows process's start token is its FILETIME.
+		if runtime.GOOS == "windows" && strings.Contains(line, "TICKS") {
+			want = "alive births-agree"
+		}
 		text := s.fill(line) + "\n"
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
 		for _, saved := range []string{

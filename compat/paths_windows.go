@@ -59,7 +59,8 @@ func (p place) move(from, to string, flags uint32) error {
 		return err
 	}
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(5 * time.Millisecond) {
-		if err := windows.MoveFileEx(source, target, flags); !errors.Is(err, windows.ERROR_SHARING_VIOLATION) || time.Now().After(deadline) {
+		err := windows.MoveFileEx(source, target, flags)
+		if inUse := errors.Is(err, windows.ERROR_SHARING_VIOLATION) || errors.Is(err, windows.ERROR_ACCESS_DENIED); !inUse || time.Now().After(deadline) {
 			return err
 		}
 	}

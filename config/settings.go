@@ -28,7 +28,7 @@ type setting struct {
 
 const (
 	mostCards      = 256
-	harmlessAgents = "ssh-agent,gpg-agent,dirmngr,keyboxd,scdaemon,dbus-daemon,dbus-launch,git-credential-cache--daemon"
+	harmlessAgents = "ssh-agent,gpg-agent,dirmngr,keyboxd,scdaemon,dbus-daemon,dbus-launch,git-credential-cache--daemon,mspdbsrv,vctip"
 )
 
 func (c *Config) settings() []setting {

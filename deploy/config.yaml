@@ -8,7 +8,7 @@ device_ids: index # or uuid: how CUDA_VISIBLE_DEVICES names the cards
 kill_grace: 10s # from TERM to KILL, at a time limit or a cancel
 leftovers:
   # Programs that do not keep a hold after its command has exited.
-  ignore: [ssh-agent, gpg-agent, dirmngr, keyboxd, scdaemon, dbus-daemon, dbus-launch, git-credential-cache--daemon]
+  ignore: [ssh-agent, gpg-agent, dirmngr, keyboxd, scdaemon, dbus-daemon, dbus-launch, git-credential-cache--daemon, mspdbsrv, vctip]
 
 # Read by the coordinator when it starts. After a change, run: dibs stop
 box: "" # the box's name at its first start; empty for the host name

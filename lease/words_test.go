@@ -2,6 +2,7 @@ package lease_test
 
 import (
 	"encoding/json"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -30,11 +31,15 @@ func TestEnvironment(t *testing.T) {
 	slice := lease.Card{BoxName: "atlas", Index: "0:1", Vendor: lease.NVIDIA, Parent: "GPU-0", Device: "MIG-1", DeviceUUID: "MIG-1"}
 	whole := lease.Card{BoxName: "atlas", Index: "1", Vendor: lease.NVIDIA, Device: "1", DeviceUUID: "GPU-1"}
 	amd := lease.Card{BoxName: "atlas", Index: "0", Vendor: lease.AMD, Device: "3"}
+	none := ""
+	if runtime.GOOS == "windows" {
+		none = "-1"
+	}
 	for want, env := range map[string][]lease.Variable{
 		"DIBS_GPUS=atlas/1 CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID":                     lease.Environment("id", []lease.Card{whole}, false),
 		"DIBS_GPUS=atlas/0:1,atlas/1 CUDA_VISIBLE_DEVICES=MIG-1,GPU-1 CUDA_DEVICE_ORDER=PCI_BUS_ID": lease.Environment("id", []lease.Card{slice, whole}, false),
 		"DIBS_GPUS=atlas/0 -CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES=3 -ROCR_VISIBLE_DEVICES":       lease.Environment("id", []lease.Card{amd}, false),
-		"DIBS_GPUS=atlas/1 CUDA_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=-1":                            lease.RemoteEnvironment("id", []lease.Card{whole}),
+		"DIBS_GPUS=atlas/1 CUDA_VISIBLE_DEVICES=" + none + " HIP_VISIBLE_DEVICES=-1":                lease.RemoteEnvironment("id", []lease.Card{whole}),
 	} {
 		var changes []string
 		for _, v := range env[1:] {

@@ -313,11 +313,11 @@ func (b *box) outsider(name string, flags ...string) jobFacts {
 	return b.started(name)
 }
 
-func (b *box) started(name string) jobFacts {
+func (b *box) started(name string) (facts jobFacts) {
 	b.t.Helper()
-	path := filepath.Join(b.jobs, name+".started")
-	b.await(name+" has started", func() bool { return exists(path) })
-	return readFacts(path)
+	// On Windows a file cannot be opened while it is being renamed.
+	b.await(name+" has started", func() bool { return json.Unmarshal([]byte(b.read("jobs/"+name+".started")), &facts) == nil })
+	return facts
 }
 
 func (b *box) startsAlone(name string) {

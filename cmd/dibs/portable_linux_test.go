@@ -17,10 +17,11 @@ var childKinds = []string{"plain", "setsid"}
 // The command of a killed keeper goes to init, and its exit code with it.
 const wrapperLearnsTheCode = false
 
-func TestOrphanIsFoundByItsEnvironmentAloneOrItsDescriptorAlone(t *testing.T) {
+func TestOrphanIsFoundByAnyOneWitness(t *testing.T) {
 	t.Parallel()
 	for witness, orphan := range map[string]string{
 		"environment": `exec 100<&- 101<&- 102<&-; setsid job "$0" orphan`,
+		"group":       `exec 100<&- 101<&- 102<&-; exec env -i "$(command -v job)" "$0" orphan`,
 		"lifeline":    `env -i "$(command -v job)" "$0" orphan`,
 	} {
 		t.Run(witness, func(t *testing.T) {

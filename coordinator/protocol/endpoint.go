@@ -32,14 +32,17 @@ func (e Endpoint) Socket() string { return e.Path(socketName) }
 func (e Endpoint) Lifelines() string { return e.Path("lifelines") }
 
 // FailureFile is where a coordinator leaves the cause when it has to exit.
-func (e Endpoint) FailureFile() string { return e.Path("failure") }
+func (e Endpoint) FailureFile() string { return e.Path(failureName) }
+
+const failureName = "failure"
 
 // LastFailure returns that cause, or "".
 func (e Endpoint) LastFailure() string {
 	if info, err := os.Lstat(e.FailureFile()); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	file, err := os.Open(e.FailureFile())
+	// Opened in this way, the file can still be replaced on Windows.
+	file, err := os.OpenInRoot(string(e), failureName)
 	if err != nil {
 		return ""
 	}

@@ -174,7 +174,7 @@ func (e Endpoint) Dial(ctx context.Context) (net.Conn, error) {
 	file, err := openFile(e.Path(tokenName), windows.GENERIC_READ, shareAll, windows.OPEN_EXISTING, nil)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, Errorf(NotAllowed, "the coordinator is another account's, and on Windows it serves only that account and administrators: %w", err).
-			With("run dibs as that account or in an elevated terminal, or have that account run:  dibs stop")
+			With("run dibs as that account, or have that account run:  dibs stop")
 	} else if err != nil {
 		return nil, err
 	}

@@ -72,9 +72,12 @@ func Locked(lifeline *os.File) (bool, error) {
 // One of them may be a lifeline, or a pipe whose reader waits for every writer to close it.
 func Inherited() []int {
 	var fds []int
-	entries, _ := os.ReadDir(descriptorFolder)
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+	// Only the names: on macOS, ReadDir stops at a descriptor that it cannot stat.
+	folder, _ := os.Open(descriptorFolder)
+	defer folder.Close()
+	names, _ := folder.Readdirnames(-1)
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			fds = append(fds, fd)
 		}

@@ -76,3 +76,5 @@ func adoptionMark(root lease.Process) mark {
 }
 
 func readsMarksOf(lease.UserID) bool { return true }
+
+func concealedBeside(lease.Process) func(stat) bool { return nil }

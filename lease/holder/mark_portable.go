@@ -5,6 +5,8 @@ package holder
 import (
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -34,3 +36,22 @@ func holdMark(id lease.HoldID) mark {
 func adoptionMark(lease.Process) mark { return nil }
 
 func readsMarksOf(user lease.UserID) bool { return user == Self() || os.Geteuid() == 0 }
+
+// concealedBeside matches the orphans in a command's process group that show no environment, as the system's own shells on macOS never do.
+func concealedBeside(command lease.Process) func(stat) bool {
+	group, err := unix.Getpgid(int(command.PID))
+	if err != nil {
+		return nil
+	}
+	return func(s stat) bool {
+		if s.parent != 1 || s.start < command.Start {
+			return false
+		}
+		p, err := open(s.pid)
+		if its, _ := unix.Getpgid(int(s.pid)); err != nil || its != group {
+			return false
+		}
+		env, _ := p.Environ()
+		return len(env) == 0
+	}
+}

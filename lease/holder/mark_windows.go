@@ -96,6 +96,10 @@ func MarkAdopted(root lease.Process) {
 	defer windows.CloseHandle(handle)
 	// The process cannot be taken out again, and must stay able to start a program that asks to leave its job.
 	limits := windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION{BasicLimitInformation: windows.JOBOBJECT_BASIC_LIMIT_INFORMATION{LimitFlags: windows.JOB_OBJECT_LIMIT_BREAKAWAY_OK}}
+	// Its address is passed as a number, so it must not move.
+	var pinner runtime.Pinner
+	pinner.Pin(&limits)
+	defer pinner.Unpin()
 	if _, err := windows.SetInformationJobObject(handle, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits))); err != nil {
 		return
 	}
@@ -112,3 +116,5 @@ func MarkAdopted(root lease.Process) {
 		_ = windows.CloseHandle(process)
 	}
 }
+
+func concealedBeside(lease.Process) func(stat) bool { return nil }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -27,6 +28,9 @@ type Tree struct {
 	// marked, if it is set, also admits a process that started at or after markedSince.
 	marked      mark
 	markedSince uint64
+	// conceals, if it is set, is true of a process that may be a member and shows no mark. doubtful says that the last scan found one.
+	conceals func(stat) bool
+	doubtful bool
 	// keeper is no daemon to its own tree, though a job's is to any other.
 	keeper lease.PID
 }
@@ -46,6 +50,9 @@ func OwnTree(lifeline lease.HoldID, known ...lease.Process) *Tree {
 	self, _ := Identify(lease.PID(os.Getpid()))
 	t := NewTree(append(known, self)...)
 	t.keeper, t.marked, t.markedSince = self.PID, keeperMark(lifeline), self.Start
+	if len(known) > 0 {
+		t.conceals = concealedBeside(known[0])
+	}
 	return t
 }
 
@@ -92,7 +99,12 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 			living[pid] = s.process()
 		}
 	}
+	t.doubtful = false
 	for pid, s := range table {
+		if !verdicts[pid] && !s.exited && t.conceals != nil && t.conceals(s.stat) {
+			t.doubtful = true
+			continue
+		}
 		// One whose parent has just vanished is about to get a new parent, which may be a member.
 		_, listed := table[s.parent]
 		if _, strange := t.strangers[s.parent]; !verdicts[pid] && (listed || s.parent == 0 || strange) {
@@ -110,6 +122,12 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
 	}), err
 }
+
+// Doubtful reports whether the last Scan left out a process that may be a member. Such a process keeps a hold, but is never signalled.
+func (t *Tree) Doubtful() bool { return t.doubtful }
+
+// OrderedStarts says that a later process has a later start. Off Linux a start is by the wall clock, which can be set back.
+const OrderedStarts = runtime.GOOS == "linux"
 
 // HasDaemon reports whether the last Scan left out a coordinator that runs.
 func (t *Tree) HasDaemon() bool { return len(t.daemons) > 0 }
@@ -149,6 +167,6 @@ func (t *Tree) sight(listed stat) (found sighting, ok bool) {
 	if found = (sighting{stat: listed, listing: listing(listed.start)}); listed.start == 0 {
 		found.stat, err = readStat(listed.pid)
 	}
-	found.marked = err == nil && t.marked != nil && found.start >= t.markedSince && t.members[found.pid] != found.process() && t.marked(found.pid)
+	found.marked = err == nil && t.marked != nil && (found.start >= t.markedSince || !OrderedStarts) && t.members[found.pid] != found.process() && t.marked(found.pid)
 	return found, err == nil
 }

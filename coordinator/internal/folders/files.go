@@ -18,7 +18,7 @@ func Replace(path string, fill func(io.Writer) error) error {
 		return &fs.PathError{Op: "create", Path: path, Err: errors.Unwrap(err)}
 	}
 	if err = errors.Join(fill(draft), draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
+		err = rename(draft.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(draft.Name())
@@ -41,7 +41,7 @@ func DisplacedName(dir string) string {
 // SetAside renames a folder that is being displaced, and returns its new path, or "" if there is none.
 func SetAside(dir string) (string, error) {
 	aside := DisplacedName(dir)
-	switch err := os.Rename(dir, aside); {
+	switch err := rename(dir, aside); {
 	case errors.Is(err, fs.ErrNotExist):
 		return "", nil
 	case err != nil:

@@ -82,3 +82,5 @@ func OpenOwn(path string) (*os.File, error) {
 	}
 	return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
 }
+
+func rename(from, to string) error { return os.Rename(from, to) }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 	"unsafe"
 
 	"github.com/gofrs/flock"
@@ -58,3 +59,13 @@ func mkdirFor(trustee, dir string) error {
 
 // OpenOwn opens a file for reading.
 func OpenOwn(path string) (*os.File, error) { return os.Open(path) }
+
+// rename waits out a reader or a virus scanner that has either file open.
+func rename(from, to string) error {
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(5 * time.Millisecond) {
+		err := os.Rename(from, to)
+		if !errors.Is(err, windows.ERROR_SHARING_VIOLATION) && !errors.Is(err, windows.ERROR_ACCESS_DENIED) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

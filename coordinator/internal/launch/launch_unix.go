@@ -90,7 +90,7 @@ func (a Account) credential() (*syscall.Credential, error) {
 	for _, group := range a.Groups {
 		c.Groups = append(c.Groups, number(string(group)))
 	}
-	// macOS takes no more, and looks the others up by itself.
+	// macOS takes no more.
 	if mostGroups := 16; runtime.GOOS == "darwin" {
 		c.Groups = c.Groups[:min(len(c.Groups), mostGroups)]
 	}

@@ -32,7 +32,7 @@ func Of(conn net.Conn) (Peer, error) {
 		user, err = token.GetTokenUser()
 	}
 	if err != nil {
-		return Peer{}, fmt.Errorf("cannot identify the client, which may be of another account: %w", err)
+		return Peer{}, fmt.Errorf("cannot identify the client: %w; if it is of another account or logon, as over SSH, the coordinator has to be elevated", err)
 	}
 	p := Peer{User: Named(lease.UserID(user.User.Sid.String())), PID: pid, Elevated: token.IsElevated()}
 	p.Admin = p.Elevated || p.User.ID == holder.Self()

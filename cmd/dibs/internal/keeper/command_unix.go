@@ -47,8 +47,9 @@ func reap(lease.Process) <-chan child {
 			var status unix.WaitStatus
 			switch pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|everyChild, nil); {
 			case err == nil:
+				// On macOS, Stopped is false of SIGSTOP.
 				children <- child{
-					pid: lease.PID(pid), stopped: status.Stopped(), suspended: status.StopSignal() == unix.SIGTSTP,
+					pid: lease.PID(pid), stopped: !status.Exited() && !status.Signaled(), suspended: status.StopSignal() == unix.SIGTSTP,
 					code: status.ExitStatus(), signal: max(0, status.Signal()),
 				}
 			case errors.Is(err, unix.ECHILD):

@@ -27,6 +27,8 @@ type minder struct {
 	tree   *holder.Tree
 	// notBefore leaves out older children: those that a wrapper inherited through exec, and the host of a Windows console.
 	notBefore uint64
+	// elders are the processes that the first survey left out, or nil before it.
+	elders []lease.Process
 
 	// command is zero once it has been reaped, and outcome is nil until then.
 	command lease.Process
@@ -134,9 +136,12 @@ func (m *minder) note(c child) {
 func (m *minder) survey() (counted []lease.Process, complete bool) {
 	all, err := m.tree.Scan()
 	all = slices.DeleteFunc(all, func(p lease.Process) bool { return int(p.PID) == os.Getpid() })
-	ours := slices.DeleteFunc(slices.Clone(all), func(p lease.Process) bool { return p.Start < m.notBefore })
+	if m.elders == nil || holder.OrderedStarts {
+		m.elders = slices.DeleteFunc(append([]lease.Process{}, all...), func(p lease.Process) bool { return p.Start >= m.notBefore })
+	}
+	ours := slices.DeleteFunc(slices.Clone(all), func(p lease.Process) bool { return slices.Contains(m.elders, p) })
 	counted = holder.Without(ours, m.Ignored)
-	return counted, err == nil && (len(all) > 0 || m.tree.HasDaemon() || !m.line.inUse())
+	return counted, err == nil && !m.tree.Doubtful() && (len(all) > 0 || m.tree.HasDaemon() || !m.line.inUse())
 }
 
 // review records the tree and acts on it. It reports whether the hold is over.
