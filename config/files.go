@@ -92,7 +92,9 @@ func readFile(path string) (*viper.Viper, error) {
 		return nil, fmt.Errorf("cannot read the config: %s is not a regular file of at most 1 MiB", path)
 	}
 	file, err := os.Open(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("cannot read the config: %w; every command reads it, so have its owner run: chmod a+r %s", err, path)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the config: %w", err)
 	}
 	defer file.Close()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shirou/gopsutil/v4/disk"
 
+	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -43,8 +44,11 @@ func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
 		fmt.Sprintf("dibs %s, protocol %d, pid %d, user %s, box %s, socket %s", d.options.Release, protocol.Version, os.Getpid(), user, d.name, d.folders.Run.Socket()))}
 
 	if changed := slices.DeleteFunc(slices.Clone(callerSettings), func(s string) bool { return slices.Contains(d.config.CoordinatorSettings, s) }); len(changed) > 0 {
-		findings = append(findings, finding("settings", protocol.Warning, "the coordinator was started without "+strings.Join(changed, " and "),
-			"to restart it with your settings (running jobs carry on):  dibs stop"))
+		remedy := "to restart it with your settings (running jobs carry on):  dibs stop"
+		if d.folders.Run == protocol.ServiceEndpoint {
+			remedy = "the service reads " + config.SystemFolder() + "/config.yaml; have root put them there, and run:  dibs stop"
+		}
+		findings = append(findings, finding("settings", protocol.Warning, "the coordinator was started without "+strings.Join(changed, " and "), remedy))
 	}
 	if d.folders.Run == protocol.SharedEndpoint && runtime.GOOS != "windows" {
 		findings = append(findings, finding("service", protocol.Warning,

@@ -165,7 +165,8 @@ func (d *daemon) announce() {
 
 func (d *daemon) report(s standing) {
 	// Most probes, and most other boxes, answer in a moment, and then there was no wait to speak of.
-	if brief := s.wait.Cause == lease.Probing || s.wait.Cause == lease.Due; s.stopped || brief && (s.told || time.Since(s.arrived) < lease.ProbeLife) {
+	brief := s.wait.Cause == lease.Probing || s.wait.Cause == lease.Due || s.target == d.id && !d.cards.probed
+	if s.stopped || brief && (s.told || time.Since(s.arrived) < lease.ProbeLife) {
 		return
 	}
 	e := d.explain(s.plan, s.wait)

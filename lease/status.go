@@ -84,7 +84,7 @@ func (p Plan) Explain(w Wait) Explanation {
 	case len(w.seats) == 0 && p.board.silence != "":
 		return plainly(p.board.silence)
 	case len(w.seats) == 0:
-		return plainly("a probe failed, and the cards that it asks for are not listed")
+		return plainly("no probe has listed the cards that it asks for")
 	}
 	b := p.board
 	if !slices.Equal(w.seats, b.seats) {

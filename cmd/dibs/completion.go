@@ -67,3 +67,11 @@ func jobIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
 	}
 	return ids
 }
+
+func cardIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
+	status, _ := c.Status(ctx)
+	for _, card := range status.Cards {
+		ids = append(ids, cobra.CompletionWithDesc(card.ID, string(card.State)))
+	}
+	return ids
+}

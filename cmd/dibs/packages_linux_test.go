@@ -130,7 +130,7 @@ func TestPackageTakesOverFromUsersCoordinatorsAndHandsBack(t *testing.T) {
 	bobs.dibs(0, "wait", "stranded")
 	last := anas.enqueue("last", "--gpu", "0")
 
-	contains(t, root.sh("dpkg --purge dibs"), "stay in /var/lib/dibs/data")
+	contains(t, root.sh("echo 'cardz: 2' >/etc/dibs/config.yaml; dpkg --purge dibs; rm -r /etc/dibs"), "stay in /var/lib/dibs/data")
 	anas.await("a user's coordinator has the queue", func() bool { return anas.queue() == "last" })
 	equal(t, "the holders", anas.card(0).Holders[0].Lane+" "+anas.card(2).Holders[0].Lane, "waiter reserved")
 	root.end("waiter", "last")
@@ -179,7 +179,7 @@ func TestPackageIsNotNeededAndALabIsKeptOnlyOnRequest(t *testing.T) {
 	root.dibs(exitNotAllowed, "service", "install").says("--trust ana")
 	contains(t, anas.dibs(0, "doctor").stdout(), "user ana")
 	// That program is in a folder that anyone can write to.
-	root.with("SUDO_UID="+ana).dibs(0, "service", "install").says("systemd runs /usr/local/bin/dibs")
+	root.with("SUDO_UID="+ana).dibs(0, "service", "install").says("systemd runs /usr/local/libexec/dibs")
 	root.awaitRoles("atlas:voter borg:client")
 	equal(t, "the holder", root.awaitCard("atlas/0", lease.CardHeld).Holders[0].Lane, "remote")
 	root.dibs(exitNotNow, "service", "uninstall").says("dibs lab leave")
@@ -189,6 +189,26 @@ func TestPackageIsNotNeededAndALabIsKeptOnlyOnRequest(t *testing.T) {
 	anas.dibs(exitCannotDecide, "status").says("system service")
 	root.sh("systemctl start dibs")
 	equal(t, "the holder", anas.awaitCard("atlas/0", lease.CardHeld).Holders[0].Lane, "remote")
+}
+
+func TestPackageRespectsAMaskAndAnAdministratorsUnit(t *testing.T) {
+	root := newMachine(t)
+	anas, _ := root.users()
+	const unit = "/etc/systemd/system/dibs.service"
+	root.sh("systemctl mask dibs")
+	contains(t, root.installPackage(), "systemctl unmask dibs")
+	equal(t, "the unit", root.sh("systemctl is-enabled dibs || true"), "masked\n")
+
+	root.sh(`systemctl unmask dibs; { cat /usr/lib/systemd/system/dibs.service; echo "# mine"; } >"$0"`, unit)
+	root.dibs(0, "service", "install").says(unit)
+	root.sh("umask 077; echo 'cards: 2' >/etc/dibs/config.yaml")
+	anas.dibs(exitUsage, "status").says("chmod a+r /etc/dibs/config.yaml")
+	root.sh("rm /etc/dibs/config.yaml")
+	anas.submit("running")
+	root.started("running")
+
+	contains(t, root.sh(`dpkg --remove dibs; tail -n 1 "$0"`, unit), "unfinished jobs: 1", "# mine")
+	contains(t, anas.spare().dibs(0, "doctor").stdout(), "user ana", "held by lane running")
 }
 
 func TestPackageOnAMachineWithoutSystemd(t *testing.T) {
@@ -259,7 +279,8 @@ func TestPackagedFilesAreWholeStaticAndOfOneVersion(t *testing.T) {
 	must(t, err)
 	defer windows.Close()
 	programs, _ := fs.Glob(windows, "dibs_"+version+"_windows_*/dibs.exe")
-	equal(t, "the programs in the zip", len(programs), 1)
+	tasks, _ := fs.Glob(windows, "*/deploy/dibs-task.xml")
+	equal(t, "the programs and tasks in the zip", fmt.Sprint(len(programs), len(tasks)), "1 1")
 }
 
 func TestPackageIsInstalledByGoFromAGitURL(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"slices"
 	"strings"
 
@@ -33,8 +34,12 @@ func (a *app) serviceCommand() *cobra.Command {
 		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	work := func(installed bool, change func(context.Context, serviceFlags) ([]string, error)) func(*cobra.Command, []string) error {
-		return a.action(func(command *cobra.Command, _ []string) error {
-			if a.config.Home != "" {
+		return func(command *cobra.Command, _ []string) error {
+			// A mistake in the config must not keep a service from being removed.
+			if err := a.setUp(command); err != nil && installed {
+				return err
+			}
+			if os.Getenv("DIBS_HOME") != "" {
 				return usage("a service is the whole box's, and DIBS_HOME is set").With("unset it; a coordinator of that home is started with:  dibs serve --detach")
 			}
 			a.client = client.New(client.Options{NoAutostart: true})
@@ -48,7 +53,7 @@ func (a *app) serviceCommand() *cobra.Command {
 			report := serviced{Installed: installed, Notices: notices}
 			report.Stamp()
 			return show(a, report, "")
-		})
+		}
 	}
 	install := &cobra.Command{
 		Use:   "install",
@@ -84,7 +89,7 @@ func (a *app) settings(ctx context.Context) []string {
 func (a *app) lostSettings(ctx context.Context, before []string, file string) []string {
 	now := a.settings(ctx)
 	if lost := slices.DeleteFunc(before, func(s string) bool { return slices.Contains(now, s) }); len(lost) > 0 && now != nil {
-		return []string{"the last coordinator had " + strings.Join(lost, " and ") + ", and this one has not; to keep that, put it in " + file + " and run dibs stop"}
+		return []string{"the last coordinator had " + strings.Join(lost, " and ") + " in its settings, and the service has not; to keep that, put it in " + file + " and run dibs stop"}
 	}
 	return nil
 }

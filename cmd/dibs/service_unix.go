@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/service"
 	"github.com/dibs-gpu/dibs/config"
@@ -32,6 +34,11 @@ func (a *app) installService(ctx context.Context, flags serviceFlags) (notices [
 	if !flags.noManager && !service.Available() {
 		return nil, protocol.Errorf(protocol.Failed, "%s does not run this box, so there is nothing to register the service with", service.Manager).
 			With("to start it now, and have your own init run dibs serve --service at boot:  dibs service install --no-manager")
+	}
+	for _, name := range flags.trust {
+		if _, err := user.Lookup(name); err != nil && strings.Trim(name, "0123456789") != "" {
+			return nil, usage("--trust: %w", err).With("for an account of a directory service, give its number")
+		}
 	}
 	takeover, err := coordinator.PlanTakeover(func(user lease.User) bool {
 		return slices.Contains(flags.trust, user.Name) || string(user.ID) == os.Getenv("SUDO_UID")
@@ -91,6 +98,10 @@ func (a *app) uninstallService(ctx context.Context, flags serviceFlags) ([]strin
 	if err == nil && installed && !flags.force {
 		err = a.checkNothingIsStranded(ctx)
 	}
+	var notices []string
+	if err == nil && installed {
+		notices = a.strandedJobs(ctx)
+	}
 	if err == nil && service.Available() {
 		err = service.Unregister(ctx)
 	}
@@ -106,7 +117,15 @@ func (a *app) uninstallService(ctx context.Context, flags serviceFlags) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	return []string{"the next command starts a coordinator of its own, which finds the running work; the service's history and jobs stay in " + data + " for the next install"}, nil
+	return append(notices, "the next command starts a coordinator of its own, which finds the running work; the service's history and jobs stay in "+data+" for the next install"), nil
+}
+
+func (a *app) strandedJobs(ctx context.Context) []string {
+	jobs, _ := a.client.Jobs(ctx, protocol.JobsQuery{States: []lease.JobState{lease.Queued, lease.Running}, Limit: protocol.MostJobsListed})
+	if len(jobs.Jobs) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("unfinished jobs: %d; the running ones carry on, but none is listed or started until the service is installed again", len(jobs.Jobs))}
 }
 
 // checkNothingIsStranded refuses to leave behind what no other coordinator could take on.

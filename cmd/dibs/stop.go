@@ -24,7 +24,8 @@ func (a *app) stopCommand() *cobra.Command {
 		Long: `Stop the coordinator, whatever its version. Running jobs keep their cards, and waiters their places.
 
 The next command starts a new coordinator, which reads the config again. A waiter does so at once,
-but queued jobs have no process, and wait until some command does.`,
+but queued jobs have no process, and wait until some command does. Under the system service,
+the service manager starts the next one.`,
 		Args: cobra.NoArgs,
 		// The config is not read, so that a mistake in it cannot keep a coordinator running.
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -39,7 +40,9 @@ but queued jobs have no process, and wait until some command does.`,
 			if report.Stopped, err = client.New(client.Options{Home: home}).Stop(ctx); err != nil {
 				return err
 			}
-			if report.Stopped {
+			if report.Stopped && protocol.Locate(home) == protocol.ServiceEndpoint {
+				say("stopped the service's coordinator; running jobs keep their cards, and the service manager starts the next", "if it has no manager:  dibs service install --no-manager")
+			} else if report.Stopped {
 				say("stopped the coordinator; running jobs keep their cards, and queued ones wait until a command starts the next")
 			} else {
 				say("no coordinator is running")

@@ -50,6 +50,7 @@ func (c *choosing) addFlags(command *cobra.Command) {
 	flags.SortFlags = false
 	flags.IntVar(&c.Count, "gpus", 0, "take any `N` cards, all or none (default 1)")
 	flags.StringSliceVar(&c.Cards, "gpu", nil, "take the cards with these `IDs`: 0, atlas/0 or a UUID")
+	_ = command.RegisterFlagCompletionFunc("gpu", completing(cardIDs)) // the flag exists
 	flags.StringVar(&c.Box, "box", "", "hold cards of the box with this `NAME`, for work driven from here")
 	addLaneFlag(flags)
 	flags.StringVar(&c.Note, "note", "", "`TEXT` that tells others what the card is for")

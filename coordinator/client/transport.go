@@ -92,7 +92,7 @@ func (c *Client) awaitService(ctx context.Context) error {
 		}
 	}
 	return protocol.Errorf(protocol.Unavailable, "%w at %s, where the system service belongs%s", errNone, c.endpoint().Socket(), c.lastFailure()).
-		With("to start it, on the host if this is a container:  sudo systemctl start dibs, or sudo dibs service install")
+		With("to start it, on the host if this is a container:  sudo systemctl start dibs, or sudo dibs service install [--no-manager]")
 }
 
 func (c *Client) lastFailure() string {

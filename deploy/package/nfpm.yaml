@@ -26,3 +26,4 @@ contents:
 scripts:
   postinstall: installed.sh
   preremove: removing.sh
+  postremove: removed.sh

@@ -126,7 +126,7 @@ func (r *release) document(dibs string) (err error) {
 		script, failure := run("", nil, dibs, "completion", shell)
 		put("completions/"+name, script, failure)
 	}
-	for _, pattern := range []string{"README.md", "docs/*", "deploy/*.yaml", "deploy/*.service", "deploy/*.plist", "deploy/lab/*"} {
+	for _, pattern := range []string{"README.md", "docs/*", "deploy/*.yaml", "deploy/*.service", "deploy/*.plist", "deploy/*.xml", "deploy/lab/*"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range names {
 			content, failure := os.ReadFile(name)

@@ -86,14 +86,14 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 		const noTool = "neither nvidia-smi nor amd-smi was found, so this box offers "
 		// Whoever restarts the coordinator may lack the variable, and the box must not shrink under its queue.
 		if n := len(p.knownOf(lease.Unprobed)); n > 1 {
-			return Result{Slots: p.declared(n), Notice: fmt.Sprintf(noTool+"the %d unprobed cards last declared (set DIBS_CARDS=N to change that)", n)}
+			return Result{Slots: p.declared(n), Notice: fmt.Sprintf(noTool+"the %d unprobed cards last declared (to change that, set DIBS_CARDS=N, or cards in the config)", n)}
 		}
 		if name, ok := builtIn(); ok {
 			slots := p.declared(1)
 			slots[0].Card.Name = name
 			return Result{Slots: slots}
 		}
-		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (set DIBS_CARDS=N for more)"}
+		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (for more, set DIBS_CARDS=N, or cards in the config)"}
 	}
 
 	taken := time.Now()

@@ -3,8 +3,6 @@ package service
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"time"
 
 	"github.com/dibs-gpu/dibs/deploy"
@@ -46,11 +44,5 @@ func Start(ctx context.Context) error { return command(ctx, "launchctl", "bootst
 
 // Unregister stops the service, if there is one, and keeps it from starting again.
 func Unregister(ctx context.Context) error {
-	err := stop(ctx)
-	for _, path := range []string{plist, program} {
-		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {
-			err = errors.Join(err, failure)
-		}
-	}
-	return err
+	return errors.Join(stop(ctx), remove(plist), remove(program))
 }

@@ -3,10 +3,8 @@ package service
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 
@@ -21,7 +19,11 @@ const (
 
 	unit                          = "dibs.service"
 	ownUnit, packagedUnit         = "/etc/systemd/system/" + unit, "/usr/lib/systemd/system/" + unit
-	packagedProgram, spareProgram = "/usr/bin/dibs", "/usr/local/bin/dibs"
+	packagedProgram, spareProgram = "/usr/bin/dibs", "/usr/local/libexec/dibs"
+	// localProgram is where a program stays put. Any other may be in a folder that is about to be deleted.
+	localProgram = "/usr/local/bin/dibs"
+
+	heading = "# dibs service install writes this file anew. To change the unit, run: systemctl edit dibs\n"
 )
 
 // Available reports whether the manager runs this box.
@@ -30,21 +32,15 @@ func Available() bool {
 	return err == nil
 }
 
-// plainPath needs no quoting in a unit.
-var plainPath = regexp.MustCompile(`^[\w/.+-]+$`)
-
-// Register leaves the service set to start at boot, and stopped. It returns the program that the service runs.
+// Register leaves the service set to start at boot, and stopped. It returns the program that the service runs, or the unit that names it.
 func Register(ctx context.Context) (program string, err error) {
-	if program, err = os.Executable(); err != nil {
-		return "", err
-	}
-	if !onlyRootCanChange(program) || !plainPath.MatchString(program) {
-		program, err = spareProgram, place(spareProgram)
-	}
-	if _, absent := os.Stat(packagedUnit); err == nil && absent == nil && program == packagedProgram {
-		err = removeOwnUnit()
-	} else if err == nil {
-		err = replace(ownUnit, []byte(strings.Replace(deploy.Unit, packagedProgram, program, 1)), 0o644)
+	switch target, _ := os.Readlink(ownUnit); {
+	case target == os.DevNull:
+		return "", errors.New("the unit is masked; to allow it, run: systemctl unmask dibs")
+	case administrators():
+		program = "the unit that you have put in " + ownUnit
+	default:
+		program, err = writeUnit()
 	}
 	for _, args := range [][]string{{"daemon-reload"}, {"reenable", unit}, {"stop", unit}} {
 		if err == nil {
@@ -54,15 +50,32 @@ func Register(ctx context.Context) (program string, err error) {
 	return program, err
 }
 
-func systemctl(ctx context.Context, args ...string) error {
-	return command(ctx, append([]string{"systemctl"}, args...)...)
+// administrators reports whether somebody else has written the unit in /etc, which then is never touched.
+func administrators() bool {
+	text, err := os.ReadFile(ownUnit)
+	return err == nil && !strings.HasPrefix(string(text), heading)
 }
 
-func removeOwnUnit() error {
-	if err := os.Remove(ownUnit); !errors.Is(err, fs.ErrNotExist) {
-		return err
+func writeUnit() (program string, err error) {
+	if program, err = os.Executable(); err != nil {
+		return "", err
 	}
-	return nil
+	if program != packagedProgram && program != localProgram || !onlyRootCanChange(program) {
+		program, err = spareProgram, place(spareProgram)
+	} else {
+		err = remove(spareProgram)
+	}
+	if err != nil {
+		return "", err
+	}
+	if _, absent := os.Stat(packagedUnit); absent == nil && program == packagedProgram {
+		return program, remove(ownUnit)
+	}
+	return program, replace(ownUnit, []byte(heading+strings.Replace(deploy.Unit, packagedProgram, program, 1)), 0o644)
+}
+
+func systemctl(ctx context.Context, args ...string) error {
+	return command(ctx, append([]string{"systemctl"}, args...)...)
 }
 
 // Start starts a registered service.
@@ -73,7 +86,11 @@ func Unregister(ctx context.Context) error {
 	if systemctl(ctx, "cat", unit) != nil {
 		return nil
 	}
-	return errors.Join(systemctl(ctx, "disable", "--now", unit), removeOwnUnit(), systemctl(ctx, "daemon-reload"))
+	err := systemctl(ctx, "disable", "--now", unit)
+	if !administrators() {
+		err = errors.Join(err, remove(ownUnit), remove(spareProgram))
+	}
+	return errors.Join(err, systemctl(ctx, "daemon-reload"))
 }
 
 // onlyRootCanChange is also false of a program that some user cannot run.

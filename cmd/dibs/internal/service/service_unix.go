@@ -5,6 +5,7 @@ package service
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -26,16 +27,24 @@ func place(to string) error {
 func replace(path string, content []byte, mode os.FileMode) error {
 	draft := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
 	_ = os.Remove(draft)
-	err := os.MkdirAll(filepath.Dir(path), 0o755)
-	if err == nil {
-		err = os.WriteFile(draft, content, mode)
+	// Whatever the umask, each user's jobs have to reach the program.
+	if os.Mkdir(filepath.Dir(path), 0o755) == nil {
+		_ = os.Chmod(filepath.Dir(path), 0o755)
 	}
+	err := os.WriteFile(draft, content, mode)
 	if err == nil {
 		err = errors.Join(os.Chmod(draft, mode), os.Rename(draft, path))
 	}
 	if err != nil {
 		_ = os.Remove(draft)
 		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ done
 ip link set lo up
 
 # None of the host's services start, and nothing of a dibs that it may have is left.
-rm -rf etc/systemd/system lib/systemd/system/*.wants lib/systemd/system-generators etc/dibs var/lib/dibs usr/local/bin/dibs
+rm -rf etc/systemd/system lib/systemd/system/*.wants lib/systemd/system-generators etc/dibs var/lib/dibs usr/local/bin/dibs usr/local/libexec/dibs
 mkdir -p etc/systemd/system/multi-user.target.wants
 for target in sysinit basic multi-user; do printf '[Unit]\nDefaultDependencies=no\n' >etc/systemd/system/$target.target; done
 ln -s /lib/systemd/system/systemd-journald.service etc/systemd/system/multi-user.target.wants/
