@@ -19,7 +19,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// submit replies once the job is on this box's disk and in the store. After a refusal it never runs.
+// submit replies once the job is on this box's disk and in the store. After a refusal it never runs, unless the refusal says that it may.
 func (d *daemon) submit(ctx context.Context, who peer.Peer, s *protocol.Submit) (reply *protocol.JobReply, err error) {
 	if err := cmp.Or(s.Validate(), checkPriority(who, s.Want), d.inTurn(ctx, func() error { return nil })); err != nil {
 		return nil, err
@@ -32,7 +32,12 @@ func (d *daemon) submit(ctx context.Context, who peer.Peer, s *protocol.Submit) 
 		return nil, protocol.Errorf(protocol.NotAllowed, "%w", err)
 	}
 	if err = d.steadily(ctx, func() error { return d.file(ctx, &b) }); err != nil {
-		if b.spooled {
+		switch {
+		case !b.spooled:
+		// The write may have committed. A submit of the same key on another box would then accept this very job, so it must stay.
+		case b.Key != "" && d.link.Shared() && !protocol.HasCode(err, protocol.JobIDConflict):
+			err = protocol.Errorf(protocol.Unavailable, "the job may have been queued, or will be when the store answers: %w", err).With("to be sure, submit it again with the same --id")
+		default:
 			err = d.retract(b.entry.Job.Hold.ID, err)
 		}
 		if err != nil {
