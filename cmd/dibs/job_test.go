@@ -96,7 +96,7 @@ func TestCancelEndsTheWholeTree(t *testing.T) {
 
 func TestLeftoversKeepAJobRunning(t *testing.T) {
 	b := newBox(t)
-	b.submit("parent", "--", "-child", "hidden", "-leave")
+	b.submit("parent", "--", "-child", childKinds[len(childKinds)-1], "-leave")
 	b.submit("next", "--kill-leftovers", "--", "-child", "plain", "-leave")
 	b.awaitDeath(b.started("parent").Process)
 	b.stillWaits("next")

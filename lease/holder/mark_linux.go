@@ -77,4 +77,4 @@ func adoptionMark(root lease.Process) mark {
 
 func readsMarksOf(lease.UserID) bool { return true }
 
-func concealedBeside(lease.Process) func(stat) bool { return nil }
+func concealedBeside(lease.Process, lease.HoldID) func(stat) bool { return nil }

@@ -4,6 +4,7 @@ package holder
 
 import (
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -37,21 +38,22 @@ func adoptionMark(lease.Process) mark { return nil }
 
 func readsMarksOf(user lease.UserID) bool { return user == Self() || os.Geteuid() == 0 }
 
-// concealedBeside matches the orphans in a command's process group that show no environment, as the system's own shells on macOS never do.
-func concealedBeside(command lease.Process) func(stat) bool {
+// concealedBeside matches the processes in a command's process group that show no environment, as the system's own shells on macOS never do.
+func concealedBeside(command lease.Process, lifeline lease.HoldID) func(stat) bool {
 	group, err := unix.Getpgid(int(command.PID))
 	if err != nil {
 		return nil
 	}
 	return func(s stat) bool {
-		if s.parent != 1 || s.start < command.Start {
+		if s.start < command.Start {
 			return false
 		}
 		p, err := open(s.pid)
 		if its, _ := unix.Getpgid(int(s.pid)); err != nil || its != group {
 			return false
 		}
+		// One that was in the middle of an exec may have the mark by now.
 		env, _ := p.Environ()
-		return len(env) == 0
+		return len(env) == 0 || slices.Contains(env, keeperVariable+"="+string(lifeline))
 	}
 }

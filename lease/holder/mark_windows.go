@@ -117,4 +117,4 @@ func MarkAdopted(root lease.Process) {
 	}
 }
 
-func concealedBeside(lease.Process) func(stat) bool { return nil }
+func concealedBeside(lease.Process, lease.HoldID) func(stat) bool { return nil }

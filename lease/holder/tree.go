@@ -28,7 +28,7 @@ type Tree struct {
 	// marked, if it is set, also admits a process that started at or after markedSince.
 	marked      mark
 	markedSince uint64
-	// conceals, if it is set, is true of a process that may be a member and shows no mark. doubtful says that the last scan found one.
+	// conceals, if it is set, is true of an orphan that may be a member and shows no mark. doubtful says that the last scan found one.
 	conceals func(stat) bool
 	doubtful bool
 	// keeper is no daemon to its own tree, though a job's is to any other.
@@ -51,7 +51,7 @@ func OwnTree(lifeline lease.HoldID, known ...lease.Process) *Tree {
 	t := NewTree(append(known, self)...)
 	t.keeper, t.marked, t.markedSince = self.PID, keeperMark(lifeline), self.Start
 	if len(known) > 0 {
-		t.conceals = concealedBeside(known[0])
+		t.conceals = concealedBeside(known[0], lifeline)
 	}
 	return t
 }
@@ -101,13 +101,14 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 	}
 	t.doubtful = false
 	for pid, s := range table {
-		if !verdicts[pid] && !s.exited && t.conceals != nil && t.conceals(s.stat) {
+		parent, listed := table[s.parent]
+		_, strange := t.strangers[s.parent]
+		switch orphan := s.parent == 1 || parent.exited || !listed && !strange; {
+		case verdicts[pid]:
+		case orphan && !s.exited && t.conceals != nil && t.conceals(s.stat):
 			t.doubtful = true
-			continue
-		}
 		// One whose parent has just vanished is about to get a new parent, which may be a member.
-		_, listed := table[s.parent]
-		if _, strange := t.strangers[s.parent]; !verdicts[pid] && (listed || s.parent == 0 || strange) {
+		case listed || s.parent == 0 || strange:
 			t.strangers[pid] = s.listing
 		}
 	}
