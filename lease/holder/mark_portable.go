@@ -5,6 +5,8 @@ package holder
 import (
 	"os"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -38,22 +40,24 @@ func adoptionMark(lease.Process) mark { return nil }
 
 func readsMarksOf(user lease.UserID) bool { return user == Self() || os.Geteuid() == 0 }
 
-// concealedBeside matches the processes in a command's process group that show no environment, as the system's own shells on macOS never do.
+// concealedBeside matches the processes that show no environment, as the system's own shells on macOS never do, and none does during an exec.
+// Outside the command's process group, it allows only for the second.
 func concealedBeside(command lease.Process, lifeline lease.HoldID) func(stat) bool {
-	group, err := unix.Getpgid(int(command.PID))
-	if err != nil {
-		return nil
-	}
+	const longestExec = 100 * time.Millisecond
+	group, _ := unix.Getpgid(int(command.PID))
+	firstSeen := map[lease.Process]time.Time{}
 	return func(s stat) bool {
-		if s.start < command.Start {
-			return false
-		}
 		p, err := open(s.pid)
-		if its, _ := unix.Getpgid(int(s.pid)); err != nil || its != group {
+		if err != nil {
 			return false
 		}
-		// One that was in the middle of an exec may have the mark by now.
-		env, _ := p.Environ()
-		return len(env) == 0 || slices.Contains(env, keeperVariable+"="+string(lifeline))
+		if env, _ := p.Environ(); strings.Join(env, "") != "" {
+			return slices.Contains(env, keeperVariable+"="+string(lifeline))
+		}
+		if firstSeen[s.process()].IsZero() {
+			firstSeen[s.process()] = time.Now()
+		}
+		its, _ := unix.Getpgid(int(s.pid))
+		return its == group || time.Since(firstSeen[s.process()]) < longestExec
 	}
 }

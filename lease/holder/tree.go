@@ -99,19 +99,7 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 			living[pid] = s.process()
 		}
 	}
-	t.doubtful = false
-	for pid, s := range table {
-		parent, listed := table[s.parent]
-		_, strange := t.strangers[s.parent]
-		switch orphan := s.parent == 1 || parent.exited || !listed && !strange; {
-		case verdicts[pid]:
-		case orphan && !s.exited && t.conceals != nil && t.conceals(s.stat):
-			t.doubtful = true
-		// One whose parent has just vanished is about to get a new parent, which may be a member.
-		case listed || s.parent == 0 || strange:
-			t.strangers[pid] = s.listing
-		}
-	}
+	t.sortOut(table, verdicts)
 	t.daemons = slices.DeleteFunc(t.daemons, func(p lease.Process) bool { return Judge(p).Verdict == lease.Dead })
 	for pid, p := range t.members {
 		if _, listed := table[pid]; !listed && Judge(p).Verdict != lease.Dead {
@@ -122,6 +110,43 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 	return slices.SortedFunc(maps.Values(living), func(a, b lease.Process) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
 	}), err
+}
+
+// sortOut divides the processes that are no members into strangers, and those that have to be read again.
+func (t *Tree) sortOut(table map[lease.PID]sighting, members map[lease.PID]bool) {
+	var strangers []sighting
+	t.doubtful = false
+	for pid, s := range table {
+		_, listed := table[s.parent]
+		switch _, strange := t.strangers[s.parent]; {
+		case members[pid]:
+		case t.conceals != nil && !s.exited && t.adrift(table, s) && t.conceals(s.stat):
+			t.doubtful = true
+		// One whose parent has just vanished is about to get a new parent, which may be a member.
+		case listed || s.parent == 0 || strange:
+			strangers = append(strangers, s)
+		}
+	}
+	for _, s := range strangers {
+		t.strangers[s.pid] = s.listing
+	}
+}
+
+// adrift reports whether a process's ancestors end in an orphan that is younger than the tree.
+func (t *Tree) adrift(table map[lease.PID]sighting, s sighting) bool {
+	for range len(table) {
+		parent, listed := table[s.parent]
+		switch _, strange := t.strangers[s.parent]; {
+		case s.start < t.markedSince:
+			return false
+		case s.parent == 1, parent.exited:
+			return true
+		case !listed:
+			return !strange
+		}
+		s = parent
+	}
+	return true
 }
 
 // Doubtful reports whether the last Scan left out a process that may be a member. Such a process keeps a hold, but is never signalled.
