@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, captures, etcd, netns, wine, packages]
+  build-tags: [root, captures, etcd, netns, wine, packages, browser]
 
 linters:
   default: standard

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"log/slog"
 	"os"
@@ -25,6 +26,8 @@ type Config struct {
 	KillGrace time.Duration
 	// IgnoredLeftovers name programs that do not keep a hold after its command has exited.
 	IgnoredLeftovers []string
+	// WebToken is what a browser must give to dibs web.
+	WebToken string
 
 	Box          string
 	Cards        int
@@ -40,6 +43,8 @@ type Config struct {
 	Runtime      Runtime
 	Lab          Lab
 	Jobs         Jobs
+	Sharing      Sharing
+	Webhook      Webhook
 
 	// Files are the config files that were read.
 	Files []string
@@ -104,6 +109,9 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 		text, err := s.read(v)
 		if err != nil {
 			return Config{}, fmt.Errorf("%s: %w", sources[s.key], err)
+		}
+		if s.secret && text != "" {
+			text = fmt.Sprintf("(hidden, %.4x)", sha256.Sum256([]byte(text)))
 		}
 		if s.coordinator {
 			c.CoordinatorSettings = append(c.CoordinatorSettings, s.key+"="+text)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +24,8 @@ type setting struct {
 	list, verbatim bool
 	// optional leaves the field alone if the value is empty. records allows a list of tables, which is parsed as JSON.
 	optional, records bool
-	coordinator       bool
+	// coordinator marks a key that it reads when it starts. Of a secret one, only a digest is ever shown.
+	coordinator, secret bool
 }
 
 const (
@@ -38,6 +40,7 @@ func (c *Config) settings() []setting {
 		{key: "device_ids", fallback: string(ByIndex), parse: into(&c.DeviceIDs, parseDeviceIDs)},
 		{key: "kill_grace", fallback: "10s", parse: into(&c.KillGrace, ParseDuration)},
 		{key: "leftovers.ignore", fallback: harmlessAgents, list: true, parse: into(&c.IgnoredLeftovers, parseList)},
+		{key: "web.token", verbatim: true, parse: into(&c.WebToken, parseToken)},
 		{key: "box", verbatim: true, parse: into(&c.Box, ParseBoxName)},
 		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
 		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
@@ -48,7 +51,7 @@ func (c *Config) settings() []setting {
 		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
-	}, c.Lab.settings(), c.Jobs.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
+	}, c.Lab.settings(), c.Jobs.settings(), c.Sharing.settings(), c.Webhook.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
 		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
 	})
 }
@@ -180,4 +183,13 @@ func parseBaselines(text string) ([]Baseline, error) {
 		baselines = append(baselines, Baseline{Card: strings.TrimSpace(card), Memory: size})
 	}
 	return baselines, nil
+}
+
+var tokenPattern = regexp.MustCompile(`^([\w.~+/=-]{16,256})?$`)
+
+func parseToken(text string) (string, error) {
+	if !tokenPattern.MatchString(text) {
+		return "", errors.New("it must be from 16 to 256 letters, digits and any of . ~ + / = - _")
+	}
+	return text, nil
 }

@@ -51,3 +51,12 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	return time.Duration(days*float64(day)) + rest, nil
 }
+
+// ParseMemory reads a size as a number of MiB, rounded up.
+func ParseMemory(text string) (int64, error) {
+	size, err := ParseSize(text)
+	if err == nil && size == 0 {
+		err = fmt.Errorf("%q is no memory at all; leave it out to have whole cards", text)
+	}
+	return int64((size + MiB - 1) / MiB), err
+}

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"time"
 
@@ -174,9 +175,12 @@ func (d *daemon) logGrant(h lease.Hold) {
 
 // grantOf gives each user the box's notice once. Status always has it.
 func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
-	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline, Remote: h.Remote()}
+	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline, Memory: h.Portion, Remote: h.Remote()}
 	if d.noticed[h.User.ID] != d.cards.notice && !h.Remote() {
 		grant.Notice, d.noticed[h.User.ID] = d.cards.notice, d.cards.notice
+	}
+	if h.Memory > 0 && h.Portion == 0 && h.Parent == "" {
+		grant.Notice = fmt.Sprintf("the size of %s is unknown, so it cannot be shared, and is granted whole", lease.CardIDs(h.Cards))
 	}
 	return grant
 }

@@ -23,9 +23,12 @@ func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
 	r := lease.Request{
 		ID: a.ID, Kind: a.Kind, User: who.User, Lane: laneOf(who, a.Lane), Note: a.Note, Program: a.Program,
 		Count: a.Count, DespiteBusy: a.DespiteBusy, Within: a.Within, For: a.For, Priority: a.Priority,
+		Memory: a.Memory, Timeout: a.Timeout, Grace: a.Grace,
 	}
 	r.Waiter, _ = holder.Identify(who.PID)
 	switch {
+	case a.Tethered:
+		r.Tether = r.Waiter
 	case a.Self:
 		r.Holder = r.Waiter
 	case a.Holder.PID > 0:
@@ -107,14 +110,18 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 	for _, card := range cards {
 		r.Named = append(r.Named, card.Key)
 	}
-	if r.Needs() > len(catalog.cards) && !catalog.partial {
-		return impossible(lease.CannotMeet(*r, catalog.cards))
+	slots := d.cards.slots
+	if r.Remote() {
+		slots = d.slotsOf(box, false, time.Time{})
+	}
+	if reason := lease.CannotMeet(*r, slots, d.policyAt(box.ID)); reason != "" && !catalog.partial {
+		return impossible(reason)
 	}
 	return nil
 }
 
 func impossible(reason string) error {
-	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status", "if you have changed DIBS_CARDS, restart the coordinator:  dibs stop")
+	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status", "if you have changed DIBS_CARDS or the config, restart the coordinator:  dibs stop")
 }
 
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
@@ -141,6 +148,10 @@ func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Gran
 		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s, and waiting for more could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
 			With("ask for all the cards in the outer command:  dibs run --gpus N -- ...")
 	}
+	if outer.Portion > 0 && r.Memory > outer.Portion {
+		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s of each card, and waiting for more could deadlock", outer.ID, outer.Portion).
+			With("ask for all the memory in the outer command:  dibs run --mem SIZE -- ...")
+	}
 	if !inside || r.Kind != lease.Run {
 		return nil, nil
 	}
@@ -151,5 +162,5 @@ func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Gran
 		cards = r.Pick(slices.Concat(outer.Cards[w.dealt:], outer.Cards[:w.dealt]))
 		w.dealt = (w.dealt + r.Count) % len(outer.Cards)
 	}
-	return &protocol.Grant{Hold: outer.ID, Cards: cards, Nested: true, Remote: outer.Granter() != d.id}, nil
+	return &protocol.Grant{Hold: outer.ID, Cards: cards, Memory: outer.Portion, Nested: true, Remote: outer.Granter() != d.id}, nil
 }

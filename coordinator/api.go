@@ -47,6 +47,9 @@ func serveAPI(d *daemon) *api {
 		protocol.RouteExtend:   call(d.extend),
 		protocol.RouteCheck:    steady(d, d.check),
 		protocol.RouteStatus:   call(d.status),
+		protocol.RouteWatch:    stream(d.sendFrames),
+		protocol.RouteUsage:    steady(d, d.usage),
+		protocol.RouteTimeline: steady(d, d.timeline),
 		protocol.RouteHistory:  steady(d, d.history),
 		protocol.RouteDoctor:   call(d.doctor),
 

@@ -15,6 +15,9 @@ import (
 var bestFirst = []protocol.Answer{protocol.Yours, protocol.Free, protocol.CannotDecide, protocol.Taken}
 
 func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*protocol.Checked, error) {
+	if err := (protocol.Want{Memory: c.Memory}).Validate(); err != nil {
+		return nil, err
+	}
 	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
 	lineage := holder.Lineage(who.PID)
 	mine := func(h lease.Held) bool {
@@ -46,7 +49,7 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 		}
 		for _, answer := range bestFirst {
 			for _, card := range cards {
-				if answerFor(card, mine) == answer {
+				if answerFor(card, c.Memory, mine) == answer {
 					checked.Answer, checked.Cards = answer, append(checked.Cards, cardOf(card))
 				}
 			}
@@ -58,22 +61,35 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 	})
 }
 
-func answerFor(card lease.CardStatus, mine func(lease.Held) bool) protocol.Answer {
+func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {
+	sharing := memory > 0 && card.Reading.Total != nil
 	switch {
-	case card.State == lease.CardUndecidable, card.State == lease.CardFault:
+	case card.State == lease.CardFault:
 		return protocol.CannotDecide
-	case card.State == lease.CardFree && !card.Kept:
-		return protocol.Free
-	case card.State == lease.CardHeld && allMine(card.Holders, mine):
+	case card.State == lease.CardHeld && yours(card.Holders, memory, mine):
 		return protocol.Yours
+	case sharing && card.Room != nil && *card.Room >= memory:
+		return protocol.Free
+	case card.State == lease.CardUndecidable:
+		return protocol.CannotDecide
+	case card.State == lease.CardFree && !card.Kept && !sharing:
+		return protocol.Free
 	default:
 		return protocol.Taken
 	}
 }
 
-// allMine counts a hold as mine too if one of mine was granted within it.
-func allMine(holders []lease.Held, mine func(lease.Held) bool) bool {
-	return !slices.ContainsFunc(holders, func(h lease.Held) bool {
-		return !mine(h) && !slices.ContainsFunc(holders, func(inner lease.Held) bool { return inner.Parent == h.ID && mine(inner) })
-	})
+// yours is true of a card that is all mine, or has a large enough share of mine. A hold is mine too if one of mine was granted within it.
+func yours(holders []lease.Occupant, memory lease.MiB, mine func(lease.Held) bool) bool {
+	var some, ownShare, inTheWay bool
+	for _, h := range holders {
+		if mine(h.Held) || slices.ContainsFunc(holders, func(inner lease.Occupant) bool { return inner.Parent == h.ID && mine(inner.Held) }) {
+			some, ownShare = some || h.Portion == 0 || h.Portion >= memory, ownShare || h.Portion > 0
+		} else if h.Portion == 0 || h.Conflict {
+			return false
+		} else {
+			inTheWay = true
+		}
+	}
+	return some && (ownShare || !inTheWay)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/internal/models"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/coordinator/internal/webhook"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -106,6 +107,14 @@ type daemon struct {
 	unloader    sync.Mutex
 	unloadAsked time.Time
 
+	policy     lease.Policy
+	turns      turns
+	activities map[lease.HoldID]*activity
+	webhook    *webhook.Sender
+	alarms     map[string]*alarm
+	// surveyed is when the lab's cards were last probed for a watcher.
+	surveyed time.Time
+
 	// plan is the last pass that found nothing to write.
 	plan lease.Plan
 	// abroad has a plan for each other box that a waiter here has asked.
@@ -140,6 +149,10 @@ func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 		retracted:     map[lease.HoldID]bool{},
 		booted:        holder.Booted(),
 		runtime:       models.New(options.Config.Runtime),
+		policy:        policyOf(options.Config.Sharing),
+		activities:    map[lease.HoldID]*activity{},
+		webhook:       webhook.New(options.Config.Webhook, options.Log),
+		alarms:        map[string]*alarm{},
 		noticed:       map[lease.UserID]string{},
 	}
 	d.life, d.stop = context.WithCancelCause(context.Background())
@@ -292,6 +305,7 @@ func (d *daemon) tick() {
 	}
 	d.mirror()
 	d.dismissFollowers()
+	d.raiseAlarms()
 	d.remember(false)
 	// Tidy up once a busy spell is over. Go would keep its memory for minutes, and the box's jobs have more use for it.
 	if !d.lastWrite.IsZero() && time.Since(d.lastWrite) > 3*time.Second {

@@ -55,6 +55,9 @@ func (d *daemon) examineSelf(callerSettings []string) []protocol.Finding {
 			fmt.Sprintf("the coordinator is %s's: its history is in their folders, and any user can alter %s", user, protocol.SharedEndpoint),
 			"on a box with several users, prefer the system service:  sudo dibs service install"))
 	}
+	if d.webhook != nil && d.webhook.Problem() != "" {
+		findings = append(findings, finding("webhook", protocol.Warning, "an event was lost: "+d.webhook.Problem(), "check webhook.url, and the receiver"))
+	}
 	if blindness := holder.Blindness(); blindness != "" {
 		return append(findings, finding("processes", protocol.Warning, "the coordinator cannot see every process: "+blindness+"; runs beyond its sight are judged by their lifelines"))
 	}

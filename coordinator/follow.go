@@ -23,6 +23,9 @@ func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.
 		if d.current() {
 			d.dismissFollowers()
 		}
+		if a := d.activities[f.hold]; a != nil && a.warning != "" {
+			f.news <- protocol.News{Message: a.warning}
+		}
 		for _, l := range d.locks {
 			if l.held != nil && slices.Contains(l.conflicts, f.hold) && len(f.news) < cap(f.news) {
 				f.news <- conflictNews(l)

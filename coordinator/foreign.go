@@ -120,15 +120,8 @@ func (d *daemon) catalogOf(box store.Box) catalog {
 func (d *daemon) planOf(box store.Box, asked int64) lease.Plan {
 	now, sight := time.Now(), d.state.Sights[box.ID]
 	s := lease.Snapshot{Foreign: true, Silence: d.silence(box.ID, box.Name), Partial: d.catalogOf(box).partial, Holds: d.claimsOn(box.ID), Queue: d.queueOf(box.ID, nil, true), Drain: d.draining(box.ID)}
-	for _, card := range box.Cards {
-		var sighting lease.Sighting
-		var taken time.Time
-		if i := slices.IndexFunc(sight.Cards, func(s lease.Sighting) bool { return s.Key == card.Key }); i >= 0 && s.Silence == "" && sight.Answers >= asked {
-			sighting, taken = sight.Cards[i], now
-		}
-		sighting.Uses = slices.DeleteFunc(slices.Clone(sighting.Uses), func(u lease.Use) bool { return u.Hold != "" && !d.live(u.Hold) })
-		s.Slots = append(s.Slots, sighting.Slot(card, taken))
-	}
+	s.Slots = d.slotsOf(box, s.Silence == "" && sight.Answers >= asked, now)
+	d.govern(&s, box.ID, nil)
 	for _, line := range sight.Legacy {
 		if s.Silence != "" {
 			line.Judgement = lease.Undecidable.Because("%s", s.Silence)
@@ -136,6 +129,23 @@ func (d *daemon) planOf(box store.Box, asked int64) lease.Plan {
 		s.Holds = append(s.Holds, line)
 	}
 	return lease.Schedule(s, now)
+}
+
+// slotsOf lists another box's cards. Unless its sight is fresh, only their sizes are taken from it.
+func (d *daemon) slotsOf(box store.Box, fresh bool, now time.Time) (slots []lease.Slot) {
+	sight := d.state.Sights[box.ID]
+	for _, card := range box.Cards {
+		var sighting lease.Sighting
+		var taken time.Time
+		if i := slices.IndexFunc(sight.Cards, func(s lease.Sighting) bool { return s.Key == card.Key }); i >= 0 && fresh {
+			sighting, taken = sight.Cards[i], now
+		} else if i >= 0 {
+			sighting.Total = sight.Cards[i].Total
+		}
+		sighting.Uses = slices.DeleteFunc(slices.Clone(sighting.Uses), func(u lease.Use) bool { return u.Hold != "" && !d.live(u.Hold) })
+		slots = append(slots, sighting.Slot(card, taken))
+	}
+	return slots
 }
 
 // planAbroad plans for the boxes whose cards this box's waiters want.

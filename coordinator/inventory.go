@@ -88,7 +88,9 @@ func (v *inventory) vacate(e lease.Ending) {
 	emptied := e.Judgement.Verdict == lease.Dead && e.Hold.Kind.Kept() && !e.Hold.DespiteBusy && e.Hold.Parent == ""
 	for i, slot := range v.slots {
 		if e.Hold.Covers(slot.Card) {
-			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied}
+			// An earlier sharer may have left work behind, which no probe has told from its hold's yet.
+			unexamined := !slot.Vacated.Emptied && slot.Reading.Began.Before(slot.Vacated.At)
+			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied && !unexamined}
 		}
 	}
 }
@@ -160,6 +162,7 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 			d.reviewUnload()
 			d.cards.current, d.cards.answered = nil, d.cards.asked
 		})
+		_ = d.inTurn(d.life, func() error { d.observe(); return nil })
 		close(landed)
 	}
 }
@@ -197,6 +200,12 @@ func ownerOf(pid lease.PID, suspects []lease.Hold) lease.HoldID {
 	}
 	for _, h := range suspects {
 		if h.Kind.Kept() && holder.Marked(pid, h.ID) {
+			return h.ID
+		}
+	}
+	// What is started by hand under a reserved share would otherwise be counted twice.
+	for _, h := range suspects {
+		if h.Timed() && h.Portion > 0 && holder.Marked(pid, h.ID) {
 			return h.ID
 		}
 	}

@@ -62,26 +62,31 @@ func (d *daemon) newExplainer() explainer {
 	return explainer{d, map[lease.BoxID]*lease.Plan{d.id: &d.plan}}
 }
 
-func (e explainer) explain(r *lease.Request) (reason string, cause lease.Cause) {
+// locate returns a nil wait for a request that no pass has seen yet.
+func (e explainer) locate(r *lease.Request) (*lease.Plan, *lease.Wait) {
 	box := e.shownUnder(r)
 	if e.plans[box] == nil {
 		e.plans[box] = new(e.planOf(store.Box{ID: box, Name: e.nameOf(box), Cards: e.state.Boxes[box].Cards}, 0))
 	}
-	plan := e.plans[box]
-	i, found := slices.BinarySearchFunc(plan.Waits, r, func(w lease.Wait, r *lease.Request) int { return w.Request.Compare(r) })
-	if !found {
+	return e.plans[box], e.plans[box].Find(r.ID)
+}
+
+func (e explainer) explain(r *lease.Request) (reason string, cause lease.Cause) {
+	plan, wait := e.locate(r)
+	if wait == nil {
 		return "it has just been queued", lease.Due
 	}
-	if reason = e.daemon.explain(plan, &plan.Waits[i]).Reason; len(r.Among) > 1 && plan.Waits[i].Cause == lease.Taken {
+	if reason = e.daemon.explain(plan, wait).Reason; len(r.Among) > 1 && wait.Cause == lease.Taken {
 		reason += fmt.Sprintf("; it takes the first cards that come free on %d boxes", len(r.Among))
 	}
-	return reason, plan.Waits[i].Cause
+	return reason, wait.Cause
 }
 
 // describeJob takes the news of an unfinished job from the state.
 func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) protocol.Job {
 	id := job.Hold.ID
 	var verdict *lease.Verdict
+	var start time.Time
 	r, queued := d.state.Requests[id]
 	h, held := d.state.Claims[id]
 	force, forced := d.state.Forced[id]
@@ -90,6 +95,9 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 	case queued:
 		job.Hold, job.State = lease.Hold{Request: r}, lease.Queued
 		job.Reason, _ = reasons.explain(&r)
+		if plan, wait := reasons.locate(&r); wait != nil {
+			start = plan.Start(*wait)
+		}
 	case held:
 		judgement := d.held(h).Judgement
 		job.Hold, job.State, job.Reason, verdict = h, lease.Running, judgement.Reason, &judgement.Verdict
@@ -109,6 +117,7 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 		ID: id, State: job.State, ExitCode: job.ExitCode, Reason: job.Reason, Verdict: verdict, From: job.Origin, Cards: lease.IDs(h.Cards), GPUs: h.Needs(),
 		Lane: h.Lane, User: h.User.Name, Note: h.Note, Priority: h.Priority, Program: h.Program, After: job.Spec.After,
 		Submitted: h.Since.UTC(), Started: protocol.OrNull(h.Granted.UTC()), Ended: protocol.OrNull(job.Ended.UTC()),
+		MemoryMiB: protocol.OrNull(h.Memory), EstimatedStart: protocol.OrNull(start),
 		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
 	}
 	if len(h.Cards) > 0 {
@@ -245,7 +254,16 @@ func (d *daemon) unfinishedJobs(page *jobsPage) (ids []lease.HoldID) {
 		queued = append(queued, d.state.Queue(box.ID)...)
 	}
 	slices.SortFunc(queued, (*lease.Request).Compare)
-	for _, r := range slices.Compact(queued) {
+	if queued = slices.Compact(queued); d.turns.ledger != nil {
+		reasons, places := d.newExplainer(), map[*lease.Request]int{}
+		for _, r := range queued {
+			if _, wait := reasons.locate(r); wait != nil {
+				places[r] = wait.Position
+			}
+		}
+		slices.SortStableFunc(queued, func(a, b *lease.Request) int { return cmp.Compare(places[a], places[b]) })
+	}
+	for _, r := range queued {
 		if page.takes(lease.Queued, r) {
 			ids = append(ids, r.ID)
 		}

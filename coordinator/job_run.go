@@ -225,4 +225,5 @@ func (d *daemon) archive(finished lease.Job) {
 	d.log.Info("a job has finished", "job", finished.Hold.ID, "state", finished.State, "reason", finished.Reason)
 	d.spool.Finish(finished, d.logLimit())
 	delete(d.jobs, finished.Hold.ID)
+	d.notifyOfJob(finished)
 }

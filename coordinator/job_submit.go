@@ -60,7 +60,7 @@ type submission struct {
 func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 	r := lease.Request{
 		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: laneOf(who, s.Lane), Note: s.Note, Program: fmt.Sprintf("%.255s", filepath.Base(s.Command[0])),
-		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority,
+		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
 	}
 	if s.Key != "" {
 		r.ID = protocol.KeyedJobID(who.User.Name, s.Key)
@@ -69,11 +69,15 @@ func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 		Version: protocol.Version, Command: s.Command, Dir: s.Dir, Key: s.Key, Box: strings.ToLower(strings.TrimSpace(s.Box)), Cards: s.Cards,
 		Anywhere: s.Anywhere, Timeout: s.Timeout, KillLeftovers: s.KillLeftovers,
 	}
+	manner := *cmp.Or(s.Manner, &protocol.Manner{Grace: d.config.KillGrace, Ignored: d.config.IgnoredLeftovers, ByUUID: d.config.DeviceIDs == config.ByUUID})
+	if s.Timeout > 0 {
+		r.Grace = manner.Grace
+	}
 	return spool.Entry{
 		Job:     lease.Job{Hold: lease.Hold{Request: r}, Spec: spec, Origin: d.link.Identity().Name},
 		Account: launch.Account{User: who.User.ID, Group: who.Group, Groups: who.Groups, Elevated: who.Elevated}.WithOwnGroups(),
 		Umask:   *cmp.Or(s.Umask, new(0o022)),
-		Manner:  *cmp.Or(s.Manner, &protocol.Manner{Grace: d.config.KillGrace, Ignored: d.config.IgnoredLeftovers, ByUUID: d.config.DeviceIDs == config.ByUUID}),
+		Manner:  manner,
 	}
 }
 
@@ -210,7 +214,7 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 	if err != nil {
 		return err
 	}
-	d.offerTo(ctx, others, refusals, offer{User: r.User.Name, Dir: b.Dir, Needs: r.Needs()})
+	d.offerTo(ctx, others, refusals, offerOf(r, b.Dir))
 
 	r.Target, r.From, b.notices = "", "", nil
 	failure := ownRefusal

@@ -41,9 +41,15 @@ func (d *daemon) labRoutes() map[protocol.Route]http.Handler {
 // offer asks a box whether it would run a job. It has nothing secret.
 type offer struct {
 	protocol.Envelope
-	User  string `json:"user"`
-	Dir   string `json:"dir"`
-	Needs int    `json:"needs"`
+	User   string    `json:"user"`
+	Dir    string    `json:"dir"`
+	Needs  int       `json:"needs"`
+	Lane   string    `json:"lane,omitempty"`
+	Memory lease.MiB `json:"memory_mib,omitempty"`
+}
+
+func offerOf(r *lease.Request, dir string) offer {
+	return offer{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory}
 }
 
 type jobName struct {
@@ -68,7 +74,12 @@ func (d *daemon) answerOffer(ctx context.Context, _ lease.BoxID, o *offer) (*pro
 // vet returns the account that a job from another box would run as here, or why this box will not run it.
 func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err error) {
 	var cards catalog
-	if err := d.inTurn(ctx, func() error { cards = d.cards.catalog(); return nil }); err != nil {
+	var unmet string
+	err = d.inTurn(ctx, func() error {
+		cards, unmet = d.cards.catalog(), lease.CannotMeet(lease.Request{User: lease.User{Name: o.User}, Lane: o.Lane, Count: o.Needs, Memory: o.Memory}, d.cards.slots, d.policy)
+		return nil
+	})
+	if err != nil {
 		return account, protocol.Errorf(protocol.Unavailable, "%w", err)
 	}
 	name, own := d.link.Identity().Name, self()
@@ -89,6 +100,8 @@ func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err
 		return account, protocol.Errorf(protocol.NotAllowed, "on %s, %w", name, account.Check())
 	case o.Needs > len(cards.cards) && !cards.partial:
 		return account, protocol.Errorf(protocol.Impossible, "the job needs %d cards, and %s has %d", o.Needs, name, len(cards.cards))
+	case unmet != "" && !cards.partial:
+		return account, protocol.Errorf(protocol.Impossible, "on %s, %s", name, unmet)
 	}
 	return account, checkFolder(name, o.Dir)
 }
@@ -221,7 +234,7 @@ func (d *daemon) fetch(s *store.Store, r lease.Request, self lease.BoxID) (entry
 	if err != nil || record == nil {
 		return entry, nil, cmp.Or(err, error(protocol.Errorf(protocol.Busy, "the store has no record of it")))
 	}
-	account, err := d.vet(ctx, &offer{User: r.User.Name, Dir: record.Spec.Dir, Needs: r.Needs()})
+	account, err := d.vet(ctx, new(offerOf(&r, record.Spec.Dir)))
 	if err = cmp.Or(err, protocol.CheckActionable(*record), d.spool.CheckRoom()); err != nil {
 		return entry, nil, err
 	}

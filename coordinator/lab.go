@@ -33,9 +33,10 @@ func administer(d *daemon, serve handler) handler {
 func (d *daemon) members(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) (*protocol.Lab, error) {
 	lost := d.catchUp(ctx)
 	var up []lease.BoxID
+	var s *store.Store
 	err := d.inTurn(ctx, func() error {
 		if lost == nil {
-			up = slices.Collect(maps.Keys(d.state.Up))
+			up, s = slices.Collect(maps.Keys(d.state.Up)), d.store
 		}
 		return nil
 	})
@@ -45,6 +46,8 @@ func (d *daemon) members(ctx context.Context, _ peer.Peer, _ *protocol.Envelope)
 	report := d.link.Members(ctx, lost == nil, up)
 	if lost != nil {
 		report.Notices = append([]string{lost.Error()}, protocol.AsError(lost, protocol.Unavailable).Remedies...)
+	} else if size, ok := s.Size(ctx); ok {
+		report.SizeBytes, report.QuotaBytes = &size, new(int64(d.config.StoreQuota))
 	}
 	return report, nil
 }

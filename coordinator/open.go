@@ -57,6 +57,7 @@ func (d *daemon) open() (err error) {
 	conn, s := d.conn, d.store
 	d.workers.Go(func() { d.keepInTouch(conn, s) })
 	d.workers.Go(d.sweepLogs)
+	d.workers.Go(func() { d.webhook.Run(d.life) })
 	d.ready.Store(true)
 	<-d.turn
 	return nil

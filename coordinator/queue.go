@@ -170,7 +170,7 @@ func (d *daemon) report(s standing) {
 		return
 	}
 	e := d.explain(s.plan, s.wait)
-	s.tell(protocol.Waiting{Position: s.wait.Position, Reason: e.Reason, Remedies: e.Remedies}, e.Gist)
+	s.tell(protocol.Waiting{Position: s.wait.Position, Reason: e.Reason, Remedies: e.Remedies, Start: s.plan.Start(*s.wait)}, e.Gist)
 }
 
 // tell passes on what is new, in place of anything that the client has not read yet.

@@ -51,22 +51,41 @@ func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) 
 	return status, err
 }
 
-func (d *daemon) gather(ctx context.Context) (*protocol.Status, error) {
-	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}}
-	return status, d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
-		status.Boxes = []protocol.Box{{Name: d.name, State: d.stateOf(d.id), PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Draining: becauseOf(d.draining(d.id)), Release: d.options.Release, Protocol: protocol.Version}}
-		status.Legacy, status.Stale = d.describeLocks(), d.staleness()
-		d.describe(status, store.Box{ID: d.id, Name: d.name}, d.plan)
-		for _, box := range d.others() {
-			about := protocol.Box{Name: box.Name, State: d.stateOf(box.ID), Draining: becauseOf(d.draining(box.ID))}
-			if up := d.state.Up[box.ID]; about.State != protocol.BoxSilent {
-				about.PID, about.Release, about.Protocol, about.Notice = &up.PID, up.Release, up.Protocol, cmp.Or(d.silence(box.ID, box.Name), d.state.Sights[box.ID].Notice)
-			}
-			status.Boxes = append(status.Boxes, about)
-			d.describe(status, box, d.planOf(box, asked[box.ID]))
-		}
+func (d *daemon) gather(ctx context.Context) (status *protocol.Status, err error) {
+	err = d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
+		status = d.describeLab(d.plan, asked, 0)
 		return nil
 	})
+	return status, err
+}
+
+// describeLab takes this box's plan, and the asks that the others' sights must answer. It lists so many requests under each box, or all.
+func (d *daemon) describeLab(plan lease.Plan, asked map[lease.BoxID]int64, listed int) *protocol.Status {
+	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}, Legacy: d.describeLocks(), Stale: d.staleness()}
+	add := func(id lease.BoxID, about protocol.Box, plan lease.Plan) {
+		about.State, about.Draining = d.stateOf(id), becauseOf(d.draining(id))
+		for _, card := range plan.Cards() {
+			status.Cards = append(status.Cards, cardOf(card))
+		}
+		for i := range plan.Waits {
+			if r := &plan.Waits[i].Request; len(r.Among) > 1 && d.shownUnder(r) != id {
+				continue
+			}
+			if about.Queued++; listed == 0 || about.Queued <= listed {
+				status.Queue = append(status.Queue, d.describeWait(&plan, &plan.Waits[i], about.Name))
+			}
+		}
+		status.Boxes = append(status.Boxes, about)
+	}
+	add(d.id, protocol.Box{Name: d.name, PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Release: d.options.Release, Protocol: protocol.Version}, plan)
+	for _, box := range d.others() {
+		about := protocol.Box{Name: box.Name}
+		if up := d.state.Up[box.ID]; d.stateOf(box.ID) != protocol.BoxSilent {
+			about.PID, about.Release, about.Protocol, about.Notice = &up.PID, up.Release, up.Protocol, cmp.Or(d.silence(box.ID, box.Name), d.state.Sights[box.ID].Notice)
+		}
+		add(box.ID, about, d.planOf(box, asked[box.ID]))
+	}
+	return status
 }
 
 func (d *daemon) stateOf(box lease.BoxID) protocol.BoxState {
@@ -90,24 +109,16 @@ func (d *daemon) shownUnder(r *lease.Request) lease.BoxID {
 	return r.Among[max(0, slices.IndexFunc(r.Among, func(box lease.BoxID) bool { return d.stateOf(box) == protocol.BoxUp }))]
 }
 
-// describe adds a box's cards and its queue.
-func (d *daemon) describe(status *protocol.Status, box store.Box, plan lease.Plan) {
-	for _, card := range plan.Cards() {
-		status.Cards = append(status.Cards, cardOf(card))
+func (d *daemon) describeWait(plan *lease.Plan, wait *lease.Wait, box string) protocol.Queued {
+	r := &wait.Request
+	q := protocol.Queued{
+		ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
+		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Reason: "nothing is granted while the store cannot be reached",
 	}
-	for i := range plan.Waits {
-		r, reason := &plan.Waits[i].Request, "nothing is granted while the store cannot be reached"
-		if len(r.Among) > 1 && d.shownUnder(r) != box.ID {
-			continue
-		}
-		if d.outage == nil {
-			reason = d.explain(&plan, &plan.Waits[i]).Reason
-		}
-		status.Queue = append(status.Queue, protocol.Queued{
-			ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box.Name, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
-			Priority: r.Priority, Since: r.Since.UTC(), Reason: reason,
-		})
+	if d.outage == nil {
+		q.Reason, q.EstimatedStart = d.explain(plan, wait).Reason, protocol.OrNull(plan.Start(*wait))
 	}
+	return q
 }
 
 func (d *daemon) staleness() *protocol.Stale {
@@ -170,6 +181,8 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 			Until:  e.At.UTC(), How: e.How, ExitCode: e.ExitCode, ForcedBy: protocol.OrNull(e.By.Name), ForceReason: protocol.OrNull(e.Reason),
 		}
 		ended.Overdue = e.How != lease.Expired && e.Hold.Overdue(e.At)
+		ended.MemoryUsedMiB = protocol.OrNull(e.Hold.Activity.Peak)
+		ended.OverMemory = lease.Occupant{Held: lease.Held{Hold: e.Hold}, Using: ended.MemoryUsedMiB}.Excessive()
 		history.Holds = append(history.Holds, ended)
 	}
 	return history, nil
@@ -178,20 +191,25 @@ func (d *daemon) history(ctx context.Context, _ peer.Peer, q *protocol.HistoryQu
 func cardOf(c lease.CardStatus) protocol.Card {
 	card := protocol.Card{
 		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
-		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, State: c.State, Reason: c.Reason,
+		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, MemoryRoomMiB: c.Room, State: c.State, Reason: c.Reason,
 		Holders: []protocol.Holder{}, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
 	}
-	for _, h := range c.Holders {
-		card.Holders = append(card.Holders, holderOf(h))
+	for _, o := range c.Holders {
+		h := holderOf(o.Held)
+		h.MemoryUsedMiB, h.OverMemory = o.Using, o.Excessive()
+		card.Holders = append(card.Holders, h)
 	}
 	return card
 }
 
 func holderOf(h lease.Held) protocol.Holder {
 	report := protocol.Holder{
-		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, From: h.From, Cards: lease.IDs(h.Cards),
+		Hold: h.ID, Kind: h.Kind, Lane: h.Lane, User: h.User.Name, Note: h.Note, Program: h.Program, From: h.From, Cards: lease.IDs(h.Cards), Inside: h.Parent,
 		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale, Checks: h.Checks,
+	}
+	if report.MemoryMiB = protocol.OrNull(h.Portion); h.Timeout > 0 {
+		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}
 	if h.Kind == lease.Legacy {
 		report.Lock, report.Program = h.Program, ""

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dibs-gpu/dibs/compat"
@@ -114,6 +115,9 @@ func (d *daemon) step() (wrote bool, err error) {
 			return true, nil
 		}
 	}
+	if err := d.openLedger(); err != nil {
+		return false, err
+	}
 	d.noticeDepartures()
 	if ending, ok := d.nextEnding(); ok {
 		return d.advance(&ending)
@@ -121,6 +125,9 @@ func (d *daemon) step() (wrote bool, err error) {
 	change := d.store.Begin()
 	if d.upkeep(change); change.Size() == 0 {
 		err = d.tendJobs(change)
+	}
+	if err == nil && change.Size() == 0 {
+		d.amendHolds(change)
 	}
 	if err != nil {
 		return false, err
@@ -146,16 +153,23 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 		} else if again {
 			return true, d.requeueJob(ending.Hold)
 		}
+		ending.Hold = d.withActivity(ending.Hold)
 		d.vacate(*ending)
 		change.End(*ending)
 		finished = d.finishWith(change, *ending)
 	}
 	plan := d.planGrants(ending)
 	if ending == nil && len(plan.Expired) > 0 {
-		h := d.state.Claims[plan.Expired[0]]
-		return d.advance(&lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Expired, Judgement: lease.Dead.Because("its deadline passed")})
+		h, judgement := d.state.Claims[plan.Expired[0]], lease.Dead.Because("its deadline passed")
+		if w := d.watches[h.ID]; w != nil && w.untethered.Load() {
+			judgement.Reason = "the process that made it has ended"
+		}
+		return d.advance(&lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Expired, Judgement: judgement})
 	}
 	grant, err := d.addGrant(change, plan, ending)
+	if grant != nil && d.policy.Limited() {
+		change.Ration(grant.ID)
+	}
 	switch {
 	case change.Size() > 0:
 	case errors.Is(err, compat.ErrChanged), errors.Is(err, errExcused):
@@ -229,9 +243,13 @@ func (d *daemon) addGrant(c *store.Change, plan lease.Plan, ending *lease.Ending
 
 // planGrants schedules, and looks once more at the first waiter to be served: Ctrl-Z sends no event.
 func (d *daemon) planGrants(ending *lease.Ending) lease.Plan {
-	for {
+	for d.accrue(nil); ; {
 		plan := lease.Schedule(d.snapshot(ending, true), time.Now())
 		if len(plan.Grants) == 0 || d.waiters[plan.Grants[0].ID] == nil || !holder.Stopped(plan.Grants[0].Waiter) {
+			// A head whose grant is planned stays the head until that is made.
+			if !slices.ContainsFunc(plan.Grants, func(h lease.Hold) bool { return h.ID == d.turns.head }) {
+				d.turns.head = plan.Head
+			}
 			return plan
 		}
 		d.waiters[plan.Grants[0].ID].stopped = true

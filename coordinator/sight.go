@@ -17,7 +17,9 @@ func (d *daemon) tellLab(c *store.Change) {
 		return
 	}
 	if !d.store.Announced(d.id) {
-		c.Announce(d.id, store.Coordinator{PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version})
+		c.Announce(d.id, store.Coordinator{
+			PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version, Notifies: d.webhook.Wants(protocol.CardUndecidable),
+		})
 	}
 	v := &d.cards
 	if ask := d.state.Asked(d.id); v.declared && ask > v.answered {

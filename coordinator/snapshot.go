@@ -13,6 +13,7 @@ func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
 	if d.member.Awaited {
 		s.Silence = d.strayNotice()
 	}
+	d.govern(&s, d.id, ending)
 	return s
 }
 

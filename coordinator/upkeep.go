@@ -12,9 +12,9 @@ import (
 func (d *daemon) upkeep(c *store.Change) {
 	box, recorded := d.state.Boxes[d.id]
 	if d.cards.probed && !slices.Equal(box.Cards, d.cards.list()) {
-		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: d.cards.list()})
-	} else if !recorded || box.Name != d.name {
-		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: box.Cards})
+		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: d.cards.list(), Policy: d.policy})
+	} else if !recorded || box.Name != d.name || !box.Policy.Equal(d.policy) {
+		c.PutBox(store.Box{ID: d.id, Name: d.name, Cards: box.Cards, Policy: d.policy})
 	}
 	d.tellLab(c)
 	d.reconcileDrain(c)

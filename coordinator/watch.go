@@ -18,6 +18,8 @@ type watch struct {
 	latest    atomic.Pointer[holder.Finding]
 	examined  chan struct{}
 	cancel    context.CancelFunc
+	// untethered says that the process which a timed reservation is tied to has ended.
+	untethered atomic.Bool
 	// dealt is the card that the next nested run gets first. The daemon's turn guards it.
 	dealt int
 }
@@ -75,6 +77,9 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 			known, changed = finding.Judgement, time.Now()
 			d.update(func() {})
 		}
+		if h.Timed() && !h.Tether.IsZero() {
+			d.followTether(ctx, h.Tether, w)
+		}
 		if finding.Verdict == lease.Dead || h.Timed() {
 			return
 		}
@@ -93,6 +98,17 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 		}
 		cancel()
 	}
+}
+
+func (d *daemon) followTether(ctx context.Context, tether lease.Process, w *watch) {
+	for ; holder.Judge(tether).Verdict != lease.Dead; time.Sleep(5 * time.Millisecond) {
+		waiting, cancel := context.WithTimeout(ctx, time.Second)
+		holder.AwaitExit(waiting, tether)
+		if cancel(); ctx.Err() != nil {
+			return
+		}
+	}
+	d.update(func() { w.untethered.Store(true) })
 }
 
 // awaitFindings gives each watch a moment for its first look, so that a restart shows no live hold as undecidable.

@@ -9,6 +9,8 @@ kill_grace: 10s # from TERM to KILL, at a time limit or a cancel
 leftovers:
   # Programs that do not keep a hold after its command has exited.
   ignore: [ssh-agent, gpg-agent, dirmngr, keyboxd, scdaemon, dbus-daemon, dbus-launch, git-credential-cache--daemon, mspdbsrv, vctip]
+web:
+  token: "" # for dibs web; by default a new one, and only beyond loopback
 
 # Read by the coordinator when it starts. After a change, run: dibs stop
 box: "" # the box's name at its first start; empty for the host name
@@ -17,6 +19,14 @@ lease_ttl: 10s # how soon a silent box's holds turn undecidable
 log_level: info
 queue:
   limit: 10000 # the most requests that may wait
+  order: arrival # or fair: first the user, and then the lane, with the least GPU time
+  fair_window: 1d # how far back that time is counted
+limits: # the most cards held at once
+  user: [] # for example [2, "ana=4", "root=none"]
+  lane: []
+webhook:
+  url: ""
+  events: [job_finished, conflict, card_undecidable]
 history:
   keep: 100000 # ended holds, and as many finished jobs
 store:

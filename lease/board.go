@@ -19,24 +19,15 @@ type Snapshot struct {
 	Silence string
 	// Drain says why the box makes no new grants, and what ends that. It is zero if the box does.
 	Drain Explanation
+
+	// Policy is the box's. Only one with fair turns or limits needs the rest.
+	Policy Policy
+	// Elsewhere are the holds on the lab's other boxes.
+	Elsewhere []Hold
+	Ledger    *Ledger
+	// Head is that of the box's last plan.
+	Head HoldID
 }
-
-// seat is a card during one scheduling pass.
-type seat struct {
-	Slot
-	usage   usage
-	holders []*Held
-	// promised is the earlier waiter for whom the card is kept.
-	promised *Waiter
-	// closed is true on a box that is silent or draining.
-	closed bool
-	// described caches the seat's status until a grant or a promise changes it.
-	described *CardStatus
-}
-
-func (s *seat) taken() bool { return len(s.holders) > 0 || s.promised != nil || s.closed }
-
-func (s *seat) promise(w *Waiter) { s.promised, s.described = w, nil }
 
 // board is the working state of one scheduling pass.
 type board struct {
@@ -47,12 +38,16 @@ type board struct {
 	drain   Explanation
 	seats   []*seat
 	holds   []*Held
-	// allTaken caches the explanation that most of a long queue shares.
-	allTaken *Explanation
+	policy  Policy
+	quota   *quota
+	// These cache what most of a long queue shares: its explanation, by the memory that it asks for; its starts; and its places.
+	allTaken map[MiB]Explanation
+	starts   []time.Duration
+	places   map[HoldID]int
 }
 
 func newBoard(s Snapshot, now time.Time) *board {
-	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain}
+	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, quota: newQuota(s), allTaken: map[MiB]Explanation{}}
 	for _, slot := range s.Slots {
 		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
 	}
@@ -67,7 +62,7 @@ func newBoard(s Snapshot, now time.Time) *board {
 func (b *board) add(h *Held) {
 	b.holds = append(b.holds, h)
 	for _, s := range b.under(h.Hold) {
-		s.holders, s.described = append(s.holders, h), nil
+		s.holders, s.described, s.divided = append(s.holders, h), nil, nil
 	}
 }
 

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -14,6 +15,12 @@ type Hold struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Parent is the hold whose cards this one shares.
 	Parent HoldID `json:"parent,omitempty"`
+	// Portion is the memory that it has on each card, and Share how much of a card that is. Both are zero for whole cards.
+	Portion MiB     `json:"portion_mib,omitempty"`
+	Share   float64 `json:"share,omitempty"`
+	// Passed is the earlier waiter whose idle cards it uses meanwhile.
+	Passed   HoldID   `json:"passed,omitempty"`
+	Activity Activity `json:"activity,omitzero"`
 	// Descendants are the children seen under an adopted process, which has no keeper to track them.
 	Descendants []Process `json:"descendants,omitempty"`
 	// Conflict marks a holder that was forced out while undecidable and then proved alive,
@@ -25,6 +32,17 @@ type Hold struct {
 	// StandIn marks no hold of its own, but all that Box may hold on a box that has lost its records. It goes when Box has told the store of them.
 	StandIn bool `json:"stand_in,omitempty"`
 }
+
+// Activity is what probes have seen of a hold. The times are summed over its cards.
+type Activity struct {
+	Watched time.Duration `json:"watched_ns,omitempty"`
+	Idle    time.Duration `json:"idle_ns,omitempty"`
+	// Peak is the most memory that its processes had on one card.
+	Peak MiB `json:"peak_mib,omitempty"`
+}
+
+// Declared is the memory that the holder is expected to stay within, or zero.
+func (h Hold) Declared() MiB { return cmp.Or(h.Memory, h.Portion) }
 
 // Timed reports whether the hold is a reservation with a deadline.
 func (h Hold) Timed() bool { return !h.Deadline.IsZero() }

@@ -40,6 +40,8 @@ type Request struct {
 	Named       []CardKey `json:"named,omitempty"`
 	Count       int       `json:"count,omitempty"`
 	DespiteBusy bool      `json:"despite_busy,omitempty"`
+	// Memory asks for so much of each card, beside others who do the same. Zero asks for whole cards.
+	Memory MiB `json:"memory_mib,omitempty"`
 	// Within names the hold that the request was made from, whose cards it may share.
 	Within HoldID `json:"within,omitempty"`
 
@@ -47,6 +49,11 @@ type Request struct {
 	// Holder is a run's keeper or an adopted process. A timed reservation has For instead.
 	Holder Process       `json:"holder,omitzero"`
 	For    time.Duration `json:"for_ns,omitempty"`
+	// Tether is the process whose end brings a timed reservation's deadline forward.
+	Tether Process `json:"tether,omitzero"`
+	// Timeout is when a run or a job is sent TERM, and Grace is how much later it gets KILL.
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
+	Grace   time.Duration `json:"grace_ns,omitempty"`
 
 	// These are a job's. After is the job that must succeed first, until it has. Expires is when it stops waiting.
 	After   HoldID    `json:"after,omitempty"`
@@ -129,7 +136,9 @@ type Waiter struct {
 	Excuse string
 }
 
-// Compare orders requests as they are served: by priority, and then by arrival.
+func (w *Waiter) away() bool { return w.Presence == Absent || w.Presence == Stopped }
+
+// Compare orders requests by priority, and then by arrival. Unless turns are fair, they are served so.
 func (r *Request) Compare(other *Request) int {
 	if c := cmp.Or(cmp.Compare(other.Priority, r.Priority), cmp.Compare(r.Order, other.Order)); c != 0 {
 		return c

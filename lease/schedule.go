@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -16,6 +17,8 @@ type Plan struct {
 	Expired []HoldID
 	// Probe says that a decision waits for a new probe.
 	Probe bool
+	// Head is the waiter for whom cards have begun to be kept. It goes into the next Snapshot, so that fair turns do not take them from it.
+	Head HoldID
 
 	board *board
 }
@@ -26,25 +29,28 @@ type Wait struct {
 	Position int
 	Cause    Cause
 
-	seats  []*seat
-	excuse string
+	// seats are what blocks it, and hopes what it could use.
+	seats, hopes []*seat
+	excuse       string
 }
 
 // Cause is what keeps a request waiting.
 type Cause int
 
 // The causes. No waiting helps an Impossible request, a Probing one is decided by the next probe, and a Due one by another box.
+// A Limited one waits for its own user or lane to hold fewer cards.
 const (
 	Taken Cause = iota
 	Probing
 	PassedOver
 	Impossible
 	Due
+	Limited
 )
 
-// Schedule decides who gets which cards now. Requests are served by priority
-// and then in order of arrival, each with all of its cards or none. A later
-// request gets a card only if no earlier one could use it.
+// Schedule decides who gets which cards now. Requests are served by priority, and then in order of arrival or in fair turns,
+// each with all of its cards or none. A later request gets a card only if no earlier one could use it, or if its
+// time limit ends before those of the holders that the earlier one waits for.
 //
 // A hold blocks its cards whatever its verdict: even a dead one has to be ended first.
 func Schedule(s Snapshot, now time.Time) Plan {
@@ -60,181 +66,78 @@ func Schedule(s Snapshot, now time.Time) Plan {
 		}
 	}
 
-	queue := make([]*Waiter, len(s.Queue))
-	for i := range s.Queue {
-		queue[i] = &s.Queue[i]
-	}
-	slices.SortFunc(queue, func(a, b *Waiter) int { return a.Compare(&b.Request) })
-	for _, w := range queue {
-		offer := b.offer(w)
-		if offer.cards != nil && w.Presence == Present && !s.Foreign {
-			plan.Grants = append(plan.Grants, b.grant(w, offer))
+	for _, w := range order(s, now) {
+		o := b.offer(w)
+		if o.granted != nil && w.Presence == Present && !s.Foreign {
+			plan.Grants = append(plan.Grants, b.grant(w, o))
 			continue
 		}
-		for _, s := range offer.keep {
-			s.promise(w)
+		if o.granted != nil && (w.Presence == Present || w.Kind == JobKind) {
+			o.cause = Due
+		} else if o.granted != nil {
+			o.cause = PassedOver
 		}
-		if offer.cards != nil && (w.Presence == Present || w.Kind == JobKind) {
-			offer.cause = Due
-		} else if offer.cards != nil {
-			offer.cause = PassedOver
+		b.keep(w, o)
+		if o.hopes != nil && (w.ID == s.Head || o.cause == Taken && len(o.keep) > 0) {
+			plan.Head = cmp.Or(plan.Head, w.ID)
 		}
-		plan.Probe = plan.Probe || offer.cause == Probing
-		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: offer.cause, seats: offer.blockers, excuse: w.Excuse})
+		if o.own > 0 {
+			o.hopes = nil // a forecast does not follow what is inside a reservation
+		}
+		plan.Probe = plan.Probe || o.cause == Probing
+		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, seats: o.blockers, hopes: o.hopes, excuse: o.excuse})
 	}
 	return plan
 }
 
-// offer is what the board can do for one waiter: cards to grant, or a cause to wait.
-type offer struct {
-	cards  []Card
-	parent HoldID
-
-	cause    Cause
-	blockers []*seat
-	// keep are the untaken cards that later waiters must leave alone.
-	keep []*seat
-}
-
-func (b *board) offer(w *Waiter) offer {
-	if w.Presence == Absent || w.Presence == Stopped {
-		return offer{cause: PassedOver}
+// Find returns nil for a request that is not among the waits.
+func (p Plan) Find(id HoldID) *Wait {
+	if len(p.Waits) == 0 {
+		return nil
 	}
-	wanted := b.seats
-	if len(w.Named) > 0 {
-		wanted = b.where(func(s *seat) bool { return slices.Contains(w.Named, s.Card.Key) })
-	}
-	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
-		return offer{cause: Impossible}
-	}
-	if b.silence != "" {
-		return offer{blockers: wanted}
-	}
-	if o, ok := b.offerShared(w, wanted); ok {
-		return o
-	}
-	if o, ok := b.offerAdopted(w, wanted); ok {
-		return o
-	}
-	return offerFree(w, wanted, nil)
-}
-
-// offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
-func offerFree(w *Waiter, wanted, ready []*seat) offer {
-	// All but the front of a long queue end here.
-	if len(ready) == 0 && !slices.ContainsFunc(wanted, func(s *seat) bool { return !s.taken() }) {
-		return offer{blockers: wanted}
-	}
-	var unsure, blockers []*seat
-	turns, needs := 0, max(w.Needs(), len(ready))
-	for _, s := range wanted {
-		unusable := s.usage.fault != "" || s.usage.busy() && !w.DespiteBusy
-		switch {
-		case slices.Contains(ready, s):
-		case s.taken(), s.Unloading && !w.DespiteBusy:
-			blockers = append(blockers, s)
-			if s.usage.fault == "" {
-				turns++
-			}
-		case s.usage.stale && (!unusable || s.Reading.Taken.Before(w.Since)):
-			unsure = append(unsure, s)
-		case unusable:
-			blockers = append(blockers, s)
-		default:
-			ready = append(ready, s)
+	if p.board.places == nil {
+		p.board.places = make(map[HoldID]int, len(p.Waits))
+		for i := range p.Waits {
+			p.board.places[p.Waits[i].Request.ID] = i
 		}
 	}
-
-	untaken := slices.Concat(ready, unsure)
-	switch {
-	case len(ready) >= needs && len(w.Named) > 0:
-		return offer{cards: w.Pick(cardsOf(ready)), keep: ready}
-	case len(ready) >= needs:
-		return offer{cards: cardsOf(ready[:needs]), keep: ready[:needs]}
-	case len(untaken) >= needs:
-		return offer{cause: Probing, blockers: unsure, keep: untaken[:needs]}
-	case len(untaken)+turns >= needs:
-		return offer{blockers: blockers, keep: untaken}
-	default:
-		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
-		return offer{blockers: blockers}
+	if i, found := p.board.places[id]; found {
+		return &p.Waits[i]
 	}
+	return nil
 }
 
-// offerAdopted gives a running process the cards that it already computes on.
-// It may pass the queue, because nobody else could have had them.
-func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
-	if !w.Adopts() || w.Remote() || b.drain.Reason != "" {
-		return offer{}, false
-	}
-	var own []*seat
-	for _, s := range wanted {
-		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) && !w.Since.After(b.now) {
-			return offer{cause: Probing, blockers: []*seat{s}}, true
+func (b *board) keep(w *Waiter, o offer) {
+	if o.cause != Taken {
+		for _, s := range o.keep {
+			s.pledge(w, o.parent != nil)
 		}
-		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
-			own = append(own, s)
-		}
+		return
 	}
-	if slices.ContainsFunc(own, func(s *seat) bool { return len(s.holders) > 0 }) {
-		return offer{blockers: own}, true
+	var loan time.Duration
+	if o.own == 0 && slices.ContainsFunc(o.keep, func(s *seat) bool { return !s.barred }) {
+		loan = b.slack(&w.Request, o.hopes)
 	}
-	if w.Count > 0 && len(own) > w.Count {
-		own = own[:w.Count]
+	for _, s := range o.keep {
+		s.bar(w, loan)
 	}
-	return offerFree(w, wanted, own), true
-}
-
-// offerShared serves a request from a hold that is already its own: the one it
-// was made within, or its lane's timed reservation. A reservation takes one run at a time.
-func (b *board) offerShared(w *Waiter, wanted []*seat) (offer, bool) {
-	var own []*Held
-	for _, h := range b.holds {
-		switch {
-		case !b.mayShare(w, h):
-		case h.ID == w.Within:
-			own = slices.Insert(own, 0, h)
-		default:
-			own = append(own, h)
-		}
-	}
-	var blockers, toward []*seat
-	var parent HoldID
-	for _, h := range own {
-		seats := b.under(h.Hold)
-		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !w.accepts(s.Card) })
-		cards := w.Pick(cardsOf(usable))
-		vacant := h.Kind.Kept() || !slices.ContainsFunc(seats, func(s *seat) bool { return len(s.holders) > 1 })
-		switch {
-		case vacant && cards != nil:
-			return offer{cards: cards, parent: h.ID}, true
-		case cards != nil:
-			blockers = append(blockers, seats...)
-		case vacant && len(usable) > 0:
-			toward, parent = append(toward, usable...), h.ID
-		}
-	}
-	if blockers != nil || toward == nil {
-		return offer{blockers: blockers}, blockers != nil
-	}
-	// Its reservations are too small. They count toward the request, which would otherwise wait for itself.
-	o := offerFree(w, wanted, toward[:min(len(toward), w.Needs())])
-	o.parent = parent
-	return o, true
-}
-
-func (b *board) mayShare(w *Waiter, h *Held) bool {
-	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
-	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
-	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }
 
 func (b *board) grant(w *Waiter, o offer) Hold {
-	h := Hold{Request: w.Request, Cards: o.cards, Granted: b.now.UTC(), Parent: o.parent}
+	h := Hold{Request: w.Request, Cards: cardsOf(o.granted), Granted: b.now.UTC()}
+	if o.parent != nil {
+		h.Parent, h.Portion, h.Share = o.parent.ID, o.parent.Portion, o.parent.Share
+	} else if h.Share = shareOf(&w.Request, o.granted); h.Share > 0 {
+		h.Portion = w.Memory
+	}
+	if i := slices.IndexFunc(o.granted, func(s *seat) bool { return s.barred }); i >= 0 && o.own == 0 {
+		h.Passed = o.granted[i].promised.ID
+	}
 	if w.For > 0 {
 		h.Deadline = h.Granted.Add(w.For)
 	}
 	b.add(&Held{Hold: h, Judgement: Alive.Because("just granted")})
+	b.quota.count(&w.Request, len(h.Cards)-o.own)
 	return h
 }
 
@@ -254,21 +157,41 @@ func (b *board) expiry(h *Held) (due, probe bool) {
 		case s.Card.Vendor == Unprobed:
 		case s.Reading.Began.Before(h.Deadline), s.Models.State != NoRuntime && s.Models.Asked.Before(h.Deadline):
 			due, probe = false, true
-		case s.usage.stale, s.usage.busy(), s.usage.fault != "", s.Models.mayBeLoaded():
+		case s.usage.stale, s.mayWork(h), s.usage.fault != "", s.Models.mayBeLoaded():
 			due = false
 		}
 	}
 	return due, probe
 }
 
-// CannotMeet explains why no cards of a box could ever meet the request.
-func CannotMeet(r Request, cards []Card) string {
+// CannotMeet explains why a box with these cards and this policy could never meet the request. It is empty if the box could.
+func CannotMeet(r Request, slots []Slot, policy Policy) string {
 	box := "this box"
 	if r.Remote() {
 		box = "that box"
 	}
-	if len(r.Named) > 0 {
-		return fmt.Sprintf("a card that was asked for is gone; %s has %s", box, CardIDs(cards))
+	var cards []Card
+	var accepted, large int
+	var largest MiB
+	for _, s := range slots {
+		if cards = append(cards, s.Card); r.accepts(s.Card) {
+			if accepted++; r.fits(s) {
+				large++
+			} else {
+				largest = max(largest, *s.Reading.Total)
+			}
+		}
 	}
-	return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
+	switch {
+	case accepted < len(r.Named):
+		return fmt.Sprintf("a card that was asked for is gone; %s has %s", box, CardIDs(cards))
+	case accepted < r.Needs():
+		return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
+	case large < r.Needs():
+		return fmt.Sprintf("%s was asked for, but it would need a card of %s that has only %s", r.Memory, box, largest)
+	case r.Adopts():
+		return "" // it may be using its cards already
+	default:
+		return policy.forbids(&r, r.Needs())
+	}
 }

@@ -24,8 +24,13 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD] [job] [after=JOB]
 //	foreign [silent]
 //	drain
+//	fair [head=ID]
+//	had USER LANE DUR [ago=DUR]
+//	limit user|lane N [name=NAME]
 //
-// A hold or a wait may have from=BOX, and uid=ID where that is not the user's name.
+// A hold or a wait may have from=BOX, uid=ID where that is not the user's name, and mem=GIB. Holds are 5h old, unless they have age=DUR.
+// A hold may have left=DUR until its time limit, conflict, or elsewhere, and a wait timeout=DUR, with a grace of 10s.
+// A card may have size=GIB, and uses=WHOSE:GIB,... where WHOSE is a hold, outside, or unseen.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(files) == 0 {
@@ -51,10 +56,31 @@ func TestTranscripts(t *testing.T) {
 func describe(plan lease.Plan) string {
 	var lines []string
 	for _, h := range plan.Grants {
-		lines = append(lines, strings.TrimSuffix(fmt.Sprintf("grant %s %s in %s", h.ID, lease.CardIDs(h.Cards), h.Parent), " in "))
+		line := fmt.Sprintf("grant %s %s", h.ID, lease.CardIDs(h.Cards))
+		if h.Portion > 0 {
+			line += fmt.Sprintf(" (%s)", h.Portion)
+		}
+		if h.Parent != "" {
+			line += " in " + string(h.Parent)
+		}
+		if h.Passed != "" {
+			line += " ahead of " + string(h.Passed)
+		}
+		lines = append(lines, line)
 	}
 	for _, w := range plan.Waits {
-		lines = append(lines, fmt.Sprintf("%s waits: %s", w.Request.ID, plan.Explain(w).Reason))
+		verb := "waits"
+		if start := plan.Start(w); start.After(now) {
+			verb += " " + lease.Span(start.Sub(now))
+		}
+		lines = append(lines, fmt.Sprintf("%s %s: %s", w.Request.ID, verb, plan.Explain(w).Reason))
+	}
+	for _, card := range plan.Cards() {
+		for _, warning := range card.Warnings {
+			if strings.Contains(warning, "declared") {
+				lines = append(lines, "flag "+warning)
+			}
+		}
 	}
 	for _, id := range plan.Expired {
 		lines = append(lines, "expire "+string(id))
@@ -84,6 +110,8 @@ func (w words) number(name string) int {
 	return n
 }
 
+func (w words) gib(name string) lease.MiB { return lease.MiB(w.number(name)) << 10 }
+
 func (w words) duration(name string) time.Duration {
 	d, _ := time.ParseDuration(w.text(name, "0s"))
 	return d
@@ -106,8 +134,22 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 			s.Drain.Reason = "root stopped new grants"
 		case "card":
 			s.Slots = append(s.Slots, parseSlot(w))
+		case "fair":
+			s.Policy.Window, s.Ledger, s.Head = 24*time.Hour, lease.NewLedger(24*time.Hour), lease.HoldID(w.text("head", ""))
+		case "had":
+			span, _ := time.ParseDuration(w[3])
+			until := now.Add(-w.duration("ago"))
+			s.Ledger.Charge(lease.Stint{Tenure: &lease.Tenure{Account: lease.Account{User: w[1], Lane: w[2]}, Share: 1}, From: until.Add(-span), Until: until})
+		case "limit":
+			cards, _ := strconv.Atoi(w[2])
+			limits := map[string]*[]lease.Limit{"user": &s.Policy.Users, "lane": &s.Policy.Lanes}[w[1]]
+			*limits = append(*limits, lease.Limit{Name: w.text("name", ""), Cards: cards})
 		case "hold":
-			s.Holds = append(s.Holds, parseHold(w))
+			if h := parseHold(w); w.has("elsewhere") {
+				s.Elsewhere = append(s.Elsewhere, h.Hold)
+			} else {
+				s.Holds = append(s.Holds, h)
+			}
 		case "wait":
 			s.Queue = append(s.Queue, parseWaiter(w, len(s.Queue)))
 		default:
@@ -132,6 +174,20 @@ func parseSlot(w words) lease.Slot {
 	if use := w.text("use", ""); use != "" {
 		slot.Reading.Uses = []lease.Use{{PID: 4120, Program: "python", Hold: lease.HoldID(strings.Trim(use, "-"))}}
 	}
+	if size := w.gib("size"); size > 0 {
+		slot.Reading.Total, slot.Reading.Used = &size, new(slot.Reading.Unexplained)
+	}
+	for use := range strings.FieldsFuncSeq(w.text("uses", ""), func(r rune) bool { return r == ',' }) {
+		whose, amount, _ := strings.Cut(use, ":")
+		u := lease.Use{PID: 4120, Program: "python", Memory: new(words{"gib=" + amount}.gib("gib"))}
+		if whose != "unseen" {
+			u.User, u.Since = "ana", now
+		}
+		if whose != "unseen" && whose != "outside" {
+			u.Hold = lease.HoldID(whose)
+		}
+		slot.Reading.Uses, *slot.Reading.Used = append(slot.Reading.Uses, u), *slot.Reading.Used+*u.Memory
+	}
 	if age := w.duration("left") + w.duration("forced"); age > 0 {
 		slot.Vacated = lease.Vacancy{At: now.Add(-age), Emptied: w.duration("left") > 0}
 	}
@@ -144,6 +200,9 @@ func parseRequest(w words) lease.Request {
 	if r.Box, r.From = "box", w.text("from", ""); r.From != "" {
 		r.Box, r.Target = lease.BoxID(r.From), "box"
 	}
+	if r.Memory, r.Timeout = w.gib("mem"), w.duration("timeout"); r.Timeout > 0 {
+		r.Grace = 10 * time.Second
+	}
 	if w.has("pid") {
 		r.Kind, r.Holder = lease.Reservation, lease.Process{PID: 4120}
 	}
@@ -154,6 +213,12 @@ func parseHold(w words) lease.Held {
 	h := lease.Held{Hold: lease.Hold{Request: parseRequest(w), Granted: now.Add(-5 * time.Hour), Parent: lease.HoldID(w.text("in", ""))}}
 	for index := range strings.SplitSeq(w[2], ",") {
 		h.Cards = append(h.Cards, card(index))
+	}
+	if age := w.duration("age"); age > 0 {
+		h.Granted = now.Add(-age)
+	}
+	if h.Portion, h.Conflict = h.Memory, w.has("conflict"); w.duration("left") != 0 {
+		h.Timeout = now.Sub(h.Granted) + w.duration("left")
 	}
 	if left := w.duration("deadline"); left != 0 {
 		h.Kind, h.Deadline = lease.Reservation, now.Add(left)

@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,7 +25,9 @@ type CardStatus struct {
 	State CardState
 	// Reason completes the sentence "atlas/0 is ...".
 	Reason  string
-	Holders []Held
+	Holders []Occupant
+	// Room is the memory that a sharer could have now. It is nil if the card cannot be shared as it is.
+	Room *MiB
 	// Kept marks a free card that an earlier waiter will get.
 	Kept bool
 	// Idle marks a held card on which the probe saw no work.
@@ -36,6 +37,17 @@ type CardStatus struct {
 	// Warnings name processes that compute on a card they were not granted.
 	Warnings []string
 }
+
+// Occupant is a holder as it is seen on one of its cards.
+type Occupant struct {
+	Held
+	// Using is the memory of its processes there, if the probe can tell. Idle says that the probe saw nothing that could be its work.
+	Using *MiB
+	Idle  bool
+}
+
+// Excessive reports whether it uses more memory than it declared.
+func (o Occupant) Excessive() bool { return o.Declared() > 0 && orZero(o.Using) > o.Declared() }
 
 // Cards describes every card once the plan is carried out, and also held cards that the box no longer lists.
 func (p Plan) Cards() []CardStatus {
@@ -55,71 +67,6 @@ func (p Plan) Cards() []CardStatus {
 	}
 	return cards
 }
-
-// Explanation says why a request waits, and what would end the wait.
-type Explanation struct {
-	Reason   string
-	Remedies []string
-	// Gist changes when the blockers do, but not as they merely get older.
-	Gist string
-}
-
-const mostBlockersNamed = 4
-
-// Explain puts one of the plan's waits into words.
-func (p Plan) Explain(w Wait) Explanation {
-	switch {
-	case w.Cause == Impossible:
-		return plainly(CannotMeet(w.Request, cardsOf(p.board.seats)))
-	case w.Cause == PassedOver && w.Request.After != "" && w.excuse == "":
-		return plainly(fmt.Sprintf("it waits for job %s to succeed", w.Request.After))
-	case w.Cause == PassedOver:
-		return plainly(cmp.Or(w.excuse, "its process is stopped or not connected; it keeps its place"))
-	case w.Cause == Probing:
-		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
-	case w.Cause == Due && w.Request.Kind == JobKind:
-		return plainly("its turn has come, and the box that has the cards is starting it")
-	case w.Cause == Due:
-		return plainly("its turn has come, and the box that has the cards has not answered yet")
-	case len(w.seats) == 0 && p.board.silence != "":
-		return plainly(p.board.silence)
-	case len(w.seats) == 0:
-		return plainly("no probe has listed the cards that it asks for")
-	}
-	b := p.board
-	if !slices.Equal(w.seats, b.seats) {
-		return b.explain(w.seats)
-	}
-	if b.allTaken == nil {
-		b.allTaken = new(b.explain(b.seats))
-	}
-	return *b.allTaken
-}
-
-func (b *board) explain(blockers []*seat) Explanation {
-	var e Explanation
-	var sentences []string
-	for _, s := range blockers[:min(len(blockers), mostBlockersNamed)] {
-		c := b.describe(s)
-		sentences = append(sentences, c.Card.ID()+" is "+c.Reason)
-		e.Gist += fmt.Sprint(c.Card.Key, c.State)
-		for _, h := range c.Holders {
-			e.Gist += string(h.ID)
-		}
-		for _, remedy := range c.Remedies {
-			if !slices.Contains(e.Remedies, remedy) {
-				e.Remedies = append(e.Remedies, remedy)
-			}
-		}
-	}
-	if more := len(blockers) - mostBlockersNamed; more > 0 {
-		sentences = append(sentences, fmt.Sprintf("and %d more", more))
-	}
-	e.Reason = strings.Join(sentences, "; ")
-	return e
-}
-
-func plainly(reason string) Explanation { return Explanation{Reason: reason, Gist: reason} }
 
 func (b *board) describe(s *seat) CardStatus {
 	if s.described != nil {
@@ -148,23 +95,30 @@ func (b *board) describe(s *seat) CardStatus {
 		c.State, c.Reason = CardUndecidable, "not known to be idle: its probe has not answered yet"
 	case s.promised != nil:
 		c.State, c.Kept = CardFree, true
-		c.Reason = fmt.Sprintf("kept for %s, which is earlier in the queue", owner(s.promised.Request))
+		c.Reason, c.Remedies = s.describePromise()
 	case s.Card.Vendor == Unprobed:
 		c.State, c.Reason = CardFree, "free of holds; it is unprobed, so use outside dibs is not seen"
 	default:
 		c.State, c.Reason = CardFree, "free"
 	}
-	c.Warnings = b.warnings(s)
+	if s.division().divisible && s.usage.fault == "" && !s.closed && !s.Unloading && b.now.Sub(s.Reading.Taken) <= ProbeLife {
+		if c.Room = new(s.room(&Request{})); s.barred {
+			*c.Room = 0
+		}
+	}
+	c.Warnings = append(b.warnings(s), s.excesses(c.Holders)...)
 	s.described = &c
 	return c
 }
 
 func (b *board) describeHeld(s *seat, c *CardStatus) {
 	c.State = CardUndecidable
-	c.Idle = s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.busy() && !s.usage.stale && !s.Models.mayBeLoaded()
+	seen := s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.stale && !s.Models.mayBeLoaded()
+	c.Idle = seen
 	var reasons []string
 	for _, h := range s.holders {
-		c.Holders = append(c.Holders, *h)
+		o := Occupant{Held: *h, Using: s.usedBy(s.family(h)...), Idle: seen && !s.mayWork(h)}
+		c.Holders, c.Idle = append(c.Holders, o), c.Idle && o.Idle
 		reason := b.describeHold(h)
 		switch {
 		case h.Kind == Legacy && h.Judgement.Verdict == Undecidable:
@@ -184,6 +138,13 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		}
 		reasons = append(reasons, reason)
 	}
+	if more := len(reasons) - mostBlockersNamed; more > 0 {
+		reasons = append(reasons[:mostBlockersNamed], fmt.Sprintf("by %d more", more))
+	}
+	if s.barred && s.division().divisible {
+		reason, remedies := s.describePromise()
+		reasons, c.Remedies = append(reasons, reason), append(c.Remedies, remedies...)
+	}
 	if b.drain.Reason != "" {
 		reasons = append(reasons, "draining: "+b.drain.Reason)
 	}
@@ -201,9 +162,25 @@ func (b *board) warnings(s *seat) []string {
 			return h.Kind == Legacy || h.Remote() || h.Timed() && h.User.Name == use.User
 		})
 		h := b.hold(use.Hold)
-		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand {
+		// Sharers are granted beside what is there already.
+		if h != nil && !h.Covers(s.Card) || use.Hold == "" && use.User != "" && !byHand && !s.division().divisible {
 			warnings = append(warnings, b.describeUse(use))
 		}
+	}
+	return warnings
+}
+
+// excesses flags the holders that use more than they declared or, where memory cannot be put down to each, all of them together.
+func (s *seat) excesses(holders []Occupant) (warnings []string) {
+	for _, o := range holders {
+		if o.Excessive() {
+			warnings = append(warnings, fmt.Sprintf("%s uses %s, and declared %s", owner(o.Request), *o.Using, o.Declared()))
+		}
+	}
+	// What a driver and a display may have.
+	const allowance MiB = 1024
+	if d := s.division(); d.divisible && d.mixed && orZero(s.Reading.Used) > d.claimed+allowance {
+		warnings = append(warnings, fmt.Sprintf("%s is in use, and its sharers declared %s; the probe cannot tell whose it is", *s.Reading.Used, d.declared))
 	}
 	return warnings
 }

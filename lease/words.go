@@ -50,6 +50,9 @@ func (b *board) describeHold(h *Held) string {
 	default:
 		verb = "held"
 	}
+	if h.Portion > 0 {
+		verb += fmt.Sprintf(" in part (%s)", h.Portion)
+	}
 	text := fmt.Sprintf("%s by %s for %s", verb, owner(h.Request), Span(b.now.Sub(h.Granted)))
 	if note := []rune(h.Note); len(note) > longestNoteQuoted {
 		text += fmt.Sprintf(": %q", string(note[:longestNoteQuoted])+"...")
@@ -69,9 +72,40 @@ func (b *board) describeHold(h *Held) string {
 		return fmt.Sprintf("%s, overdue by %s until a probe shows the card idle", text, Span(b.now.Sub(h.Deadline)))
 	case h.Timed():
 		return fmt.Sprintf("%s, %s left", text, Span(h.Deadline.Sub(b.now)))
+	case h.Timeout > 0 && h.limit(b.now) > 0:
+		return fmt.Sprintf("%s, %s, with at most %s left", text, h.Judgement.Verdict, Span(h.limit(b.now)))
 	default:
 		return fmt.Sprintf("%s, %s", text, h.Judgement.Verdict)
 	}
+}
+
+func (s *seat) describePromise() (reason string, remedies []string) {
+	reason = fmt.Sprintf("kept for %s, which is earlier in the queue", owner(s.promised.Request))
+	if s.loan == 0 {
+		return reason, nil
+	}
+	return reason + " and is due in " + Span(s.loan), []string{"to use it meanwhile, give a --timeout that ends before then, with kill_grace to spare"}
+}
+
+// describeRoom is empty if the card has room, and something else is in the way.
+func (s *seat) describeRoom(asked MiB) string {
+	switch d, room := s.division(), s.room(&Request{}); {
+	case room >= asked:
+		return ""
+	case d.unmeasured:
+		return ", and its memory in use is unknown"
+	case d.claimed+s.pledged+asked <= *s.Reading.Total:
+		return fmt.Sprintf(", and has room for %s of the %s asked for, beside %s that is not known to be a holder's", room, asked, d.unmanaged)
+	default:
+		return fmt.Sprintf(", and has room for %s of the %s asked for", room, asked)
+	}
+}
+
+func countCards(n int) string {
+	if n == 1 {
+		return "1 card"
+	}
+	return fmt.Sprintf("%d cards", n)
 }
 
 func (b *board) describeUsage(u usage) string {

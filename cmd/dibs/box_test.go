@@ -30,7 +30,7 @@ const (
 
 // box is a DIBS_HOME with real dibs processes in it.
 type box struct {
-	t          *testing.T
+	t          testing.TB
 	dir        string
 	home, jobs string
 	env        []string
@@ -40,9 +40,11 @@ type box struct {
 }
 
 // newBox makes a box with one declared card. env overrides its variables.
-func newBox(t *testing.T, env ...string) *box {
+func newBox(t testing.TB, env ...string) *box {
 	t.Helper()
-	t.Parallel()
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	heedSignals()
 	dir, err := os.MkdirTemp("", "dibs-test-")
 	must(t, err)
@@ -80,21 +82,21 @@ func endProcesses(dir string) error {
 	return fmt.Errorf("processes of %s outlived the test", dir)
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
+func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s is %v, want %v", what, got, want)
 	}
 }
 
-func contains(t *testing.T, text string, parts ...string) {
+func contains(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {

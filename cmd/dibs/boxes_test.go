@@ -82,7 +82,7 @@ func newLab(t *testing.T, env ...string) (atlas, borg, cray *box) {
 }
 
 // newPair makes a lab whose one voter is atlas.
-func newPair(t *testing.T, env ...string) (atlas, borg *box) {
+func newPair(t testing.TB, env ...string) (atlas, borg *box) {
 	t.Helper()
 	atlas = newBox(t, append([]string{labTTL}, env...)...).sibling("atlas").found()
 	return atlas, atlas.sibling("borg").join(atlas)

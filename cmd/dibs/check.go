@@ -12,7 +12,7 @@ import (
 func (a *app) checkCommand() *cobra.Command {
 	var check protocol.Check
 	command := &cobra.Command{
-		Use:   "check [--gpu ID] [--box NAME] [--lane NAME]",
+		Use:   "check [--gpu ID] [--box NAME] [--mem SIZE] [--lane NAME]",
 		Short: "Say whether a card could be used now, and take nothing",
 		Long: `Say whether a card could be used now, and take nothing.
 
@@ -33,7 +33,11 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 			usable := checked.Answer == protocol.Free || checked.Answer == protocol.Yours
 			page := ""
 			for _, card := range checked.Cards {
-				if sentence := card.ID + " is " + card.Reason; usable {
+				sentence := card.ID + " is " + card.Reason
+				if check.Memory > 0 && card.MemoryRoomMiB != nil {
+					sentence += ", and has room for " + card.MemoryRoomMiB.String()
+				}
+				if usable {
 					page += render.Text(sentence) + "\n"
 				} else {
 					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
@@ -54,6 +58,7 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 	}
 	command.Flags().StringVar(&check.Card, "gpu", "", "ask about the card with this `ID` (default: any card)")
 	command.Flags().StringVar(&check.Box, "box", "", "ask about the cards of the box with this `NAME` (default: this box)")
+	command.Flags().Var((*memory)(&check.Memory), "mem", "ask about a share of this size")
 	addLaneFlag(command.Flags())
 	return command
 }

@@ -20,7 +20,7 @@ import (
 // These tests install what go run ./deploy/release has put in the folder DIST, on machines of their own:
 // a real systemd, in namespaces, on a throwaway copy of this system's files.
 
-func dist(t *testing.T, pattern string) string {
+func dist(t testing.TB, pattern string) string {
 	t.Helper()
 	found, _ := filepath.Glob(filepath.Join(os.Getenv("DIST"), pattern))
 	if len(found) != 1 || os.Getenv("DIST") == "" {

@@ -32,9 +32,9 @@ waits for a card, runs the command, and gives the card back.`,
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print reports and errors as JSON")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		a.runCommand(), a.reserveCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(),
+		a.runCommand(), a.reserveCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(), a.reportCommand(),
 		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.reportCheckCommand(), a.drainCommand(), a.resumeCommand(),
-		a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
+		a.webCommand(), a.mcpCommand(), a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
 	)
 	return root
 }

@@ -20,6 +20,7 @@ type reserved struct {
 	protocol.Envelope
 	Hold        lease.HoldID     `json:"hold"`
 	Cards       []string         `json:"cards"`
+	MemoryMiB   *lease.MiB       `json:"memory_mib"`
 	Deadline    *time.Time       `json:"deadline"`
 	Environment []lease.Variable `json:"environment"`
 }
@@ -91,7 +92,7 @@ func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports 
 }
 
 func (a *app) showReservation(grant protocol.Grant, exports render.Shell) error {
-	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), Environment: a.environment(grant)}
+	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), MemoryMiB: protocol.OrNull(grant.Memory), Environment: a.environment(grant)}
 	report.Stamp()
 	until := "that process and its children have exited"
 	if !grant.Deadline.IsZero() {
@@ -107,6 +108,6 @@ func (a *app) showReservation(grant protocol.Grant, exports render.Shell) error 
 	if err := show(a, report, page); err != nil {
 		return fmt.Errorf("cannot print the reservation, so it was given back: %w", err)
 	}
-	say(fmt.Sprintf("reserved %s until %s", lease.CardIDs(grant.Cards), until))
+	say(fmt.Sprintf("reserved %s until %s", granted(grant), until))
 	return nil
 }

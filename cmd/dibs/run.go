@@ -55,7 +55,7 @@ stays held until every process that the command started has exited.`,
 	}
 	choice.addFlags(command)
 	command.Flags().SetInterspersed(false)
-	command.Flags().Var(&timeout, "timeout", "after this long, send the command's tree TERM and then KILL, and exit with 124")
+	command.Flags().Var(&timeout, "timeout", "after this long, send the command's tree TERM and then KILL, and exit with 124; a short limit can get a card sooner")
 	command.Flags().BoolVar(&killLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
 	return command
 }
@@ -68,19 +68,22 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 	signals := keeper.Signals()
 	id, lifelines := protocol.NewHoldID(), protocol.Locate(a.config.Home).Lifelines()
 	k, err := keeper.Spawn(lifelines, id, argv)
-	if errors.Is(err, syscall.ENOSPC) {
+	switch {
+	case errors.Is(err, syscall.ENOSPC):
 		return protocol.Errorf(protocol.Failed, "%w", err).With("free some space on that disk, then try again")
-	} else if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("a run needs to write in " + lifelines + "; have its owner allow that with chmod 1777 or, in a container or sandbox, make it writable")
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 
 	waiting, stop := interruptible(ctx, signals, k.Gone())
 	story := narrator{began: time.Now()}
-	grant, err := a.client.Acquire(waiting, protocol.Acquire{
-		Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: enclosingHold(),
-	}, story.waiting)
+	request := protocol.Acquire{Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: enclosingHold()}
+	if start.Timeout > 0 {
+		request.Timeout, request.Grace = start.Timeout, start.Grace
+	}
+	grant, err := a.client.Acquire(waiting, request, story.waiting)
 	if err = cmp.Or(stop(), err); err != nil {
 		k.Dismiss()
 		a.giveBack(ctx, id, lifelines)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -22,36 +21,34 @@ func (a *app) statusCommand() *cobra.Command {
 			if watch {
 				return a.watchStatus(command.Context())
 			}
-			return a.showStatus(command.Context(), "")
+			status, err := a.client.Status(command.Context())
+			if err != nil {
+				return err
+			}
+			return show(a, status, render.Status(status, time.Now(), style()))
 		}),
 	}
-	command.Flags().BoolVar(&watch, "watch", false, "show it again every second; with --json, one line each time")
+	command.Flags().BoolVar(&watch, "watch", false, "show it again on each change, and about once a second; with --json, one line each time")
 	return command
-}
-
-func (a *app) showStatus(ctx context.Context, before string) error {
-	status, err := a.client.Status(ctx)
-	if err != nil {
-		return err
-	}
-	return show(a, status, before+render.Status(status, time.Now(), style()))
 }
 
 // watchStatus carries on while the coordinator restarts.
 func (a *app) watchStatus(ctx context.Context) error {
-	const clearScreen = "\x1b[H\x1b[2J"
-	between := "\n"
-	if term.IsTerminal(int(os.Stdout.Fd())) {
-		between = clearScreen
+	watch, screen := protocol.Watch{Queue: render.LongestQueue}, render.ScreenFor(os.Stdout)
+	if a.json {
+		watch.Queue = 0
 	}
-	for shown := false; ; time.Sleep(time.Second) {
-		switch err := a.showStatus(ctx, between); {
-		case err == nil:
+	for shown := false; ; time.Sleep(time.Second / 2) {
+		err := a.client.Watch(ctx, watch, func(frame protocol.Frame) error {
 			shown = true
-		case shown && protocol.HasCode(err, protocol.Unavailable):
-			say(err.Error())
-		default:
+			return show(a, frame.Status, screen.Redraw(render.Status(*frame.Status, time.Now(), style())))
+		})
+		if !shown || !protocol.HasCode(err, protocol.Unavailable) {
 			return err
 		}
+		if !a.json {
+			_, _ = os.Stdout.WriteString(screen.Redraw("")) // the old picture may be wrong by now
+		}
+		say(err.Error())
 	}
 }

@@ -40,11 +40,12 @@ the service manager starts the next one.`,
 			if report.Stopped, err = client.New(client.Options{Home: home}).Stop(ctx); err != nil {
 				return err
 			}
-			if report.Stopped && protocol.Locate(home) == protocol.ServiceEndpoint {
+			switch {
+			case report.Stopped && protocol.Locate(home) == protocol.ServiceEndpoint:
 				say("stopped the service's coordinator; running jobs keep their cards, and the service manager starts the next", "if it has no manager:  dibs service install --no-manager")
-			} else if report.Stopped {
+			case report.Stopped:
 				say("stopped the coordinator; running jobs keep their cards, and queued ones wait until a command starts the next")
-			} else {
+			default:
 				say("no coordinator is running")
 			}
 			return show(a, report, "")

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -60,22 +64,31 @@ It runs as you, in this folder and with this environment. Its output goes to its
 	return command
 }
 
-func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
-	if submit.Dir, err = os.Getwd(); err != nil {
-		return usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
-	}
-	for _, assignment := range os.Environ() {
-		submit.Environment = append(submit.Environment, []byte(assignment))
-	}
-	submit.Umask = new(keeper.Umask())
-	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
+// umask is read once, because reading it changes it for a moment.
+var umask = sync.OnceValue(keeper.Umask)
+
+// queue gives a job this process's folder and environment. The job's own folder and variables, if it has any, go on top.
+func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol.JobReply, err error) {
 	// Another box may have the program, and the job before it may build it.
-	if submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") {
-		if _, code, err := keeper.Find(submit.Command); err != nil && !a.submittedBefore(ctx, submit.Key) {
-			return exitError{code, err}
+	findable := submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") && submit.Dir == "" && submit.Environment == nil
+	if submit.Dir, err = filepath.Abs(cmp.Or(submit.Dir, ".")); err != nil {
+		return reply, usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
+	}
+	own := submit.Environment
+	for _, assignment := range os.Environ() {
+		name, _, _ := strings.Cut(assignment, "=")
+		if !slices.ContainsFunc(own, func(given []byte) bool { return bytes.HasPrefix(given, []byte(name+"=")) }) {
+			submit.Environment = append(submit.Environment, []byte(assignment))
 		}
 	}
-	reply, err := a.client.Submit(ctx, submit)
+	submit.Umask = new(umask())
+	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
+	if findable && len(submit.Command) > 0 {
+		if _, code, err := keeper.Find(submit.Command); err != nil && !a.submittedBefore(ctx, submit.Key) {
+			return reply, exitError{code, err}
+		}
+	}
+	reply, err = a.client.Submit(ctx, submit)
 	err = a.orArchived(ctx, err, submit.After, func(found archived) error {
 		first, err := found.finished()
 		if err == nil && first.State != lease.Succeeded {
@@ -85,6 +98,11 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) (err error) {
 		}
 		return err
 	})
+	return reply, err
+}
+
+func (a *app) submit(ctx context.Context, submit protocol.Submit) error {
+	reply, err := a.queue(ctx, submit)
 	if err != nil {
 		return err
 	}

@@ -150,7 +150,7 @@ func TestColourOnlyOnATerminalAndNeverWithNoColor(t *testing.T) {
 	term.press("dibs status; NO_COLOR=1 dibs status; dibs status --watch\n")
 	term.expect("\x1b[32mfree\x1b[0m")
 	term.expect("  free\r\n")
-	term.expect("\x1b[2J")
+	term.expect("\x1b[H")
 	b.hold("first")
 	term.expect("held")
 	term.press(ctrlC)

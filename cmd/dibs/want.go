@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -34,6 +35,24 @@ func (d *duration) String() string {
 	return d.Duration.String()
 }
 
+// memory is a flag that takes a size.
+type memory lease.MiB
+
+func (m *memory) Set(text string) error {
+	amount, err := config.ParseMemory(text)
+	*m = memory(amount)
+	return err
+}
+
+func (m *memory) Type() string { return "SIZE" }
+
+func (m *memory) String() string {
+	if *m == 0 {
+		return ""
+	}
+	return lease.MiB(*m).String()
+}
+
 func addLaneFlag(flags *pflag.FlagSet) {
 	flags.String("lane", "", "the `NAME` of your line of work (default: DIBS_LANE, else your user name)")
 }
@@ -51,6 +70,7 @@ func (c *choosing) addFlags(command *cobra.Command) {
 	flags.IntVar(&c.Count, "gpus", 0, "take any `N` cards, all or none (default 1)")
 	flags.StringSliceVar(&c.Cards, "gpu", nil, "take the cards with these `IDs`: 0, atlas/0 or a UUID")
 	_ = command.RegisterFlagCompletionFunc("gpu", completing(cardIDs)) // the flag exists
+	flags.Var((*memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
 	flags.StringVar(&c.Box, "box", "", "hold cards of the box with this `NAME`, for work driven from here")
 	addLaneFlag(flags)
 	flags.StringVar(&c.Note, "note", "", "`TEXT` that tells others what the card is for")
@@ -94,7 +114,9 @@ func (n *narrator) waiting(w protocol.Waiting) {
 	} else {
 		n.remedies = joined
 	}
-	n.waited = true
+	if n.waited = true; !w.Start.IsZero() {
+		w.Reason += "; expected to start " + render.Estimate(w.Start, time.Now())
+	}
 	if w.Position == 0 {
 		say("waiting: "+w.Reason, remedies...)
 	} else {
@@ -107,6 +129,13 @@ func (n *narrator) granted(grant protocol.Grant) {
 		say(grant.Notice)
 	}
 	if n.waited {
-		say(fmt.Sprintf("got %s after %s", lease.CardIDs(grant.Cards), lease.Span(time.Since(n.began))))
+		say(fmt.Sprintf("got %s after %s", granted(grant), lease.Span(time.Since(n.began))))
 	}
+}
+
+func granted(grant protocol.Grant) string {
+	if grant.Memory == 0 {
+		return lease.CardIDs(grant.Cards)
+	}
+	return fmt.Sprintf("%s of %s", grant.Memory, lease.CardIDs(grant.Cards))
 }

@@ -7,11 +7,14 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -78,6 +81,47 @@ func (c *Client) Check(ctx context.Context, check protocol.Check) (checked proto
 func (c *Client) History(ctx context.Context, query protocol.HistoryQuery) (history protocol.History, err error) {
 	err = c.call(ctx, protocol.RouteHistory, &query, &history)
 	return history, err
+}
+
+// Watch reports the status whenever it changes, until ctx ends, report fails, or the connection is lost. It always returns an error.
+func (c *Client) Watch(ctx context.Context, watch protocol.Watch, report func(protocol.Frame) error) error {
+	if err := c.Connect(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// A frozen coordinator would otherwise leave the last frame standing.
+	silence := time.AfterFunc(2*probeTimeout, func() { cancel(errSilent) })
+	defer silence.Stop()
+	body, err := c.post(ctx, protocol.RouteWatch, &watch)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); err == nil; silence.Reset(2 * probeTimeout) {
+		var frame protocol.Frame
+		if err := decoder.Decode(&frame); err != nil {
+			return c.lost(cmp.Or(context.Cause(ctx), err))
+		} else if silence.Stop(); frame.Error != nil {
+			return frame.Error
+		}
+		err = report(frame)
+	}
+	return err
+}
+
+var errSilent = errors.New("it has stopped answering")
+
+// Usage sums up GPU time and waits.
+func (c *Client) Usage(ctx context.Context, query protocol.UsageQuery) (usage protocol.Usage, err error) {
+	err = c.call(ctx, protocol.RouteUsage, &query, &usage)
+	return usage, err
+}
+
+// Timeline says who has had which card.
+func (c *Client) Timeline(ctx context.Context, query protocol.TimelineQuery) (timeline protocol.Timeline, err error) {
+	err = c.call(ctx, protocol.RouteTimeline, &query, &timeline)
+	return timeline, err
 }
 
 // Doctor has the coordinator examine its box.

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,8 @@ type Want struct {
 	// Cards names cards by index, ID or UUID. Count asks for any so many. The default is one.
 	Cards []string `json:"cards,omitempty"`
 	Count int      `json:"count,omitempty"`
+	// Memory asks for so much of each card, beside others who do the same. A card of unknown size is granted whole.
+	Memory lease.MiB `json:"memory_mib,omitempty"`
 	// Box is the one whose cards are wanted. The default is this one, or the one that Cards are on.
 	Box string `json:"box,omitempty"`
 	// Priority goes before order of arrival. Only an administrator may go above zero.
@@ -41,9 +44,22 @@ type Acquire struct {
 	Holder lease.Process `json:"holder,omitzero"`
 	Self   bool          `json:"self,omitempty"`
 	For    time.Duration `json:"for_ns,omitempty"`
+	// Tethered brings the deadline of a timed reservation forward to the end of the calling process.
+	Tethered bool `json:"tethered,omitempty"`
+	// Timeout and Grace are when a run's keeper sends TERM, and how much later KILL.
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
+	Grace   time.Duration `json:"grace_ns,omitempty"`
 }
 
-const longestReservation = 3650 * 24 * time.Hour
+const (
+	longestReservation = 3650 * 24 * time.Hour
+	// MostMemory is far more than any card has.
+	MostMemory lease.MiB = 1 << 30
+)
+
+func inRange(spans ...time.Duration) bool {
+	return !slices.ContainsFunc(spans, func(d time.Duration) bool { return d < 0 || d > longestReservation })
+}
 
 // Validate checks whatever can be checked without knowing the box.
 func (a Acquire) Validate() error {
@@ -62,6 +78,8 @@ func (a Acquire) Validate() error {
 		return Errorf(InvalidRequest, "a run needs its keeper, and a reservation either a process or a duration")
 	case a.For < 0 || a.For > longestReservation:
 		return Errorf(InvalidRequest, "a reservation must last between a moment and 3650d")
+	case a.Tethered && a.For == 0, a.Timeout != 0 && a.Kind != lease.Run, !inRange(a.Timeout, a.Grace):
+		return Errorf(InvalidRequest, "only a timed reservation can be tethered, and only a run has a time limit, of at most 3650d")
 	case len(a.Program)+len(a.Within)+len(a.Holder.Namespace) > LongestNote:
 		return Errorf(InvalidRequest, "the request's program, outer hold or namespace is too long")
 	}
@@ -81,6 +99,8 @@ func (w Want) Validate() error {
 		return Errorf(InvalidRequest, "ask for a number of cards or for named ones, not both")
 	case max(w.Count, len(w.Cards)) > MostCards:
 		return Errorf(Impossible, "%d cards were asked for, and the limit is %d", max(w.Count, len(w.Cards)), MostCards)
+	case w.Memory < 0 || w.Memory > MostMemory:
+		return Errorf(InvalidRequest, "the memory must be between 1M and 1024T")
 	case w.Wait != nil && *w.Wait < 0:
 		return Errorf(InvalidRequest, "the wait must not be negative")
 	}
@@ -99,6 +119,8 @@ type Waiting struct {
 	Position int      `json:"position"`
 	Reason   string   `json:"reason"`
 	Remedies []string `json:"remedies,omitempty"`
+	// Start is an estimate, where time limits allow one.
+	Start time.Time `json:"estimated_start,omitzero"`
 }
 
 // Grant is a durable hold.
@@ -106,6 +128,8 @@ type Grant struct {
 	Hold     lease.HoldID `json:"hold"`
 	Cards    []lease.Card `json:"cards"`
 	Deadline time.Time    `json:"deadline,omitzero"`
+	// Memory is its portion of each card, or zero if it has them whole.
+	Memory lease.MiB `json:"memory_mib,omitempty"`
 	// Nested says that the caller is inside a run, and Hold is that run's. It must not release it.
 	Nested bool `json:"nested,omitempty"`
 	// Remote says that the cards are on another box.

@@ -57,14 +57,18 @@ func (m HostMaterial) Fingerprint() (string, error) {
 // The environment and the time are left out, so that the same command from a new shell is the same job.
 func Fingerprint(j lease.Job) string {
 	r, spec := j.Hold.Request, j.Spec
-	return object(
-		member{"protocol_version", scalar(spec.Version)}, member{"job_id", text(string(r.ID))}, member{"user", text(r.User.Name)},
-		member{"lane", text(r.Lane)}, member{"note", text(r.Note)}, member{"box", text(spec.Box)}, member{"anywhere", scalar(spec.Anywhere)},
-		member{"cards", texts(spec.Cards)}, member{"gpus", scalar(max(r.Count, len(spec.Cards), 1))}, member{"priority", scalar(r.Priority)},
-		member{"despite_busy", scalar(r.DespiteBusy)}, member{"after", text(string(spec.After))}, member{"working_dir", text(spec.Dir)},
-		member{"timeout_millis", scalar(spec.Timeout.Milliseconds())}, member{"kill_leftovers", scalar(spec.KillLeftovers)},
-		member{"command", Command{Argv: spec.Command}.canonical()},
-	).digest()
+	material := []member{
+		{"protocol_version", scalar(spec.Version)}, {"job_id", text(string(r.ID))}, {"user", text(r.User.Name)},
+		{"lane", text(r.Lane)}, {"note", text(r.Note)}, {"box", text(spec.Box)}, {"anywhere", scalar(spec.Anywhere)},
+		{"cards", texts(spec.Cards)}, {"gpus", scalar(max(r.Count, len(spec.Cards), 1))}, {"priority", scalar(r.Priority)},
+		{"despite_busy", scalar(r.DespiteBusy)}, {"after", text(string(spec.After))}, {"working_dir", text(spec.Dir)},
+		{"timeout_millis", scalar(spec.Timeout.Milliseconds())}, {"kill_leftovers", scalar(spec.KillLeftovers)},
+		{"command", Command{Argv: spec.Command}.canonical()},
+	}
+	if r.Memory > 0 {
+		material = append(material, member{"memory_mib", scalar(int64(r.Memory))})
+	}
+	return object(material...).digest()
 }
 
 // CheckActionable fails unless dibs may start or end an unfinished job. It rebuilds the identity from what was stored.

@@ -98,7 +98,7 @@ func (s Submit) Validate() error {
 		return Errorf(InvalidRequest, "a job's command, folder and environment cannot contain NUL")
 	case !utf8.ValidString(command + " " + s.Dir + " " + s.Key):
 		return Errorf(InvalidRequest, "a job's command, folder and key must be UTF-8, or they could not be stored as they are").With("pass such a name in a variable or a script")
-	case s.Umask != nil && *s.Umask&^0o777 != 0, s.Timeout < 0:
+	case s.Umask != nil && *s.Umask&^0o777 != 0, !inRange(s.Timeout), s.Manner != nil && !inRange(s.Manner.Grace):
 		return Errorf(InvalidRequest, "the umask or the time limit is out of range")
 	case s.Anywhere && (s.Box != "" || len(s.Cards) > 0):
 		return Errorf(InvalidRequest, "--anywhere leaves the choice of box and cards to dibs, so it does not go with --box or --gpu")
@@ -138,6 +138,8 @@ type Job struct {
 	From  string   `json:"from"`
 	Cards []string `json:"cards"`
 	GPUs  int      `json:"gpus"`
+	// MemoryMiB is what it asks for on each card, or nil for whole cards.
+	MemoryMiB *lease.MiB `json:"memory_mib"`
 
 	Lane     string       `json:"lane"`
 	User     string       `json:"user"`
@@ -152,6 +154,8 @@ type Job struct {
 	Submitted time.Time  `json:"submitted"`
 	Started   *time.Time `json:"started"`
 	Ended     *time.Time `json:"ended"`
+	// EstimatedStart is that of a queued job, where time limits allow one.
+	EstimatedStart *time.Time `json:"estimated_start"`
 
 	// ProtocolVersion is the one that it was submitted under, and is part of what Fingerprint covers.
 	ProtocolVersion int    `json:"protocol_version"`

@@ -131,6 +131,9 @@ type Lab struct {
 	Quorum  bool      `json:"quorum"`
 	// Survives is the number of voters that could fail now without stopping the lab. It is nil on an external etcd.
 	Survives *int `json:"survives"`
+	// SizeBytes is that of this box's copy of the store, and QuotaBytes the most that it may be. They are nil on a box that has none.
+	SizeBytes  *int64 `json:"size_bytes"`
+	QuotaBytes *int64 `json:"quota_bytes"`
 	// Notices are what the administrator should know or do.
 	Notices []string `json:"notices,omitempty"`
 }

@@ -25,6 +25,9 @@ const (
 	RouteExtend   Route = "/extend"
 	RouteCheck    Route = "/check"
 	RouteStatus   Route = "/status"
+	RouteWatch    Route = "/watch"
+	RouteUsage    Route = "/usage"
+	RouteTimeline Route = "/timeline"
 	RouteHistory  Route = "/history"
 	RouteDoctor   Route = "/doctor"
 )

@@ -55,6 +55,8 @@ type Box struct {
 	State  BoxState   `json:"state"`
 	PID    *lease.PID `json:"pid"`
 	Notice string     `json:"notice,omitempty"`
+	// Queued counts the requests that are listed under it, with any that a Watch leaves out.
+	Queued int `json:"queued"`
 	// Draining is set while it makes no new grants.
 	Draining *Because `json:"draining,omitempty"`
 	// Release and Protocol are its coordinator's, while it is heard from.
@@ -64,16 +66,18 @@ type Box struct {
 
 // Card is a card and whoever has it.
 type Card struct {
-	ID             string          `json:"id"`
-	Box            string          `json:"box"`
-	UUID           *string         `json:"uuid"`
-	Name           *string         `json:"name"`
-	Probed         bool            `json:"probed"`
-	MemoryTotalMiB *lease.MiB      `json:"memory_total_mib"`
-	MemoryUsedMiB  *lease.MiB      `json:"memory_used_mib"`
-	State          lease.CardState `json:"state"`
-	Reason         string          `json:"reason"`
-	Holders        []Holder        `json:"holders"`
+	ID             string     `json:"id"`
+	Box            string     `json:"box"`
+	UUID           *string    `json:"uuid"`
+	Name           *string    `json:"name"`
+	Probed         bool       `json:"probed"`
+	MemoryTotalMiB *lease.MiB `json:"memory_total_mib"`
+	MemoryUsedMiB  *lease.MiB `json:"memory_used_mib"`
+	// MemoryRoomMiB is what a sharer could have now. It is nil on a card that is held whole, or of unknown size.
+	MemoryRoomMiB *lease.MiB      `json:"memory_room_mib"`
+	State         lease.CardState `json:"state"`
+	Reason        string          `json:"reason"`
+	Holders       []Holder        `json:"holders"`
 	// Idle marks a held card on which the last probe saw no work.
 	Idle     bool     `json:"idle,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
@@ -89,16 +93,25 @@ type Holder struct {
 	Note    string       `json:"note"`
 	Program string       `json:"program,omitempty"`
 	// From is the holder's box, where that is not the cards'.
-	From        string        `json:"from,omitempty"`
-	Cards       []string      `json:"cards"`
-	Since       time.Time     `json:"since"`
-	PID         *lease.PID    `json:"pid"`
-	Verdict     lease.Verdict `json:"verdict"`
-	Reason      string        `json:"reason"`
-	Deadline    *time.Time    `json:"deadline"`
-	Overdue     bool          `json:"overdue,omitempty"`
-	Conflict    bool          `json:"conflict,omitempty"`
-	DespiteBusy bool          `json:"despite_busy,omitempty"`
+	From     string        `json:"from,omitempty"`
+	Cards    []string      `json:"cards"`
+	Since    time.Time     `json:"since"`
+	PID      *lease.PID    `json:"pid"`
+	Verdict  lease.Verdict `json:"verdict"`
+	Reason   string        `json:"reason"`
+	Deadline *time.Time    `json:"deadline"`
+	// Inside is the hold whose cards it was granted.
+	Inside lease.HoldID `json:"inside,omitempty"`
+	// TimeLimit is when a run or a job is sent TERM.
+	TimeLimit *time.Time `json:"time_limit"`
+	// MemoryMiB is its portion of each card, or nil if it has them whole. MemoryUsedMiB is what its processes use of this card or, in the history, the most that they did.
+	MemoryMiB     *lease.MiB `json:"memory_mib"`
+	MemoryUsedMiB *lease.MiB `json:"memory_used_mib"`
+	// OverMemory says that this is more than it declared.
+	OverMemory  bool `json:"over_memory,omitempty"`
+	Overdue     bool `json:"overdue,omitempty"`
+	Conflict    bool `json:"conflict,omitempty"`
+	DespiteBusy bool `json:"despite_busy,omitempty"`
 	// Lock is the file of a legacy holder. Stale says that its line is old, and the runtime has no model loaded.
 	Lock  string `json:"lock,omitempty"`
 	Stale bool   `json:"stale,omitempty"`
@@ -121,6 +134,25 @@ type Queued struct {
 	Priority int       `json:"priority"`
 	Since    time.Time `json:"since"`
 	Reason   string    `json:"reason"`
+	// MemoryMiB is what it asks for on each card, or nil for whole cards.
+	MemoryMiB *lease.MiB `json:"memory_mib"`
+	// EstimatedStart takes every hold and earlier request to last as long as its limit allows. It is nil where one has none.
+	EstimatedStart *time.Time `json:"estimated_start"`
+}
+
+// Watch asks for a stream of Frames: one as soon as something has changed, and otherwise about one a second.
+type Watch struct {
+	Envelope
+	// Queue is the most requests to list under each box, or zero for all.
+	Queue int `json:"queue,omitempty"`
+}
+
+// Frame is one line of the reply to Watch.
+type Frame struct {
+	Failure
+	Status *Status `json:"status,omitempty"`
+	// Revision changes whenever a hold, a request or a job may have.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // Check asks whether a card could be used now, and takes nothing. No Card means any card of Box, which defaults to this one.
@@ -129,6 +161,8 @@ type Check struct {
 	Card string `json:"card,omitempty"`
 	Box  string `json:"box,omitempty"`
 	Lane string `json:"lane,omitempty"`
+	// Memory asks about a share of that size.
+	Memory lease.MiB `json:"memory_mib,omitempty"`
 }
 
 // Answer is the outcome of a Check.

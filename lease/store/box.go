@@ -15,6 +15,8 @@ type Box struct {
 	ID    lease.BoxID  `json:"id"`
 	Name  string       `json:"name"`
 	Cards []lease.Card `json:"cards"`
+	// Policy lets other boxes explain its queue.
+	Policy lease.Policy `json:"policy,omitzero"`
 }
 
 // Coordinator is a box's sign of life. A box without one is silent.
@@ -23,6 +25,8 @@ type Coordinator struct {
 	Boot     string    `json:"boot"`
 	Release  string    `json:"release"`
 	Protocol int       `json:"protocol"`
+	// Notifies says that it has a webhook for undecidable cards, and so can speak for a silent box.
+	Notifies bool `json:"notifies,omitempty"`
 }
 
 // Sight is what a box tells the others of the things that only it can see.

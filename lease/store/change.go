@@ -97,6 +97,12 @@ func (c *Change) Grant(h lease.Hold, vouch lease.Judgement) {
 	}
 }
 
+// Ration makes a grant conflict with any other rationed one, so that two boxes cannot both give a user the last card that a limit allows.
+func (c *Change) Ration(id lease.HoldID) {
+	c.unchanged(rationKey)
+	put(c, rationKey, id, false)
+}
+
 // Restore writes a hold that exists already: one that this store had not heard of, or had forced out.
 func (c *Change) Restore(h lease.Hold) {
 	c.delete(key(requests, h.ID), key(present, h.ID), key(forced, h.ID))

@@ -67,3 +67,26 @@ func (s *Store) trimHistory(ctx context.Context) error {
 	_, err = s.etcd.Delete(ctx, historyPrefix, clientv3.WithRange(string(oldest.Kvs[len(oldest.Kvs)-1].Key)+"\x00"))
 	return err
 }
+
+// Tenures lists the holds that ended at or after since. Any goroutine may call it.
+func (s *Store) Tenures(ctx context.Context, since time.Time) (tenures []lease.Tenure, err error) {
+	const page = 2000
+	if since.Unix() < 0 {
+		since = time.Unix(0, 0)
+	}
+	for from, more := historyKey(since, ""), true; more; {
+		found, err := s.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(historyPrefix)), clientv3.WithLimit(page))
+		if err != nil {
+			return nil, err
+		}
+		for _, kv := range found.Kvs {
+			var e lease.Ending
+			if err := json.Unmarshal(kv.Value, &e); err != nil {
+				return nil, fmt.Errorf("cannot read the stored record %s: %w", kv.Key, err)
+			}
+			tenures, from = append(tenures, e.Hold.Tenure(e.At)), string(kv.Key)+"\x00"
+		}
+		more = found.More
+	}
+	return tenures, nil
+}

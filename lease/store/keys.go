@@ -22,6 +22,7 @@ const (
 	finishedPrefix = "/dibs/finished/"
 	livePrefix     = "/dibs/live/"
 	rosterKey      = livePrefix + "roster"
+	rationKey      = livePrefix + string(guards) + "/limits"
 	// pulseKey is written by every transaction, so its revision says how far a watch must have come to be up to date.
 	pulseKey = livePrefix + "pulse"
 )

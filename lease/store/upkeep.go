@@ -73,3 +73,17 @@ func (s *Store) reclaim(ctx context.Context, full bool) error {
 	}
 	return nil
 }
+
+// Size returns that of the database of this box's own member, and false if it has none. Any goroutine may call it.
+func (s *Store) Size(ctx context.Context) (bytes int64, ok bool) {
+	if s.options.Defragment == nil {
+		return 0, false
+	}
+	ctx, cancel := s.bound(ctx)
+	defer cancel()
+	status, err := s.etcd.Status(ctx, "")
+	if err != nil {
+		return 0, false
+	}
+	return status.DbSize, true
+}

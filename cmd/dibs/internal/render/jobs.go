@@ -23,6 +23,9 @@ func Jobs(jobs []protocol.Job, now time.Time, style Style) string {
 		} else if j.State != lease.Running && j.ExitCode == nil {
 			reason = j.Reason
 		}
+		if j.EstimatedStart != nil {
+			reason = "expected " + Estimate(*j.EstimatedStart, now) + ": " + reason
+		}
 		t.add(string(j.ID), string(j.State), number(j.ExitCode), where(j), j.Lane, j.User, spanOf(j, now), ended, brief(commandOf(j)), tally(j.Checks), brief(j.Note), reason)
 	}
 	return t.render(style)
@@ -86,6 +89,8 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	line("lane", fmt.Sprintf("%s (%s)", j.Lane, j.User))
 	line("note", j.Note)
 	line("where", where(j))
+	line("memory", amount(j.MemoryMiB))
+	line("starts", Estimate(*cmp.Or(j.EstimatedStart, new(time.Time)), now))
 	line("after", string(j.After))
 	line("submitted", moment(&j.Submitted)+" on "+j.From)
 	if line("started", moment(j.Started)); j.Started != nil {

@@ -12,6 +12,9 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
+// LongestQueue is how many requests Status lists for each box.
+const LongestQueue = 100
+
 // Status lists the cards, with one row for each holder, and then the queue.
 func Status(status protocol.Status, now time.Time, style Style) string {
 	cards := newTable(3, "CARD", "NAME", "MEMORY", "STATE", "HOLD", "LANE", "USER", "FOR", "PID", "WHAT", "NOTE")
@@ -41,9 +44,11 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		page += cards.render(style)
 	}
 	if len(status.Queue) > 0 {
-		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "WAITING", "NOTE", "BECAUSE")
-		const longestQueue = 100 // for each box
+		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "MEMORY", "WAITING", "STARTS", "NOTE", "BECAUSE")
 		places, hidden := map[string]int{}, 0
+		for _, box := range status.Boxes {
+			hidden += max(0, box.Queued-LongestQueue)
+		}
 		for _, q := range status.Queue {
 			box := ""
 			if places[q.Box]++; len(status.Boxes) > 1 {
@@ -52,11 +57,11 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			if q.Anywhere {
 				box = "anywhere"
 			}
-			if places[q.Box] > longestQueue {
-				hidden++
+			if places[q.Box] > LongestQueue {
 				continue
 			}
-			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), lease.Span(now.Sub(q.Since)), brief(q.Note), q.Reason)
+			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB),
+				lease.Span(now.Sub(q.Since)), Estimate(*cmp.Or(q.EstimatedStart, new(time.Time)), now), brief(q.Note), q.Reason)
 		}
 		if hidden > 0 {
 			queue.note(fmt.Sprintf("and %d more; dibs jobs and dibs status --json list them", hidden))
@@ -123,6 +128,12 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	} else if h.Deadline != nil && h.Verdict != lease.Dead {
 		facts = append(facts, lease.Span(h.Deadline.Sub(now))+" left")
 	}
+	if h.TimeLimit != nil && h.TimeLimit.After(now) && h.Verdict != lease.Dead {
+		facts = append(facts, "at most "+lease.Span(h.TimeLimit.Sub(now))+" left")
+	}
+	if share := portion(h); share != "" {
+		facts = append(facts, share)
+	}
 	if h.Conflict {
 		facts = append(facts, "conflict")
 	}
@@ -141,6 +152,41 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	return strings.Join(facts, ", ")
 }
 
+// portion says how much of a shared card a holder has.
+func portion(h protocol.Holder) string {
+	switch {
+	case h.MemoryMiB == nil && !h.OverMemory:
+		return ""
+	case h.MemoryUsedMiB == nil:
+		return amount(h.MemoryMiB)
+	case h.MemoryMiB == nil:
+		return "OVER, at " + amount(h.MemoryUsedMiB)
+	case h.OverMemory:
+		return fmt.Sprintf("OVER, at %d of %s", *h.MemoryUsedMiB, *h.MemoryMiB)
+	default:
+		return fmt.Sprintf("%d of %s", *h.MemoryUsedMiB, *h.MemoryMiB)
+	}
+}
+
+func amount(m *lease.MiB) string {
+	if m == nil {
+		return ""
+	}
+	return m.String()
+}
+
+// Estimate says when a waiter is expected to start. It is empty for the zero time.
+func Estimate(start, now time.Time) string {
+	switch {
+	case start.IsZero():
+		return ""
+	case start.Sub(now) < time.Second:
+		return "any moment"
+	default:
+		return "within " + lease.Span(start.Sub(now))
+	}
+}
+
 func number[N ~int | ~int64](n *N) string {
 	if n == nil {
 		return ""
@@ -155,6 +201,9 @@ func History(history protocol.History, style Style) string {
 		kind := strings.TrimSpace(string(e.Kind) + " " + e.Program)
 		if e.DespiteBusy {
 			kind += ", despite busy"
+		}
+		if share := portion(e.Holder); share != "" {
+			kind += ", " + share
 		}
 		t.add(e.Until.Local().Format(time.DateTime), string(e.Hold), strings.Join(e.Cards, ","), e.Lane, who(e.User, e.From),
 			lease.Span(e.Until.Sub(e.Since)), string(e.How), number(e.ExitCode), kind, brief(e.Note))

@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// choice is what reserve and submit share.
+type choice struct {
+	GPUs   int      `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
+	GPU    []string `json:"gpu,omitempty" jsonschema:"exactly these cards, such as 0 or atlas/0"`
+	Memory string   `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
+	Box    string   `json:"box,omitempty" jsonschema:"another box of the lab"`
+	Lane   string   `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
+	Note   string   `json:"note,omitempty" jsonschema:"tells others what the cards are for"`
+}
+
+func (c choice) want(lane string) (protocol.Want, error) {
+	memory, err := parseMemory(c.Memory)
+	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: c.GPU, Count: c.GPUs, Box: c.Box, Memory: memory}
+	return want, cmp.Or(err, want.Validate())
+}
+
+func parseMemory(text string) (lease.MiB, error) {
+	if text == "" {
+		return 0, nil
+	}
+	amount, err := config.ParseMemory(text)
+	if err != nil {
+		return 0, invalid("mem: %w", err)
+	}
+	return lease.MiB(amount), nil
+}
+
+// Most clients give up on a tool after a minute.
+const usualWait = 30 * time.Second
+
+func parseSpan(name, text string, fallback time.Duration) (time.Duration, error) {
+	if text == "" {
+		return fallback, nil
+	}
+	span, err := config.ParseDuration(text)
+	if err != nil {
+		return 0, invalid("%s: %w", name, err)
+	}
+	return span, nil
+}
+
+func withoutRemedies(cards []protocol.Card) []protocol.Card {
+	for i := range cards {
+		cards[i].Remedies = nil
+	}
+	return cards
+}
+
+type statusQuery struct {
+	Box string `json:"box,omitempty" jsonschema:"list only this box's cards and queue"`
+}
+
+type status struct {
+	Lane  string            `json:"lane" jsonschema:"your own lane"`
+	Boxes []protocol.Box    `json:"boxes"`
+	Cards []protocol.Card   `json:"cards"`
+	Queue []protocol.Queued `json:"queue" jsonschema:"the first 20 requests, and the first 20 of your own; each box says how many it has"`
+	Stale string            `json:"stale,omitempty" jsonschema:"set if the rest is only the last known state, and nothing can be granted"`
+}
+
+func (s *session) status(ctx context.Context, lane string, q statusQuery) (status, error) {
+	const mostListed = 20
+	all, err := s.Client.Status(ctx)
+	if err != nil {
+		return status{}, err
+	}
+	other := func(box string) bool { return q.Box != "" && !strings.EqualFold(box, q.Box) }
+	if !slices.ContainsFunc(all.Boxes, func(b protocol.Box) bool { return !other(b.Name) }) {
+		return status{}, invalid("there is no box %.100q", q.Box)
+	}
+	report := status{Lane: lane, Boxes: all.Boxes, Queue: []protocol.Queued{}}
+	report.Cards = withoutRemedies(slices.DeleteFunc(all.Cards, func(c protocol.Card) bool { return other(c.Box) }))
+	own := 0
+	for _, request := range slices.DeleteFunc(all.Queue, func(r protocol.Queued) bool { return other(r.Box) }) {
+		if request.Lane == lane {
+			own++
+		}
+		if len(report.Queue) < mostListed || request.Lane == lane && own <= mostListed {
+			report.Queue = append(report.Queue, request)
+		}
+	}
+	if all.Stale != nil {
+		report.Stale = all.Stale.Reason
+	}
+	return report, nil
+}
+
+type checkQuery struct {
+	GPU    string `json:"gpu,omitempty" jsonschema:"a card, such as 0 or atlas/0; the default is any of this box"`
+	Memory string `json:"mem,omitempty" jsonschema:"ask about a share of this size, such as 8G"`
+	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
+	Lane   string `json:"lane,omitempty" jsonschema:"the lane whose holds count as yours"`
+}
+
+type checked struct {
+	Answer protocol.Answer `json:"answer" jsonschema:"undecidable is never free"`
+	Reason string          `json:"reason"`
+	Cards  []protocol.Card `json:"cards" jsonschema:"the cards that the answer is about"`
+}
+
+func (s *session) check(ctx context.Context, lane string, q checkQuery) (checked, error) {
+	memory, err := parseMemory(q.Memory)
+	if err != nil {
+		return checked{}, err
+	}
+	reply, err := s.Client.Check(ctx, protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory})
+	if protocol.HasCode(err, protocol.Unavailable) {
+		return checked{Answer: protocol.CannotDecide, Reason: err.Error(), Cards: []protocol.Card{}}, nil
+	}
+	report := checked{Answer: reply.Answer, Reason: "the first probe of the cards has not answered yet", Cards: withoutRemedies(reply.Cards)}
+	if len(reply.Cards) > 0 {
+		report.Reason = reply.Cards[0].ID + " is " + reply.Cards[0].Reason
+	}
+	return report, err
+}

@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+type releaseQuery struct {
+	Hold string `json:"hold,omitempty" jsonschema:"one of your holds; the default is all of them"`
+}
+
+type extendQuery struct {
+	releaseQuery
+	For string `json:"for" jsonschema:"how much later, such as 30m"`
+}
+
+type changed struct {
+	Holds []protocol.Holder `json:"holds"`
+	// Withdrawn is only release's.
+	Withdrawn int `json:"withdrawn,omitempty" jsonschema:"how many of your requests have left the queue"`
+}
+
+// change acts on this agent's own holds. The coordinator would allow any of its user's, and so those of other agents.
+func (s *session) change(name string, act func(hold string) (protocol.Changed, error)) (changed, error) {
+	name = strings.ToLower(strings.TrimSpace(name))
+	s.mu.Lock()
+	holds := slices.DeleteFunc(slices.Clone(s.holds), func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), name) })
+	s.mu.Unlock()
+	report := changed{Holds: []protocol.Holder{}}
+	if name != "" && len(holds) != 1 {
+		return report, protocol.Errorf(protocol.NotAllowed, "%.100q is not a reservation that you have made", name)
+	}
+	for _, id := range holds {
+		reply, err := act(string(id))
+		if err != nil && !protocol.HasCode(err, protocol.NotFound) {
+			return report, err
+		}
+		report.Holds = append(report.Holds, reply.Holds...)
+	}
+	return report, nil
+}
+
+func (s *session) extend(ctx context.Context, _ string, q extendQuery) (changed, error) {
+	span, err := parseSpan("for", q.For, 0)
+	if err != nil {
+		return changed{}, err
+	}
+	report, err := s.change(q.Hold, func(hold string) (protocol.Changed, error) {
+		return s.Client.Extend(ctx, protocol.Extend{Hold: hold, For: span})
+	})
+	if err == nil && len(report.Holds) == 0 {
+		err = protocol.Errorf(protocol.NotFound, "you have no such reservation any more, so stop using its cards, and reserve again")
+	}
+	return report, err
+}
+
+func (s *session) release(ctx context.Context, _ string, q releaseQuery) (changed, error) {
+	report, err := s.change(q.Hold, func(hold string) (protocol.Changed, error) {
+		return s.Client.Release(ctx, protocol.Release{Hold: hold})
+	})
+	for q.Hold == "" {
+		r := s.unpark(func(*request) bool { return true })
+		if r == nil {
+			break
+		}
+		report.Withdrawn, err = report.Withdrawn+1, errors.Join(err, s.drop(r))
+	}
+	return report, err
+}

@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+type submitQuery struct {
+	Command []string `json:"command" jsonschema:"the program and its arguments; no shell reads them"`
+	choice
+	Dir      string            `json:"dir,omitempty" jsonschema:"the folder to run in; the default is the one that this server was started in"`
+	Env      map[string]string `json:"env,omitempty" jsonschema:"variables to set, on top of this server's own"`
+	Timeout  string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
+	Anywhere bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
+	After    string            `json:"after,omitempty" jsonschema:"a job that must succeed first"`
+	ID       string            `json:"id,omitempty" jsonschema:"a key of your own; submitting it again returns the same job"`
+}
+
+type jobQuery struct {
+	Job string `json:"job" jsonschema:"a job's id, or the key that it was submitted with"`
+}
+
+type job struct {
+	Job      protocol.Job `json:"job" jsonschema:"its reported_checks are its own claims, which nothing has confirmed"`
+	Finished bool         `json:"finished"`
+	// Unchanged and Notices are the reply's.
+	Unchanged bool     `json:"unchanged,omitempty" jsonschema:"the job had been submitted, or had finished, before this call"`
+	Notices   []string `json:"notices,omitempty"`
+}
+
+func jobOf(reply protocol.JobReply, err error) (job, error) {
+	return job{Job: reply.Job, Finished: reply.Job.State.Finished(), Unchanged: reply.Unchanged, Notices: reply.Notices}, err
+}
+
+func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, error) {
+	want, err1 := q.want(lane)
+	timeout, err2 := parseSpan("timeout", q.Timeout, 0)
+	if err := cmp.Or(err1, err2); err != nil {
+		return job{}, err
+	}
+	submit := protocol.Submit{Want: want, Key: q.ID, Command: q.Command, Dir: q.Dir, Timeout: timeout, Anywhere: q.Anywhere, After: q.After}
+	for name, value := range q.Env {
+		if name == "" || strings.Contains(name, "=") {
+			return job{}, invalid("%.100q is not the name of a variable", name)
+		}
+		submit.Environment = append(submit.Environment, []byte(name+"="+value))
+	}
+	// A lane is part of what a key stands for, and an agent's default one is new each time that it starts.
+	if q.ID != "" && q.Lane == "" && s.Lane == "" {
+		if known, err := s.Client.Job(ctx, q.ID); err == nil && known.Job.Key == q.ID {
+			submit.Lane = known.Job.Lane
+		}
+	}
+	return jobOf(s.Submit(ctx, submit))
+}
+
+type waitQuery struct {
+	jobQuery
+	Wait string `json:"wait,omitempty" jsonschema:"how long this call may wait; the default is 30s, and 0s only looks"`
+}
+
+func (s *session) wait(ctx context.Context, _ string, q waitQuery) (job, error) {
+	patience, err := parseSpan("wait", q.Wait, usualWait)
+	if err != nil {
+		return job{}, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if reply, err := s.Client.Wait(waiting, q.Job); waiting.Err() == nil {
+		return jobOf(reply, err)
+	}
+	return jobOf(s.Client.Job(ctx, q.Job))
+}
+
+func (s *session) cancel(ctx context.Context, _ string, q jobQuery) (job, error) {
+	return jobOf(s.Client.Cancel(ctx, q.Job))
+}
+
+type logQuery struct {
+	jobQuery
+	Stream protocol.Stream `json:"stream,omitempty" jsonschema:"the default is stdout"`
+	Offset *int64          `json:"offset,omitempty" jsonschema:"the byte to start from, such as 0 or the last next_offset"`
+	Limit  int             `json:"limit,omitempty" jsonschema:"the most bytes to return; the default is 16384, and the most is 524288"`
+}
+
+type logPart struct {
+	Text       string `json:"text" jsonschema:"bytes that are not UTF-8 are replaced"`
+	Offset     int64  `json:"offset"`
+	NextOffset int64  `json:"next_offset"`
+	Size       int64  `json:"size" jsonschema:"how much the job has written"`
+	Finished   bool   `json:"finished" jsonschema:"it will write no more"`
+}
+
+func (s *session) logs(ctx context.Context, _ string, q logQuery) (logPart, error) {
+	limit := cmp.Or(q.Limit, 16<<10)
+	if limit < utf8.UTFMax || limit > protocol.LargestLogChunk {
+		return logPart{}, invalid("limit must be from %d to %d", utf8.UTFMax, protocol.LargestLogChunk)
+	}
+	chunk, err := s.Client.Log(ctx, protocol.LogQuery{JobQuery: protocol.JobQuery{Job: q.Job}, Stream: cmp.Or(q.Stream, protocol.Stdout), Offset: *cmp.Or(q.Offset, new(-int64(limit)))})
+	end := min(limit, len(chunk.Data))
+	// The next call would otherwise begin in the middle of a character.
+	for back := 0; back < utf8.UTFMax-1 && end < len(chunk.Data) && !utf8.RuneStart(chunk.Data[end]); back++ {
+		end--
+	}
+	return logPart{Text: strings.ToValidUTF8(string(chunk.Data[:end]), "\ufffd"), Offset: chunk.Offset, NextOffset: chunk.Offset + int64(end), Size: chunk.Size, Finished: chunk.Finished}, err
+}

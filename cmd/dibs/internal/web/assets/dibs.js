@@ -1,0 +1,131 @@
+"use strict";
+
+// The server sends markup that it has escaped. This file only puts it in place.
+
+const byId = (id) => document.getElementById(id);
+
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content.firstElementChild;
+}
+
+// morph changes only what differs, so a command that is being selected stays selected.
+function morph(old, fresh) {
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  if (old.isEqualNode(fresh)) return;
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const olds = [...old.childNodes];
+  const freshes = [...fresh.childNodes];
+  freshes.forEach((child, i) => (olds[i] ? morph(olds[i], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+function filter(root) {
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  for (const item of root.querySelectorAll(".item")) {
+    const text = words.length ? item.textContent.toLowerCase() : "";
+    item.hidden = !words.every((word) => text.includes(word));
+  }
+}
+
+// A page that is not live must not look it: a card that it shows as free may not be.
+function complain(problem) {
+  const text = problem && `Not live. This is the last known state: ${problem}`;
+  if (byId("problem").textContent !== text) byId("problem").textContent = text;
+  byId("problem").hidden = !problem;
+  document.body.classList.toggle("stale", Boolean(problem));
+}
+
+const timeline = {
+  period: "day",
+  // wanted and shown say which holds and period it is to have, and has. Reading a long history is slow, so it rests in proportion.
+  wanted: "",
+  shown: "",
+  restsUntil: 0,
+  loading: false,
+
+  async refresh() {
+    const key = `${this.wanted} ${this.period} ${Math.floor(Date.now() / 30000)}`;
+    if (!this.wanted || key === this.shown || this.loading || performance.now() < this.restsUntil) return;
+    const began = performance.now();
+    this.loading = true;
+    try {
+      const response = await fetch(`timeline?period=${this.period}`);
+      if (response.ok) {
+        morph(byId("tracks"), parse(await response.text()));
+        filter(byId("tracks"));
+        this.shown = key;
+      }
+    } catch {
+      // The banner says what is wrong.
+    }
+    this.loading = false;
+    this.restsUntil = performance.now() + 9 * (performance.now() - began);
+  },
+};
+
+function show({ parts, problem, holds }) {
+  const page = byId("parts");
+  const ids = new Set(parts.map((part) => part.id));
+  [...page.children].filter((section) => !ids.has(section.id)).forEach((section) => section.remove());
+  parts.forEach(({ id, html }, i) => {
+    const section = byId(id) ?? parse(html);
+    if (section.isConnected && html) morph(section, parse(html));
+    if (page.children[i] !== section) page.insertBefore(section, page.children[i] ?? null);
+    if (html) filter(section);
+  });
+  complain(problem);
+  const alerts = document.querySelectorAll(".alerts .word").length;
+  document.title = alerts ? `(${alerts}) dibs` : "dibs";
+  timeline.wanted = holds;
+  timeline.refresh();
+}
+
+// The server speaks at least once a second, so silence is a fault too.
+const patience = 6000;
+let events, watchdog;
+
+function expect(complaint) {
+  clearTimeout(watchdog);
+  watchdog = setTimeout(() => {
+    complain(complaint);
+    listen();
+  }, patience);
+}
+
+// A hidden tab lets go, so that nobody's cards are probed for it.
+function listen() {
+  events?.close();
+  clearTimeout(watchdog);
+  if (document.hidden) return complain("the page was in the background");
+  events = new EventSource("events");
+  events.onmessage = (event) => {
+    expect("dibs web, or the coordinator, has stopped answering");
+    show(JSON.parse(event.data));
+  };
+  events.onerror = () => complain("dibs web cannot be reached, or has a new token");
+  expect("dibs web cannot be reached, or has a new token");
+}
+
+document.addEventListener("visibilitychange", listen);
+byId("filter").addEventListener("input", () => filter(document));
+for (const button of document.querySelectorAll(".periods button")) {
+  button.addEventListener("click", () => {
+    for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
+    Object.assign(timeline, { period: button.value, restsUntil: 0 }).refresh();
+  });
+}
+byId("timeline").addEventListener("pointerover", ({ target }) => {
+  if (target.nodeName === "rect") byId("picked").textContent = `${target.closest(".line").firstElementChild.textContent}: ${target.textContent}`;
+});
+listen();

@@ -1,0 +1,42 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Webhook says where a coordinator posts events, and which.
+type Webhook struct {
+	// URL may well hold a secret, so it is never logged.
+	URL    string
+	Events []string
+}
+
+const allEvents = "job_finished,conflict,card_undecidable"
+
+func (w *Webhook) settings() []setting {
+	return []setting{
+		{key: "webhook.url", verbatim: true, coordinator: true, secret: true, parse: into(&w.URL, parseWebhookURL)},
+		{key: "webhook.events", fallback: allEvents, list: true, coordinator: true, parse: into(&w.Events, parseEvents)},
+	}
+}
+
+func parseWebhookURL(text string) (string, error) {
+	if u, err := url.Parse(text); text != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
+		return "", errors.New("it is not a URL that begins with http:// or https://")
+	}
+	return text, nil
+}
+
+func parseEvents(text string) ([]string, error) {
+	events, _ := parseList(strings.ToLower(text))
+	for _, event := range events {
+		if !slices.Contains(strings.Split(allEvents, ","), event) {
+			return nil, fmt.Errorf("%q is none of %s", event, allEvents)
+		}
+	}
+	return events, nil
+}

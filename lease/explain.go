@@ -1,0 +1,88 @@
+package lease
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Explanation says why a request waits, and what would end the wait.
+type Explanation struct {
+	Reason   string
+	Remedies []string
+	// Gist changes when the blockers do, but not as they merely get older.
+	Gist string
+}
+
+const mostBlockersNamed = 4
+
+// Explain puts one of the plan's waits into words.
+func (p Plan) Explain(w Wait) Explanation {
+	switch {
+	case w.Cause == Impossible:
+		var slots []Slot
+		for _, s := range p.board.seats {
+			slots = append(slots, s.Slot)
+		}
+		return plainly(cmp.Or(w.excuse, CannotMeet(w.Request, slots, Policy{})))
+	case w.Cause == Limited:
+		return plainly(w.excuse)
+	case w.Cause == PassedOver && w.Request.After != "" && w.excuse == "":
+		return plainly(fmt.Sprintf("it waits for job %s to succeed", w.Request.After))
+	case w.Cause == PassedOver:
+		return plainly(cmp.Or(w.excuse, "its process is stopped or not connected; it keeps its place"))
+	case w.Cause == Probing:
+		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
+	case w.Cause == Due && w.Request.Kind == JobKind:
+		return plainly("its turn has come, and the box that has the cards is starting it")
+	case w.Cause == Due:
+		return plainly("its turn has come, and the box that has the cards has not answered yet")
+	case len(w.seats) == 0 && p.board.silence != "":
+		return plainly(p.board.silence)
+	case len(w.seats) == 0:
+		return plainly("no probe has listed the cards that it asks for")
+	}
+	b := p.board
+	if !slices.Equal(w.seats, b.seats) || slices.ContainsFunc(w.seats, func(s *seat) bool { return s.keptFor(&w.Request) }) {
+		return b.explain(w.seats, &w.Request)
+	}
+	e, known := b.allTaken[w.Request.Memory]
+	if !known {
+		e = b.explain(b.seats, &w.Request)
+		b.allTaken[w.Request.Memory] = e
+	}
+	return e
+}
+
+func (b *board) explain(blockers []*seat, r *Request) Explanation {
+	var e Explanation
+	var sentences []string
+	for _, s := range blockers[:min(len(blockers), mostBlockersNamed)] {
+		if s.keptFor(r) {
+			s = &seat{Slot: s.Slot, usage: s.usage, holders: s.holders, pledged: s.pledged}
+		}
+		c := b.describe(s)
+		sentence := c.Card.ID() + " is " + c.Reason
+		if r.Memory > 0 && s.division().divisible && s.usage.fault == "" && !s.closed {
+			sentence += s.describeRoom(r.Memory)
+		}
+		sentences = append(sentences, sentence)
+		e.Gist += fmt.Sprint(c.Card.Key, c.State)
+		for _, h := range c.Holders {
+			e.Gist += string(h.ID)
+		}
+		for _, remedy := range c.Remedies {
+			if !slices.Contains(e.Remedies, remedy) {
+				e.Remedies = append(e.Remedies, remedy)
+			}
+		}
+	}
+	if more := len(blockers) - mostBlockersNamed; more > 0 {
+		sentences = append(sentences, fmt.Sprintf("and %d more", more))
+	}
+	e.Reason = strings.Join(sentences, "; ")
+	return e
+}
+
+func plainly(reason string) Explanation { return Explanation{Reason: reason, Gist: reason} }

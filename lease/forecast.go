@@ -1,0 +1,161 @@
+package lease
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
+
+// Times in a forecast count from now. What has no limit ends never.
+const never time.Duration = math.MaxInt64
+
+// booking is a tenant's, or a waiter's expected, use of a card. A portion of zero is all of it.
+type booking struct {
+	ends    time.Duration
+	portion MiB
+}
+
+// calendar is a card's bookings, the last to end first. No later waiter starts before opens.
+type calendar struct {
+	*seat
+	bookings []booking
+	opens    time.Duration
+}
+
+// limit is when a hold ends at the latest, or would have, if that is known.
+func (h *Held) limit(now time.Time) time.Duration {
+	switch {
+	case h.Judgement.Verdict == Undecidable:
+		return never
+	case h.Timed():
+		return h.Deadline.Sub(now)
+	case h.Timeout > 0:
+		return h.Granted.Add(h.Timeout).Sub(now)
+	default:
+		return never
+	}
+}
+
+// calendar takes a holder that is late by less than patience to be about to end, and any later one to have no limit.
+func (s *seat) calendar(now time.Time, patience time.Duration) *calendar {
+	c := &calendar{seat: s}
+	d := s.division()
+	for _, t := range d.tenants {
+		var b booking
+		if d.divisible {
+			b.portion = t.claim()
+		}
+		for _, h := range t.holds {
+			if b.ends = max(b.ends, h.limit(now)); h.limit(now) < -patience {
+				b.ends = never
+			}
+		}
+		c.book(b)
+	}
+	return c
+}
+
+func (c *calendar) book(b booking) {
+	i, _ := slices.BinarySearchFunc(c.bookings, b, func(a, b booking) int { return cmp.Compare(b.ends, a.ends) })
+	c.bookings = slices.DeleteFunc(slices.Insert(c.bookings, i, b), func(b booking) bool { return b.ends <= c.opens })
+}
+
+// earliest is when a request would have room on the card.
+func (c *calendar) earliest(r *Request) time.Duration {
+	portion := c.portion(r)
+	busy := portion == 0 && len(c.holders) == 0 && c.usage.busy() && !r.DespiteBusy
+	if c.closed || busy || !c.yields(r) {
+		return never
+	}
+	room := orZero(c.Reading.Total) - portion
+	if d := c.division(); d.divisible && !d.mixed && !r.DespiteBusy {
+		room -= d.unmanaged
+	}
+	for _, b := range c.bookings {
+		if room -= b.portion; portion == 0 || b.portion == 0 || room < 0 {
+			return b.ends
+		}
+	}
+	return c.opens
+}
+
+// opening is a card, and when a request could have it.
+type opening struct {
+	*calendar
+	at time.Duration
+}
+
+// soonest returns the cards that a request would get, the last to come free last.
+func soonest(r *Request, calendars []*calendar, openings []opening) []opening {
+	openings = openings[:0]
+	for _, c := range calendars {
+		openings = append(openings, opening{c, c.earliest(r)})
+	}
+	slices.SortStableFunc(openings, func(a, b opening) int { return cmp.Compare(a.at, b.at) })
+	return openings[:r.Needs()]
+}
+
+// slack is how long a waiter's cards can be lent: until the limits of the holders that it waits for. Without such limits there is none.
+func (b *board) slack(r *Request, hopes []*seat) time.Duration {
+	var calendars []*calendar
+	for _, s := range hopes {
+		calendars = append(calendars, s.calendar(b.now, never))
+	}
+	if at := soonest(r, calendars, nil)[r.Needs()-1].at; at != never {
+		return at
+	}
+	return 0
+}
+
+// Start estimates when a wait ends, if every hold and every earlier request lasts as long as its limit allows.
+// It returns the zero time where limits do not say.
+func (p Plan) Start(w Wait) time.Time {
+	if w.hopes == nil {
+		return time.Time{}
+	}
+	if p.board.starts == nil {
+		p.board.starts = p.forecast()
+	}
+	if i := w.Position - 1; i < len(p.board.starts) && p.board.starts[i] != never {
+		return p.board.now.Add(p.board.starts[i]).UTC().Round(time.Second)
+	}
+	return time.Time{}
+}
+
+// forecast plays the queue forward. It stops once every card has a holder with no limit.
+func (p Plan) forecast() []time.Duration {
+	const patience, horizon = time.Minute, 100 * 365 * 24 * time.Hour
+	all := map[*seat]*calendar{}
+	for _, s := range p.board.seats {
+		all[s] = s.calendar(p.board.now, patience)
+	}
+	starts, open := make([]time.Duration, 0, len(p.Waits)), len(all)
+	var calendars []*calendar
+	var openings []opening
+	for i := 0; i < len(p.Waits) && open > 0; i++ {
+		w := &p.Waits[i]
+		if starts = append(starts, never); w.hopes == nil {
+			continue
+		}
+		calendars = calendars[:0]
+		for _, s := range w.hopes {
+			calendars = append(calendars, all[s])
+		}
+		r := &w.Request
+		openings = soonest(r, calendars, openings)
+		start, ends := openings[len(openings)-1].at, never
+		if length := max(r.Timeout, r.For); length > 0 && start < horizon {
+			ends = start + length
+		}
+		for _, o := range openings {
+			if start == never && o.opens != never {
+				open--
+			}
+			o.opens = start
+			o.book(booking{ends, o.portion(r)})
+		}
+		starts[i] = start
+	}
+	return starts
+}

@@ -1,0 +1,180 @@
+package lease
+
+import "slices"
+
+// offer is what the board can do for one waiter: cards to grant, or a cause to wait.
+type offer struct {
+	// granted are in the order of the request.
+	granted []*seat
+	// parent is the waiter's own hold that it would be inside. own counts the cards that it, or its process, has already.
+	parent *Held
+	own    int
+
+	cause    Cause
+	excuse   string
+	blockers []*seat
+	// keep are the cards that later waiters must leave alone.
+	keep []*seat
+	// hopes are the cards that it could use. They are nil unless its turn is sure to come.
+	hopes []*seat
+}
+
+func (b *board) offer(w *Waiter) offer {
+	if w.away() {
+		return offer{cause: PassedOver, excuse: w.Excuse}
+	}
+	wanted := b.seats
+	if len(w.Named) > 0 || w.Memory > 0 {
+		unwanted := func(s *seat) bool { return !w.accepts(s.Card) || !w.fits(s.Slot) }
+		if slices.ContainsFunc(wanted, unwanted) {
+			wanted = slices.DeleteFunc(slices.Clone(wanted), unwanted)
+		}
+	}
+	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
+		return offer{cause: Impossible}
+	}
+	if b.silence != "" {
+		return offer{blockers: wanted}
+	}
+	o, ok := b.offerOwn(w, wanted)
+	if !ok {
+		o, ok = b.offerAdopted(w, wanted)
+	}
+	if !ok {
+		o = b.offerFree(&w.Request, wanted, nil)
+	}
+	return b.quota.apply(w, o)
+}
+
+// offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
+func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
+	turns, needs := 0, max(r.Needs(), len(sure))
+	// All but the front of a long queue end here.
+	if len(sure) == 0 && !slices.ContainsFunc(wanted, func(s *seat) bool { return !s.taken(r) || s.shared() || !s.yields(r) }) && len(wanted) >= needs {
+		return offer{blockers: wanted, hopes: wanted}
+	}
+	var ready, doubtful, blockers, shared []*seat
+	for _, s := range wanted {
+		if slices.Contains(sure, s) {
+			continue
+		}
+		taken := s.taken(r) || s.Unloading && !r.DespiteBusy
+		switch fitness := s.fitness(r, b.now); {
+		case !taken && fitness == fit:
+			ready = append(ready, s)
+		case !taken && fitness == unsure:
+			doubtful = append(doubtful, s)
+		case s.shared() && s.yields(r):
+			blockers, shared, turns = append(blockers, s), append(shared, s), turns+1
+		case taken && s.yields(r):
+			blockers, turns = append(blockers, s), turns+1
+		default:
+			blockers = append(blockers, s)
+		}
+	}
+
+	prefer(r, ready)
+	ready = slices.Concat(sure, ready)
+	untaken := slices.Concat(ready, doubtful)
+	o := offer{own: len(sure), hopes: wanted}
+	switch {
+	case len(ready) >= needs:
+		o.granted = r.pick(ready[:needs])
+		o.keep = o.granted
+	case len(untaken) >= needs:
+		o.cause, o.blockers, o.keep = Probing, doubtful, untaken[:needs]
+	case len(untaken)+turns >= needs:
+		o.blockers, o.keep = blockers, append(untaken, shared...)
+	default:
+		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
+		o.blockers, o.hopes = blockers, nil
+	}
+	return o
+}
+
+// pick puts named cards into the order that they were named in.
+func (r *Request) pick(seats []*seat) []*seat {
+	slices.SortStableFunc(seats, func(a, b *seat) int { return slices.Index(r.Named, a.Card.Key) - slices.Index(r.Named, b.Card.Key) })
+	return seats
+}
+
+// offerAdopted gives a running process the cards that it already computes on.
+// It may pass the queue, because nobody else could have had them.
+func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
+	if !w.Adopts() || w.Remote() || b.drain.Reason != "" {
+		return offer{}, false
+	}
+	var own []*seat
+	for _, s := range wanted {
+		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) && !w.Since.After(b.now) {
+			return offer{cause: Probing, blockers: []*seat{s}, own: w.Needs()}, true
+		}
+		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
+			own = append(own, s)
+		}
+	}
+	crowded := func(s *seat) bool {
+		portion := s.portion(&w.Request)
+		return len(s.holders) > 0 && (portion == 0 || !s.division().divisible || s.room(&w.Request) < portion)
+	}
+	if slices.ContainsFunc(own, crowded) {
+		return offer{blockers: own, own: w.Needs()}, true
+	}
+	if w.Count > 0 && len(own) > w.Count {
+		own = own[:w.Count]
+	}
+	return b.offerFree(&w.Request, wanted, own), true
+}
+
+// offerOwn serves a request from a hold that is already its own: the one it
+// was made within, or its lane's timed reservation. A reservation takes one run at a time.
+func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
+	var own []*Held
+	for _, h := range b.holds {
+		switch {
+		case !b.mayEnter(w, h):
+		case h.ID == w.Within:
+			own = slices.Insert(own, 0, h)
+		default:
+			own = append(own, h)
+		}
+	}
+	var blockers, toward []*seat
+	var parent *Held
+	for _, h := range own {
+		seats := b.under(h.Hold)
+		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
+		enough := len(usable) >= w.Needs()
+		switch vacant := h.Kind.Kept() || !slices.ContainsFunc(seats, func(s *seat) bool { return !s.vacantFor(h) }); {
+		case vacant && enough:
+			return offer{granted: w.pick(usable[:w.Needs()]), parent: h, own: w.Needs()}, true
+		case enough:
+			blockers = append(blockers, seats...)
+		case vacant && len(usable) > 0 && h.Portion == 0:
+			toward, parent = append(toward, usable...), h
+		}
+	}
+	if blockers != nil || toward == nil {
+		return offer{blockers: blockers, own: w.Needs()}, blockers != nil
+	}
+	// Its reservations are too small. They count toward the request, which would otherwise wait for itself.
+	whole := w.Request
+	whole.Memory = 0
+	o := b.offerFree(&whole, wanted, toward[:min(len(toward), w.Needs())])
+	o.parent = parent
+	return o, true
+}
+
+// vacantFor reports whether a reservation has its card, or its portion of it, to itself.
+func (s *seat) vacantFor(h *Held) bool {
+	return len(s.holders) == 1 || s.division().divisible && !slices.ContainsFunc(s.division().tenants, func(t tenant) bool { return t.has(h.ID) && len(t.holds) > 1 })
+}
+
+func (b *board) mayEnter(w *Waiter, h *Held) bool {
+	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
+	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
+	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now) && (h.Portion == 0 || w.Memory <= h.Portion)
+}
+
+// fits is true of a card of unknown size, which the request would get whole.
+func (r *Request) fits(s Slot) bool { return s.Reading.Total == nil || r.Memory <= *s.Reading.Total }
