@@ -99,6 +99,12 @@ func TestMistakeIsNamed(t *testing.T) {
 		"legacy:\n  pattern: (\\d+)":                   "named groups",
 		"runtime:\n  ollama: localhost:11434":          "not a URL",
 		"runtime:\n  unload: true":                     "needs runtime.ollama",
+		"queue:\n  order: random":                      "neither arrival nor fair",
+		"limits:\n  user: [ana]":                       "NAME=N",
+		"limits:\n  user: [1, 2]":                      "second limit",
+		"limits:\n  user: {ana: 4}":                    `unknown key "limits.user.ana"`,
+		"webhook:\n  url: example.org/x":               "http://",
+		"webhook:\n  events: [jobs]":                   "job_finished",
 		strings.Repeat("#", 2<<20):                     "at most 1 MiB",
 	} {
 		if _, err := load(t, "config.yaml", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") {
@@ -124,6 +130,14 @@ func TestLockEntryOverridesTheKeysAboveIt(t *testing.T) {
 	t.Setenv("DIBS_LEGACY_LOCKS", "/c, /d")
 	if got, err := load(t, "unrelated", ""); err != nil || len(got.Legacy.Locks) != 2 || got.Legacy.Locks[1].Path != "/d" {
 		t.Errorf("the variable gives %v, %v", got.Legacy.Locks, err)
+	}
+}
+
+func TestLimitsAreNumbersOrNamedOnes(t *testing.T) {
+	got, err := load(t, "config.yaml", "limits:\n  user: [2, Ana = 4, root=None]\n  lane: lr=0.1=1\n")
+	want := config.Sharing{Window: 24 * time.Hour, Users: []config.Limit{{Cards: 2}, {Name: "Ana", Cards: 4}, {Name: "root", Cards: config.NoLimit}}, Lanes: []config.Limit{{Name: "lr=0.1", Cards: 1}}}
+	if diff := cmp.Diff(want, got.Sharing); err != nil || diff != "" {
+		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
 }
 

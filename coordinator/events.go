@@ -40,7 +40,7 @@ func (d *daemon) notifyOfJob(finished lease.Job) {
 		// As a stranger sees it: arguments may hold secrets.
 		job := d.describeJob(peer.Peer{}, finished, explainer{})
 		d.notify(protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.ID), Kind: protocol.JobFinished, Job: &job},
-			fmt.Sprintf("job %s (%s) of lane %s (%s) is %s: %s", job.ID, job.Program, job.Lane, job.User, job.State, job.Reason))
+			fmt.Sprintf("%s: job %s (%s) of lane %s (%s): %s", job.State, job.ID, job.Program, job.Lane, job.User, job.Reason))
 	}
 }
 

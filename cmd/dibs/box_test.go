@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,6 +38,8 @@ type box struct {
 	// prefix goes before each command, to run it as another user or in a namespace.
 	prefix []string
 	user   *credential
+	// program is another name for job.
+	program string
 }
 
 // newBox makes a box with one declared card. env overrides its variables.
@@ -293,7 +296,7 @@ func (b *box) run(name string, flags ...string) *process {
 	if i := slices.Index(flags, "--"); i >= 0 {
 		flags, jobFlags = flags[:i], flags[i+1:]
 	}
-	return b.start(slices.Concat([]string{"run", "--lane", name}, flags, []string{"--", "job", b.jobs, name}, jobFlags)...)
+	return b.start(slices.Concat([]string{"run", "--lane", name}, flags, []string{"--", cmp.Or(b.program, "job"), b.jobs, name}, jobFlags)...)
 }
 
 // enqueue starts a job, and waits until it is told to wait.

@@ -99,6 +99,8 @@ func (p tab) picture(name string, width, most int64) {
 // busyLab has two probed boxes of four cards, and a day of history.
 func busyLab(t *testing.T) (atlas, borg *box) {
 	base := newProbedBox(t, labTTL)
+	base.program = "python"
+	base.write("tools/python", "#!/bin/sh\nexec job \"$@\"\n")
 	var boxes []*box
 	for _, name := range []string{"atlas", "borg"} {
 		base.write(name+"/nvidia-smi", nvidiaSMI)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"runtime"
@@ -22,7 +23,7 @@ func (b *box) submit(name string, flags ...string) string {
 	if i := slices.Index(flags, "--"); i >= 0 {
 		flags, jobFlags = flags[:i], flags[i+1:]
 	}
-	return strings.TrimSpace(b.dibs(0, slices.Concat([]string{"submit", "--id", name, "--lane", name}, flags, []string{"--", "job", b.jobs, name}, jobFlags)...).stdout())
+	return strings.TrimSpace(b.dibs(0, slices.Concat([]string{"submit", "--id", name, "--lane", name}, flags, []string{"--", cmp.Or(b.program, "job"), b.jobs, name}, jobFlags)...).stdout())
 }
 
 func (b *box) show(job string) protocol.Job {

@@ -12,7 +12,7 @@ import (
 
 // network joins boxes by a bridge. The bridge has a namespace of its own too, so nothing touches the machine's network.
 type network struct {
-	t     *testing.T
+	t     testing.TB
 	id    string
 	hosts []string
 }
@@ -36,7 +36,7 @@ func (n *network) addNamespace(name string) string {
 	return n.namespace(name)
 }
 
-func newNetwork(t *testing.T) *network {
+func newNetwork(t testing.TB) *network {
 	t.Helper()
 	n := &network{t: t, id: "dibs-" + rand.Text()[:6]}
 	bridge := n.addNamespace("bridge")

@@ -168,7 +168,7 @@ func viewCard(c protocol.Card, now time.Time) cardView {
 			declared += *h.MemoryMiB
 		}
 	}
-	if c.MemoryRoomMiB != nil && (declared > 0 || c.State == lease.CardBusy) {
+	if c.MemoryRoomMiB != nil && *c.MemoryRoomMiB > 0 && (declared > 0 || c.State == lease.CardBusy) {
 		v.Memory += fmt.Sprintf(", room for %s", gib(*c.MemoryRoomMiB))
 	}
 	if len(c.Holders) == 0 && !strings.HasPrefix(c.Reason, "free") {
@@ -182,7 +182,7 @@ func viewCard(c protocol.Card, now time.Time) cardView {
 
 func viewHolder(h protocol.Holder, now time.Time) holderView {
 	v := holderView{Lane: h.Lane, User: who(h.User, h.From), Note: h.Note, Hue: hue(h.User, h.Lane), Verdict: h.Verdict, Reason: h.Reason, Checks: h.Checks}
-	v.Facts = []string{strings.TrimSpace(fmt.Sprint(h.Kind, " ", cmp.Or(h.Program, h.Lock))), "for " + span(now.Sub(h.Since))}
+	v.Facts = []string{strings.TrimSpace(fmt.Sprint(h.Kind, " ", cmp.Or(h.Program, h.Lock[strings.LastIndexAny(h.Lock, `/\`)+1:]))), "for " + span(now.Sub(h.Since))}
 	if h.Deadline != nil && !h.Overdue {
 		v.Facts = append(v.Facts, span(h.Deadline.Sub(now))+" left")
 	} else if h.TimeLimit != nil {
@@ -211,10 +211,10 @@ type queueView struct {
 func (queueView) template() string { return "queue" }
 
 type queuedView struct {
-	Place                      int
-	Box, Lane, User, Note      string
-	Hue                        uint32
-	Wants, Waited, Starts, Why string
+	Place                            int
+	Box, Lane, User, Note            string
+	Hue                              uint32
+	What, Wants, Waited, Starts, Why string
 }
 
 func viewQueue(status protocol.Status, now time.Time) (v queueView) {
@@ -225,9 +225,12 @@ func viewQueue(status protocol.Status, now time.Time) (v queueView) {
 	}
 	for _, q := range status.Queue {
 		places[q.Box]++
-		row := queuedView{Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason}
-		if row.Wants = fmt.Sprintf("%s, %d × card", q.Kind, q.GPUs); q.MemoryMiB != nil {
-			row.Wants = fmt.Sprintf("%s, %d × %s GiB", q.Kind, q.GPUs, gib(*q.MemoryMiB))
+		row := queuedView{What: fmt.Sprint(q.Kind, " ", q.ID), Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason}
+		if row.Wants = "1 card"; q.GPUs > 1 {
+			row.Wants = fmt.Sprint(q.GPUs, " cards")
+		}
+		if q.MemoryMiB != nil {
+			row.Wants = gib(*q.MemoryMiB) + " GiB of " + row.Wants
 		}
 		if q.Anywhere {
 			row.Box = "anywhere"
