@@ -57,7 +57,10 @@ func newScene(t *testing.T) *scene {
 	t.Cleanup(func() { _, _ = s.live.Process.Kill(), s.live.Wait() })
 	gone := idler()
 	must(t, gone.Run())
-	s.dead = gone.Process.Pid
+	// Windows gives a pid out again at once.
+	if s.dead = gone.Process.Pid; runtime.GOOS == "windows" {
+		s.dead = 8_000_000
+	}
 	return s
 }
 

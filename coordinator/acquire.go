@@ -180,7 +180,7 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 		grant.Notice, d.noticed[h.User.ID] = d.cards.notice, d.cards.notice
 	}
 	if h.Memory > 0 && h.Portion == 0 && h.Parent == "" {
-		grant.Notice = fmt.Sprintf("the size of %s is unknown, so it cannot be shared, and is granted whole", lease.CardIDs(h.Cards))
+		grant.Notice = fmt.Sprintf("the size of %s is unknown, or its memory is another slice's too, so it cannot be shared, and is granted whole", lease.CardIDs(h.Cards))
 	}
 	return grant
 }

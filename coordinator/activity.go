@@ -13,7 +13,7 @@ import (
 // activity is what probes have seen of a hold on this box's cards. The claim has an older copy.
 type activity struct {
 	lease.Activity
-	seen   time.Time
+	seen time.Time
 	// warning is set once it has used more memory than it declared.
 	warning string
 }

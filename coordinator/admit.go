@@ -121,7 +121,7 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 }
 
 func impossible(reason string) error {
-	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for cards that it has; to see them:  dibs status", "if you have changed DIBS_CARDS or the config, restart the coordinator:  dibs stop")
+	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for less; to see the cards:  dibs status", "if you have changed DIBS_CARDS or the config, restart the coordinator:  dibs stop")
 }
 
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.

@@ -47,6 +47,13 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 			}
 			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
 		}
+		var slots []lease.Slot
+		for _, card := range cards {
+			slots = append(slots, card.Slot)
+		}
+		if reason := lease.CannotMeet(lease.Request{Memory: c.Memory}, slots, lease.Policy{}); len(slots) > 0 && reason != "" && !d.catalogOf(box).partial {
+			return protocol.Errorf(protocol.Impossible, "%s", reason)
+		}
 		for _, answer := range bestFirst {
 			for _, card := range cards {
 				if answerFor(card, c.Memory, mine) == answer {
@@ -62,7 +69,7 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 }
 
 func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {
-	sharing := memory > 0 && card.Reading.Total != nil
+	sharing := memory > 0 && card.Reading.Shareable()
 	switch {
 	case card.State == lease.CardFault:
 		return protocol.CannotDecide
@@ -81,15 +88,16 @@ func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bo
 
 // yours is true of a card that is all mine, or has a large enough share of mine. A hold is mine too if one of mine was granted within it.
 func yours(holders []lease.Occupant, memory lease.MiB, mine func(lease.Held) bool) bool {
-	var some, ownShare, inTheWay bool
+	var whole, share, others bool
 	for _, h := range holders {
-		if mine(h.Held) || slices.ContainsFunc(holders, func(inner lease.Occupant) bool { return inner.Parent == h.ID && mine(inner.Held) }) {
-			some, ownShare = some || h.Portion == 0 || h.Portion >= memory, ownShare || h.Portion > 0
-		} else if h.Portion == 0 || h.Conflict {
+		switch {
+		case mine(h.Held) || slices.ContainsFunc(holders, func(inner lease.Occupant) bool { return inner.Parent == h.ID && mine(inner.Held) }):
+			whole, share = whole || h.Portion == 0, share || h.Portion >= max(memory, 1)
+		case h.Portion == 0 || h.Conflict:
 			return false
-		} else {
-			inTheWay = true
+		default:
+			others = true
 		}
 	}
-	return some && (ownShare || !inTheWay)
+	return share || whole && !others
 }

@@ -39,8 +39,13 @@ func (d *daemon) notifyOfJob(finished lease.Job) {
 	if d.webhook.Wants(protocol.JobFinished) {
 		// As a stranger sees it: arguments may hold secrets.
 		job := d.describeJob(peer.Peer{}, finished, explainer{})
-		d.notify(protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.ID), Kind: protocol.JobFinished, Job: &job},
-			fmt.Sprintf("%s: job %s (%s) of lane %s (%s): %s", job.State, job.ID, job.Program, job.Lane, job.User, job.Reason))
+		text := fmt.Sprintf("%s: job %s (%s) of lane %s (%s): %s", job.State, job.ID, job.Program, job.Lane, job.User, job.Reason)
+		for _, check := range job.Checks {
+			if check.Status != lease.CheckPassed {
+				text += fmt.Sprintf("; it reported %s: %s", check.Name, check.Status)
+			}
+		}
+		d.notify(protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.ID), Kind: protocol.JobFinished, Job: &job}, text)
 	}
 }
 

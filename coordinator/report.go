@@ -192,7 +192,7 @@ func cardOf(c lease.CardStatus) protocol.Card {
 	card := protocol.Card{
 		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
 		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, MemoryRoomMiB: c.Room, State: c.State, Reason: c.Reason,
-		Holders: []protocol.Holder{}, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
+		Holders: []protocol.Holder{}, Kept: c.Kept, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
 	}
 	for _, o := range c.Holders {
 		h := holderOf(o.Held)

@@ -31,23 +31,24 @@ type Snapshot struct {
 
 // board is the working state of one scheduling pass.
 type board struct {
-	now     time.Time
-	partial bool
-	foreign bool
-	silence string
-	drain   Explanation
-	seats   []*seat
-	holds   []*Held
-	policy  Policy
-	quota   *quota
-	// These cache what most of a long queue shares: its explanation, by the memory that it asks for; its starts; and its places.
-	allTaken map[MiB]Explanation
+	now       time.Time
+	partial   bool
+	foreign   bool
+	silence   string
+	drain     Explanation
+	seats     []*seat
+	holds     []*Held
+	policy    Policy
+	quota     *quota
+	elsewhere []Hold
+	// These cache what most of a long queue shares: its explanations, its starts and its places.
+	allTaken map[likeness]Explanation
 	starts   []time.Duration
 	places   map[HoldID]int
 }
 
 func newBoard(s Snapshot, now time.Time) *board {
-	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, quota: newQuota(s), allTaken: map[MiB]Explanation{}}
+	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, elsewhere: s.Elsewhere, quota: newQuota(s), allTaken: map[likeness]Explanation{}}
 	for _, slot := range s.Slots {
 		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
 	}

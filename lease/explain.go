@@ -15,6 +15,12 @@ type Explanation struct {
 	Gist string
 }
 
+// likeness is all of a request that its explanation depends on, when every card is in its way.
+type likeness struct {
+	memory MiB
+	kind   Kind
+}
+
 const mostBlockersNamed = 4
 
 // Explain puts one of the plan's waits into words.
@@ -44,13 +50,19 @@ func (p Plan) Explain(w Wait) Explanation {
 		return plainly("no probe has listed the cards that it asks for")
 	}
 	b := p.board
+	if w.excuse != "" {
+		e := b.explain(w.seats, &w.Request)
+		e.Reason = w.excuse + ": " + e.Reason
+		return e
+	}
 	if !slices.Equal(w.seats, b.seats) || slices.ContainsFunc(w.seats, func(s *seat) bool { return s.keptFor(&w.Request) }) {
 		return b.explain(w.seats, &w.Request)
 	}
-	e, known := b.allTaken[w.Request.Memory]
+	kind := likeness{w.Request.Memory, w.Request.Kind}
+	e, known := b.allTaken[kind]
 	if !known {
 		e = b.explain(b.seats, &w.Request)
-		b.allTaken[w.Request.Memory] = e
+		b.allTaken[kind] = e
 	}
 	return e
 }
@@ -73,7 +85,7 @@ func (b *board) explain(blockers []*seat, r *Request) Explanation {
 			e.Gist += string(h.ID)
 		}
 		for _, remedy := range c.Remedies {
-			if !slices.Contains(e.Remedies, remedy) {
+			if !slices.Contains(e.Remedies, remedy) && (remedy != loanRemedy || r.Kind.Kept()) {
 				e.Remedies = append(e.Remedies, remedy)
 			}
 		}

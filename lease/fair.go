@@ -10,10 +10,16 @@ import (
 // A ledger's window moves in so many steps.
 const steps = 24
 
-// Ledger has each account's recent GPU time. What has left the window counts for nothing at all, which is why nobody starves.
+// Ledger has each account's recent GPU time.
 type Ledger struct {
 	step     time.Duration
-	accounts map[Account]*[steps + 1]entry
+	accounts map[Account]*history
+}
+
+type history struct {
+	entries [steps + 1]entry
+	// served is the time of its last grant.
+	served time.Time
 }
 
 // entry is the time used in one step, which is counted from 1970.
@@ -24,7 +30,7 @@ type entry struct {
 
 // NewLedger returns an empty one.
 func NewLedger(window time.Duration) *Ledger {
-	return &Ledger{step: max(window/steps, 1), accounts: map[Account]*[steps + 1]entry{}}
+	return &Ledger{step: max(window/steps, 1), accounts: map[Account]*history{}}
 }
 
 func (l *Ledger) stepOf(t time.Time) int64 { return t.UnixNano() / int64(l.step) }
@@ -34,11 +40,12 @@ func (l *Ledger) Charge(s Stint) {
 	last := l.stepOf(s.Until)
 	for _, a := range []Account{s.Account, {User: s.User}} {
 		if l.accounts[a] == nil {
-			l.accounts[a] = new([steps + 1]entry)
+			l.accounts[a] = new(history)
 		}
+		l.accounts[a].served = later(l.accounts[a].served, s.Granted)
 		for step := max(l.stepOf(s.From), last-steps, 0); step <= last; step++ {
 			from, until := max(s.From.UnixNano(), step*int64(l.step)), min(s.Until.UnixNano(), (step+1)*int64(l.step))
-			e := &l.accounts[a][step%(steps+1)]
+			e := &l.accounts[a].entries[step%(steps+1)]
 			if e.step < step {
 				*e = entry{step: step}
 			}
@@ -55,7 +62,7 @@ func (l *Ledger) Used(a Account, now time.Time) (used time.Duration) {
 		return 0
 	}
 	current := l.stepOf(now)
-	for _, e := range l.accounts[a] {
+	for _, e := range l.accounts[a].entries {
 		if e.step >= current-steps && e.step <= current {
 			used += e.used
 		}
@@ -63,9 +70,13 @@ func (l *Ledger) Used(a Account, now time.Time) (used time.Duration) {
 	return used
 }
 
+func (l *Ledger) servedSince(a Account, t time.Time) bool {
+	return l != nil && l.accounts[a] != nil && l.accounts[a].served.After(t)
+}
+
 // Prune forgets the accounts that have used nothing within the window.
 func (l *Ledger) Prune(now time.Time) {
-	maps.DeleteFunc(l.accounts, func(a Account, _ *[steps + 1]entry) bool { return l.Used(a, now) == 0 })
+	maps.DeleteFunc(l.accounts, func(a Account, _ *history) bool { return l.Used(a, now) == 0 })
 }
 
 // order lists the queue as it is served.
@@ -87,9 +98,10 @@ func order(s Snapshot, now time.Time) []*Waiter {
 // user who is a second behind would get every card that comes free at one moment.
 func takeTurns(queue []*Waiter, s Snapshot, now time.Time) {
 	stake := s.Policy.Window / (4 * steps)
-	owed := map[Account]time.Duration{}
+	owed, served, windowBegan := map[Account]time.Duration{}, map[Account]bool{}, now.Add(-s.Policy.Window)
 	for h, cards := range s.footprints {
 		for _, a := range h.accounts() {
+			served[a] = served[a] || h.Granted.After(windowBegan)
 			owed[a] += time.Duration(cards) * min(stake, max(0, stake-now.Sub(h.Granted)))
 		}
 	}
@@ -110,8 +122,14 @@ func takeTurns(queue []*Waiter, s Snapshot, now time.Time) {
 			if turns[i], had[a] = (turn{w, sum}), sum; !w.away() {
 				had[a] = min(sum+time.Duration(w.Needs())*stake, never/2)
 			}
+			// A server that never ends would otherwise keep its owner last for ever.
+			if w.Since.Before(windowBegan) && !w.away() && !served[a] {
+				if served[a] = true; !s.Ledger.servedSince(a, windowBegan) {
+					turns[i].had = -1
+				}
+			}
 			if w.ID == s.Head {
-				turns[i].had = -1
+				turns[i].had = -2
 			}
 		}
 		slices.SortFunc(turns, func(a, b turn) int {

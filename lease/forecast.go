@@ -24,10 +24,8 @@ type calendar struct {
 }
 
 // limit is when a hold ends at the latest, or would have, if that is known.
-func (h *Held) limit(now time.Time) time.Duration {
+func (h *Hold) limit(now time.Time) time.Duration {
 	switch {
-	case h.Judgement.Verdict == Undecidable:
-		return never
 	case h.Timed():
 		return h.Deadline.Sub(now)
 	case h.Timeout > 0:
@@ -47,7 +45,7 @@ func (s *seat) calendar(now time.Time, patience time.Duration) *calendar {
 			b.portion = t.claim()
 		}
 		for _, h := range t.holds {
-			if b.ends = max(b.ends, h.limit(now)); h.limit(now) < -patience {
+			if b.ends = max(b.ends, h.limit(now)); h.limit(now) < -patience || h.Judgement.Verdict == Undecidable {
 				b.ends = never
 			}
 		}
@@ -69,12 +67,12 @@ func (c *calendar) earliest(r *Request) time.Duration {
 		return never
 	}
 	room := orZero(c.Reading.Total) - portion
-	if d := c.division(); d.divisible && !d.mixed && !r.DespiteBusy {
+	if d := c.division(); d.divisible && !r.DespiteBusy {
 		room -= d.unmanaged
 	}
 	for _, b := range c.bookings {
 		if room -= b.portion; portion == 0 || b.portion == 0 || room < 0 {
-			return b.ends
+			return max(b.ends, c.opens)
 		}
 	}
 	return c.opens
@@ -130,6 +128,7 @@ func (p Plan) forecast() []time.Duration {
 	for _, s := range p.board.seats {
 		all[s] = s.calendar(p.board.now, patience)
 	}
+	ceilings := p.ceilings(patience)
 	starts, open := make([]time.Duration, 0, len(p.Waits)), len(all)
 	var calendars []*calendar
 	var openings []opening
@@ -144,18 +143,67 @@ func (p Plan) forecast() []time.Duration {
 		}
 		r := &w.Request
 		openings = soonest(r, calendars, openings)
-		start, ends := openings[len(openings)-1].at, never
+		start, ends := max(openings[len(openings)-1].at, ceilings.earliest(r)), never
 		if length := max(r.Timeout, r.For); length > 0 && start < horizon {
 			ends = start + length
 		}
-		for _, o := range openings {
-			if start == never && o.opens != never {
+		// Any card that it could use is kept for it until then.
+		for _, c := range calendars {
+			if start == never && c.opens != never {
 				open--
 			}
-			o.opens = start
+			c.opens = max(c.opens, start)
+		}
+		for _, o := range openings {
 			o.book(booking{ends, o.portion(r)})
 		}
+		ceilings.book(r, r.Needs(), ends)
 		starts[i] = start
 	}
 	return starts
+}
+
+// ceilings has, for each account that has a limit, when each of its cards is given back, the latest first.
+type ceilings struct {
+	Policy
+	ends map[Account][]time.Duration
+}
+
+func (p Plan) ceilings(patience time.Duration) ceilings {
+	c := ceilings{p.board.policy, map[Account][]time.Duration{}}
+	if !c.Limited() {
+		return c
+	}
+	s := Snapshot{Elsewhere: slices.Clone(p.board.elsewhere)}
+	for _, h := range p.board.holds {
+		s.Elsewhere = append(s.Elsewhere, h.Hold)
+	}
+	for h, cards := range s.footprints {
+		if ends := h.limit(p.board.now); ends < -patience {
+			c.book(&h.Request, cards, never)
+		} else {
+			c.book(&h.Request, cards, ends)
+		}
+	}
+	return c
+}
+
+func (c ceilings) book(r *Request, cards int, ends time.Duration) {
+	for _, a := range r.accounts() {
+		if limit, _ := c.limit(a); limit < math.MaxInt32 {
+			all := slices.Concat(c.ends[a], slices.Repeat([]time.Duration{ends}, cards))
+			slices.SortFunc(all, func(a, b time.Duration) int { return cmp.Compare(b, a) })
+			c.ends[a] = all[:min(len(all), limit)]
+		}
+	}
+}
+
+// earliest is when the limits would allow a request.
+func (c ceilings) earliest(r *Request) (at time.Duration) {
+	for _, a := range r.accounts() {
+		if limit, _ := c.limit(a); limit-r.Needs() < len(c.ends[a]) {
+			at = max(at, c.ends[a][limit-r.Needs()])
+		}
+	}
+	return at
 }

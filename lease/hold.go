@@ -15,6 +15,8 @@ type Hold struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Parent is the hold whose cards this one shares.
 	Parent HoldID `json:"parent,omitempty"`
+	// Others are more such holds, where one reservation had too few.
+	Others []HoldID `json:"others,omitempty"`
 	// Portion is the memory that it has on each card, and Share how much of a card that is. Both are zero for whole cards.
 	Portion MiB     `json:"portion_mib,omitempty"`
 	Share   float64 `json:"share,omitempty"`
@@ -39,6 +41,13 @@ type Activity struct {
 	Idle    time.Duration `json:"idle_ns,omitempty"`
 	// Peak is the most memory that its processes had on one card.
 	Peak MiB `json:"peak_mib,omitempty"`
+}
+
+func (h *Hold) parents() []HoldID {
+	if h.Parent == "" {
+		return nil
+	}
+	return append([]HoldID{h.Parent}, h.Others...)
 }
 
 // Declared is the memory that the holder is expected to stay within, or zero.

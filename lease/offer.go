@@ -1,13 +1,17 @@
 package lease
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // offer is what the board can do for one waiter: cards to grant, or a cause to wait.
 type offer struct {
 	// granted are in the order of the request.
 	granted []*seat
-	// parent is the waiter's own hold that it would be inside. own counts the cards that it, or its process, has already.
+	// parent is the waiter's own hold that it would be inside, and others any more that it has cards of. own counts the cards that it, or its process, has already.
 	parent *Held
+	others []HoldID
 	own    int
 
 	cause    Cause
@@ -41,9 +45,26 @@ func (b *board) offer(w *Waiter) offer {
 		o, ok = b.offerAdopted(w, wanted)
 	}
 	if !ok {
-		o = b.offerFree(&w.Request, wanted, nil)
+		o = b.offerBesideOwn(w, wanted)
 	}
 	return b.quota.apply(w, o)
+}
+
+// offerBesideOwn leaves out the cards on which the waiter's own reserved share, which is too small for it, is in its way. It would wait for itself.
+func (b *board) offerBesideOwn(w *Waiter, wanted []*seat) offer {
+	for _, h := range b.holds {
+		if h.Portion == 0 || !b.related(w, h) {
+			continue
+		}
+		wanted = slices.DeleteFunc(slices.Clone(wanted), func(s *seat) bool {
+			portion := s.portion(&w.Request)
+			return h.Covers(s.Card) && (portion == 0 || h.Portion+portion > *s.Reading.Total)
+		})
+		if len(wanted) < w.Needs() {
+			return offer{cause: Impossible, excuse: fmt.Sprintf("it needs more than its own hold %s has (%s of %s), and does not fit beside that; release the hold first", h.ID, h.Portion, CardIDs(h.Cards))}
+		}
+	}
+	return b.offerFree(&w.Request, wanted, nil)
 }
 
 // offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
@@ -84,7 +105,7 @@ func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
 	case len(untaken) >= needs:
 		o.cause, o.blockers, o.keep = Probing, doubtful, untaken[:needs]
 	case len(untaken)+turns >= needs:
-		o.blockers, o.keep = blockers, append(untaken, shared...)
+		o.blockers, o.keep = blockers, slices.Concat(untaken, shared)
 	default:
 		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
 		o.blockers, o.hopes = blockers, nil
@@ -118,7 +139,7 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 		return len(s.holders) > 0 && (portion == 0 || !s.division().divisible || s.room(&w.Request) < portion)
 	}
 	if slices.ContainsFunc(own, crowded) {
-		return offer{blockers: own, own: w.Needs()}, true
+		return offer{blockers: own, keep: own, own: w.Needs()}, true
 	}
 	if w.Count > 0 && len(own) > w.Count {
 		own = own[:w.Count]
@@ -132,7 +153,7 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 	var own []*Held
 	for _, h := range b.holds {
 		switch {
-		case !b.mayEnter(w, h):
+		case !b.related(w, h), h.Portion > 0 && w.Memory > h.Portion:
 		case h.ID == w.Within:
 			own = slices.Insert(own, 0, h)
 		default:
@@ -141,6 +162,7 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 	}
 	var blockers, toward []*seat
 	var parent *Held
+	var others []HoldID
 	for _, h := range own {
 		seats := b.under(h.Hold)
 		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
@@ -151,17 +173,21 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 		case enough:
 			blockers = append(blockers, seats...)
 		case vacant && len(usable) > 0 && h.Portion == 0:
-			toward, parent = append(toward, usable...), h
+			if toward = append(toward, usable...); parent == nil {
+				parent = h
+			} else {
+				others = append(others, h.ID)
+			}
 		}
 	}
 	if blockers != nil || toward == nil {
-		return offer{blockers: blockers, own: w.Needs()}, blockers != nil
+		return offer{blockers: blockers, own: w.Needs(), excuse: "its reservation takes one run at a time"}, blockers != nil
 	}
 	// Its reservations are too small. They count toward the request, which would otherwise wait for itself.
 	whole := w.Request
 	whole.Memory = 0
 	o := b.offerFree(&whole, wanted, toward[:min(len(toward), w.Needs())])
-	o.parent = parent
+	o.parent, o.others = parent, others
 	return o, true
 }
 
@@ -170,10 +196,11 @@ func (s *seat) vacantFor(h *Held) bool {
 	return len(s.holders) == 1 || s.division().divisible && !slices.ContainsFunc(s.division().tenants, func(t tenant) bool { return t.has(h.ID) && len(t.holds) > 1 })
 }
 
-func (b *board) mayEnter(w *Waiter, h *Held) bool {
+// related reports whether a hold is one that the waiter could be served from.
+func (b *board) related(w *Waiter, h *Held) bool {
 	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
 	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
-	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now) && (h.Portion == 0 || w.Memory <= h.Portion)
+	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }
 
 // fits is true of a card of unknown size, which the request would get whole.

@@ -53,9 +53,10 @@ func (p Policy) limit(a Account) (cards int, key string) {
 	}
 	cards = math.MaxInt
 	for _, l := range limits {
-		if l.Name == name {
+		switch l.Name {
+		case name:
 			return l.Cards, key
-		} else if l.Name == "" {
+		case "":
 			cards = l.Cards
 		}
 	}
@@ -105,7 +106,7 @@ func (s Snapshot) footprints(yield func(*Hold, int) bool) {
 	for _, h := range holds {
 		cards := 0
 		for _, card := range h.Cards {
-			if parent := holds[h.Parent]; parent == nil || !parent.Covers(card) {
+			if !slices.ContainsFunc(h.parents(), func(id HoldID) bool { return holds[id] != nil && holds[id].Covers(card) }) {
 				cards++
 			}
 		}
@@ -133,6 +134,10 @@ func (q *quota) apply(w *Waiter, o offer) offer {
 		return offer{cause: Impossible, excuse: reason}
 	}
 	for _, a := range w.accounts() {
+		// Earlier requests may be waiting for the hold that this one is inside, and that hold for this one.
+		if limit, _ := q.limit(a); o.parent != nil && q.held[a]+cards <= limit {
+			continue
+		}
 		if limit, key := q.limit(a); q.stopped[a] == "" && q.held[a]+q.pledged[a]+cards > limit {
 			if q.stopped[a] = fmt.Sprintf("%s has %d of the %s that %s allows", a, q.held[a], countCards(limit), key); q.pledged[a] > 0 {
 				q.stopped[a] += fmt.Sprintf(", and an earlier request of theirs waits for %d", q.pledged[a])
@@ -141,7 +146,7 @@ func (q *quota) apply(w *Waiter, o offer) offer {
 			}
 		}
 		if q.stopped[a] != "" {
-			return offer{cause: Limited, excuse: q.stopped[a]}
+			return offer{cause: Limited, excuse: q.stopped[a], hopes: o.hopes, own: o.own}
 		}
 	}
 	for _, a := range w.accounts() {

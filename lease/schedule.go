@@ -66,6 +66,8 @@ func Schedule(s Snapshot, now time.Time) Plan {
 		}
 	}
 
+	// hindered is the last head, if no cards can be kept for it just now. A card that is busy for one probe must not cost it its place.
+	var hindered HoldID
 	for _, w := range order(s, now) {
 		o := b.offer(w)
 		if o.granted != nil && w.Presence == Present && !s.Foreign {
@@ -78,8 +80,10 @@ func Schedule(s Snapshot, now time.Time) Plan {
 			o.cause = PassedOver
 		}
 		b.keep(w, o)
-		if o.hopes != nil && (w.ID == s.Head || o.cause == Taken && len(o.keep) > 0) {
+		if o.cause != Limited && o.hopes != nil && (w.ID == s.Head || o.cause == Taken && len(o.keep) > 0) {
 			plan.Head = cmp.Or(plan.Head, w.ID)
+		} else if w.ID == s.Head {
+			hindered = w.ID
 		}
 		if o.own > 0 {
 			o.hopes = nil // a forecast does not follow what is inside a reservation
@@ -87,6 +91,7 @@ func Schedule(s Snapshot, now time.Time) Plan {
 		plan.Probe = plan.Probe || o.cause == Probing
 		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, seats: o.blockers, hopes: o.hopes, excuse: o.excuse})
 	}
+	plan.Head = cmp.Or(plan.Head, hindered)
 	return plan
 }
 
@@ -126,7 +131,7 @@ func (b *board) keep(w *Waiter, o offer) {
 func (b *board) grant(w *Waiter, o offer) Hold {
 	h := Hold{Request: w.Request, Cards: cardsOf(o.granted), Granted: b.now.UTC()}
 	if o.parent != nil {
-		h.Parent, h.Portion, h.Share = o.parent.ID, o.parent.Portion, o.parent.Share
+		h.Parent, h.Others, h.Portion, h.Share = o.parent.ID, o.others, o.parent.Portion, o.parent.Share
 	} else if h.Share = shareOf(&w.Request, o.granted); h.Share > 0 {
 		h.Portion = w.Memory
 	}
@@ -188,7 +193,7 @@ func CannotMeet(r Request, slots []Slot, policy Policy) string {
 	case accepted < r.Needs():
 		return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
 	case large < r.Needs():
-		return fmt.Sprintf("%s was asked for, but it would need a card of %s that has only %s", r.Memory, box, largest)
+		return fmt.Sprintf("%s was asked for, but a card of %s that it would need has only %s; ask for less, or for whole cards", r.Memory, box, largest)
 	case r.Adopts():
 		return "" // it may be using its cards already
 	default:

@@ -30,7 +30,7 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //
 // A hold or a wait may have from=BOX, uid=ID where that is not the user's name, and mem=GIB. Holds are 5h old, unless they have age=DUR.
 // A hold may have left=DUR until its time limit, conflict, or elsewhere, and a wait timeout=DUR, with a grace of 10s.
-// A card may have size=GIB, and uses=WHOSE:GIB,... where WHOSE is a hold, outside, or unseen.
+// A card may have size=GIB, pooled, and uses=WHOSE:GIB,... where WHOSE is a hold, unseen, or a process outside dibs that is old (outside) or new (recent).
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(files) == 0 {
@@ -139,7 +139,7 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 		case "had":
 			span, _ := time.ParseDuration(w[3])
 			until := now.Add(-w.duration("ago"))
-			s.Ledger.Charge(lease.Stint{Tenure: &lease.Tenure{Account: lease.Account{User: w[1], Lane: w[2]}, Share: 1}, From: until.Add(-span), Until: until})
+			s.Ledger.Charge(lease.Stint{Tenure: &lease.Tenure{Account: lease.Account{User: w[1], Lane: w[2]}, Share: 1, Granted: until.Add(-span)}, From: until.Add(-span), Until: until})
 		case "limit":
 			cards, _ := strconv.Atoi(w[2])
 			limits := map[string]*[]lease.Limit{"user": &s.Policy.Users, "lane": &s.Policy.Lanes}[w[1]]
@@ -175,15 +175,17 @@ func parseSlot(w words) lease.Slot {
 		slot.Reading.Uses = []lease.Use{{PID: 4120, Program: "python", Hold: lease.HoldID(strings.Trim(use, "-"))}}
 	}
 	if size := w.gib("size"); size > 0 {
-		slot.Reading.Total, slot.Reading.Used = &size, new(slot.Reading.Unexplained)
+		slot.Reading.Total, slot.Reading.Used, slot.Reading.Pooled = &size, new(slot.Reading.Unexplained), w.has("pooled")
 	}
 	for use := range strings.FieldsFuncSeq(w.text("uses", ""), func(r rune) bool { return r == ',' }) {
 		whose, amount, _ := strings.Cut(use, ":")
 		u := lease.Use{PID: 4120, Program: "python", Memory: new(words{"gib=" + amount}.gib("gib"))}
 		if whose != "unseen" {
-			u.User, u.Since = "ana", now
+			u.User, u.Since = "ana", now.Add(-9*time.Hour)
 		}
-		if whose != "unseen" && whose != "outside" {
+		if whose == "recent" {
+			u.Since = now
+		} else if whose != "unseen" && whose != "outside" {
 			u.Hold = lease.HoldID(whose)
 		}
 		slot.Reading.Uses, *slot.Reading.Used = append(slot.Reading.Uses, u), *slot.Reading.Used+*u.Memory
@@ -234,7 +236,7 @@ func parseHold(w words) lease.Held {
 
 func parseWaiter(w words, order int) lease.Waiter {
 	waiter := lease.Waiter{Request: parseRequest(w), Presence: lease.Present}
-	waiter.Order, waiter.Since, waiter.Count, waiter.Priority = int64(order), now.Add(-time.Second), w.number("gpus"), w.number("priority")
+	waiter.Order, waiter.Since, waiter.Count, waiter.Priority = int64(order), now.Add(-max(time.Second, w.duration("age"))), w.number("gpus"), w.number("priority")
 	waiter.DespiteBusy, waiter.Within = w.has("despite"), lease.HoldID(w.text("within", ""))
 	if waiter.For = w.duration("for"); waiter.For > 0 {
 		waiter.Kind = lease.Reservation

@@ -28,7 +28,7 @@ type seat struct {
 
 // portion is how much of the card a request would get, or zero for all of it.
 func (s *seat) portion(r *Request) MiB {
-	if s.Reading.Total == nil {
+	if !s.Reading.Shareable() {
 		return 0
 	}
 	return r.Memory

@@ -38,7 +38,7 @@ func (s *seat) division() *division {
 	if s.divided != nil {
 		return s.divided
 	}
-	d := &division{divisible: s.Reading.Total != nil}
+	d := &division{divisible: s.Reading.Shareable()}
 	tenantOf := func(id HoldID) int { return slices.IndexFunc(d.tenants, func(t tenant) bool { return t.has(id) }) }
 	for _, h := range s.holders {
 		// A portion of a GPU says nothing about the slices that it is then cut into.
@@ -61,8 +61,9 @@ func (s *seat) division() *division {
 		}
 		d.unmanaged += orZero(use.Memory)
 		d.unmeasured = d.unmeasured || use.Memory == nil && s.Reading.Used == nil
-		d.stranger = d.stranger || use.Hold == "" && use.User != ""
-		d.mixed = d.mixed || use.Hold != "" || use.User == ""
+		// One that is younger than a tenant may work for it from outside its tree, as a container does.
+		stranger := use.Hold == "" && use.User != "" && (len(s.holders) == 0 || use.Since.Before(s.holders[0].Granted))
+		d.stranger, d.mixed = d.stranger || stranger, d.mixed || !stranger
 	}
 	d.unmanaged = max(d.unmanaged, orZero(s.Reading.Used)-managed)
 	d.mixed = (d.mixed || s.Reading.Unexplained > 0) && len(d.tenants) > 0

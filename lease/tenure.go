@@ -10,9 +10,11 @@ import (
 // Tenure is what accounting needs of a hold, whether or not it has ended.
 type Tenure struct {
 	Account
-	Hold, Parent HoldID
-	Kind         Kind
-	Cards        []string
+	Hold HoldID
+	// Parents are the holds that it has cards of.
+	Parents []HoldID
+	Kind    Kind
+	Cards   []string
 	// Asked is when it joined the queue.
 	Asked, Granted, Ended time.Time
 	// Share is 1 for whole cards.
@@ -23,7 +25,7 @@ type Tenure struct {
 // Tenure takes the hold to end at a time.
 func (h Hold) Tenure(ended time.Time) Tenure {
 	return Tenure{
-		Account: Account{User: h.User.Name, Lane: h.Lane}, Hold: h.ID, Parent: h.Parent, Kind: h.Kind, Cards: IDs(h.Cards),
+		Account: Account{User: h.User.Name, Lane: h.Lane}, Hold: h.ID, Parents: h.parents(), Kind: h.Kind, Cards: IDs(h.Cards),
 		Asked: h.Since, Granted: h.Granted, Ended: ended, Share: cmp.Or(h.Share, 1), Activity: h.Activity,
 	}
 }
@@ -40,8 +42,8 @@ func Stints(tenures []Tenure, from, until time.Time) iter.Seq[Stint] {
 	return func(yield func(Stint) bool) {
 		parents := map[HoldID]*Tenure{}
 		for i := range tenures {
-			if tenures[i].Parent != "" {
-				parents[tenures[i].Parent] = nil
+			for _, id := range tenures[i].Parents {
+				parents[id] = nil
 			}
 		}
 		for i := range tenures {
@@ -56,8 +58,10 @@ func Stints(tenures []Tenure, from, until time.Time) iter.Seq[Stint] {
 				if until.Before(s.Until) {
 					s.Until = until
 				}
-				if parent := parents[t.Parent]; parent != nil && slices.Contains(parent.Cards, card) {
-					s.From = later(s.From, parent.Ended)
+				for _, id := range t.Parents {
+					if parent := parents[id]; parent != nil && slices.Contains(parent.Cards, card) {
+						s.From = later(s.From, parent.Ended)
+					}
 				}
 				if s.From.Before(s.Until) && !yield(s) {
 					return

@@ -14,6 +14,8 @@ type Reading struct {
 	// Fault says why the card cannot be used.
 	Fault       string
 	Total, Used *MiB
+	// Pooled says that the memory is other MIG slices' too.
+	Pooled bool
 	// Uses are the compute processes. Desktops and exempt programs are left out.
 	Uses []Use
 	// Unexplained is memory in use that no process accounts for. It is zero within the card's idle baseline.
@@ -21,6 +23,9 @@ type Reading struct {
 	// RuntimeResident says that the configured runtime's processes have more than that baseline.
 	RuntimeResident bool
 }
+
+// Shareable reports whether the card has memory of its own, and of a known size.
+func (r Reading) Shareable() bool { return r.Total != nil && !r.Pooled }
 
 // Use is one process computing on a card.
 type Use struct {

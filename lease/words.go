@@ -84,8 +84,10 @@ func (s *seat) describePromise() (reason string, remedies []string) {
 	if s.loan == 0 {
 		return reason, nil
 	}
-	return reason + " and is due in " + Span(s.loan), []string{"to use it meanwhile, give a --timeout that ends before then, with kill_grace to spare"}
+	return reason + " and is due in " + Span(s.loan), []string{loanRemedy}
 }
+
+const loanRemedy = "to use it meanwhile, give a --timeout that ends before then, with kill_grace to spare"
 
 // describeRoom is empty if the card has room, and something else is in the way.
 func (s *seat) describeRoom(asked MiB) string {
@@ -94,6 +96,8 @@ func (s *seat) describeRoom(asked MiB) string {
 		return ""
 	case d.unmeasured:
 		return ", and its memory in use is unknown"
+	case len(s.holders) == 0 && s.pledged == 0 && !s.usage.busy():
+		return fmt.Sprintf(", but has room for only %s of the %s asked for; without --mem it would be granted whole", room, asked)
 	case d.claimed+s.pledged+asked <= *s.Reading.Total:
 		return fmt.Sprintf(", and has room for %s of the %s asked for, beside %s that is not known to be a holder's", room, asked, d.unmanaged)
 	default:

@@ -32,14 +32,17 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 			}
 			usable := checked.Answer == protocol.Free || checked.Answer == protocol.Yours
 			page := ""
-			for _, card := range checked.Cards {
+			for i, card := range checked.Cards {
 				sentence := card.ID + " is " + card.Reason
 				if check.Memory > 0 && card.MemoryRoomMiB != nil {
 					sentence += ", and has room for " + card.MemoryRoomMiB.String()
 				}
-				if usable {
+				switch {
+				case usable:
 					page += render.Text(sentence) + "\n"
-				} else {
+				case i < len(checked.Cards)-1:
+					say(sentence, card.Remedies...)
+				default:
 					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
 				}
 			}

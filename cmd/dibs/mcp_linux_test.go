@@ -40,7 +40,8 @@ func (b *box) agent(argv ...string) testAgent {
 type result struct {
 	Answer, Lane, Reason, Hold, Text string
 	Position, Withdrawn              int
-	NextOffset                       int64 `json:"next_offset"`
+	NextOffset                       int64  `json:"next_offset"`
+	Tail                             string `json:"stderr_tail"`
 	Finished, Unchanged              bool
 	Deadline                         time.Time
 	Environment                      map[string]string
@@ -115,6 +116,7 @@ func TestTwoAgentsOfOneUserTakeTurnsAndKeepTheirPlaces(t *testing.T) {
 	equal(t, "the refusal", fmt.Sprintln(refusal.Answer, refusal.Blockers[0].Holders[0].Verdict, b.queue()), "taken alive \n")
 	b.await("it is told its place", func() bool { return second.call("reserve", `"wait":"50ms"`).Position == 1 })
 	b.enqueue("later")
+	equal(t, "the place of a reworded request", second.call("reserve", `"wait":"50ms","note":"again","for":"2h"`).Position, 1)
 	equal(t, "the queue", b.queue(), refusal.Lane+" later")
 
 	first.call("release", `"hold":"`+held.Hold[:4]+`"`)
@@ -136,6 +138,8 @@ func TestAgentIsToldThatUndecidableIsNotFreeAndNotHowToForceIt(t *testing.T) {
 		equal(t, "an answer of "+tool+" other than undecidable", tool != "status" && !strings.Contains(text, `"answer":"undecidable"`), false)
 		equal(t, "a remedy in "+text, strings.Contains(text, "--force"), false)
 	}
+	b.await("one who waits is told too", func() bool { return a.call("reserve", `"wait":"50ms"`).Answer == "undecidable" })
+	a.call("release", "")
 	b.dibs(0, "stop")
 	equal(t, "the check with no coordinator", b.with("DIBS_AUTOSTART=false").agent().call("check", "").Answer, "undecidable")
 }
@@ -164,7 +168,7 @@ func TestReservationEndsWithItsAgent(t *testing.T) {
 			b := newBox(t)
 			a := b.agent(c.argv...)
 			a.call("reserve", `"for":"1d"`)
-			a.call("reserve", `"wait":"1ms"`)
+			equal(t, "what it is told that it has", strings.Contains(fmt.Sprint(a.send("reserve", `"wait":"1ms"`)), "also_holding"), true)
 			b.dibs(0, "stop")
 			b.awaitState(0, lease.CardHeld)
 			c.end(a)
@@ -193,7 +197,7 @@ func TestServerEndsWhenStdinClosesInTheMiddleOfACall(t *testing.T) {
 func TestWorkThatAnAgentLeavesRunningKeepsTheCard(t *testing.T) {
 	b := newProbedBox(t)
 	a := b.agent()
-	a.call("reserve", `"gpu":["0"]`)
+	a.call("reserve", `"gpu":"0"`)
 	b.computes("GPU-aaaa", b.outsider("training").Process)
 	must(t, a.Close())
 	b.await("the reservation is overdue", func() bool { return b.card(0).Holders[0].Overdue })
@@ -209,7 +213,7 @@ func TestAgentSubmitsWaitsReadsAndCancels(t *testing.T) {
 	a := b.agent()
 	a.call("submit", script)
 	done := a.call("wait", `"job":"key"`)
-	equal(t, "the result", fmt.Sprintln(done.Finished, done.Job.State, *done.Job.ExitCode, done.Job.Checks[0].Name), "true failed 3 unit\n")
+	equal(t, "the result", fmt.Sprintln(done.Finished, done.Job.State, *done.Job.ExitCode, done.Job.Checks[0].Name, done.Tail), "true failed 3 unit \ufffd\n")
 	equal(t, "the log", a.call("logs", `"job":"key"`).Text, "naïve folder atlas/0\n")
 	equal(t, "its end", a.call("logs", `"job":"key","limit":8`).Text, "atlas/0\n")
 	equal(t, "a part from the start", a.call("logs", `"job":"key","offset":0,"limit":4`).NextOffset, 4)
@@ -217,6 +221,7 @@ func TestAgentSubmitsWaitsReadsAndCancels(t *testing.T) {
 
 	running := a.call("submit", fmt.Sprintf(`"command":["job",%q,"long"],"timeout":"1h"`, b.jobs)).Job.ID
 	b.started("long")
+	equal(t, "the check beside its own job", a.call("check", "").Answer, "taken")
 	must(t, a.Close())
 	next := b.agent()
 	equal(t, "that the key names the same job", next.call("submit", script).Unchanged, true)

@@ -41,7 +41,7 @@ func (a *app) watchStatus(ctx context.Context) error {
 	for shown := false; ; time.Sleep(time.Second / 2) {
 		err := a.client.Watch(ctx, watch, func(frame protocol.Frame) error {
 			shown = true
-			return show(a, frame.Status, screen.Redraw(render.Status(*frame.Status, time.Now(), style())))
+			return show(a, frame.Status, screen.Redraw(render.Status(*frame.Status, time.Now(), screen.Style())))
 		})
 		if !shown || !protocol.HasCode(err, protocol.Unavailable) {
 			return err

@@ -63,7 +63,7 @@ func TestWebhookHearsOfJobsConflictsAndUndecidableCards(t *testing.T) {
 	tries := rec.await(b, protocol.JobFinished, 2)
 	job := tries[1].Job
 	equal(t, "the second try", fmt.Sprintln(tries[1].ID == tries[0].ID, job.ID, job.State, *job.ExitCode, len(job.Checks), job.Command), "true "+id+" failed 3 1 []\n")
-	contains(t, tries[1].Text, `lane &lt;!channel&gt;\x1b`, "exited with code 3")
+	contains(t, tries[1].Text, `lane &lt;!channel&gt;\x1b`, "exited with code 3; it reported unit: fail")
 
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	b.hold("first")

@@ -78,6 +78,8 @@ type Card struct {
 	State         lease.CardState `json:"state"`
 	Reason        string          `json:"reason"`
 	Holders       []Holder        `json:"holders"`
+	// Kept marks a free card that an earlier waiter will get.
+	Kept bool `json:"kept,omitempty"`
 	// Idle marks a held card on which the last probe saw no work.
 	Idle     bool     `json:"idle,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`

@@ -68,7 +68,8 @@ func (s *Store) trimHistory(ctx context.Context) error {
 	return err
 }
 
-// Tenures lists the holds that ended at or after since. Any goroutine may call it.
+// Tenures lists the holds that ended at or after since. It skips a damaged record, which History reports:
+// fair turns read these, and must not stop the grants. Any goroutine may call it.
 func (s *Store) Tenures(ctx context.Context, since time.Time) (tenures []lease.Tenure, err error) {
 	const page = 2000
 	if since.Unix() < 0 {
@@ -81,10 +82,9 @@ func (s *Store) Tenures(ctx context.Context, since time.Time) (tenures []lease.T
 		}
 		for _, kv := range found.Kvs {
 			var e lease.Ending
-			if err := json.Unmarshal(kv.Value, &e); err != nil {
-				return nil, fmt.Errorf("cannot read the stored record %s: %w", kv.Key, err)
+			if from = string(kv.Key) + "\x00"; json.Unmarshal(kv.Value, &e) == nil {
+				tenures = append(tenures, e.Hold.Tenure(e.At))
 			}
-			tenures, from = append(tenures, e.Hold.Tenure(e.At)), string(kv.Key)+"\x00"
 		}
 		more = found.More
 	}

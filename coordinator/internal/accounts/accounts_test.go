@@ -29,7 +29,7 @@ func tenure(id lease.HoldID, lane string, from, until float64, cards ...string) 
 
 func TestHoursAreCountedOnceAndOnlyInsideThePeriod(t *testing.T) {
 	reservation, inside, outlasting := tenure("r", "a", 1, 3, "atlas/0"), tenure("i", "a", 1, 2, "atlas/0"), tenure("o", "a", 2, 4, "atlas/0", "atlas/10")
-	inside.Parent, outlasting.Parent = "r", "r"
+	inside.Parents, outlasting.Parents = []lease.HoldID{"r"}, []lease.HoldID{"gone", "r"}
 	share, early := tenure("s", "b", 0, 8, "atlas/2"), tenure("e", "c", -6, 2, "borg/0")
 	share.Share, early.Activity = 0.25, lease.Activity{Watched: 4 * time.Hour, Idle: 2 * time.Hour}
 	usage := Usage([]lease.Tenure{reservation, inside, outlasting, share, early}, at(0), at(24))

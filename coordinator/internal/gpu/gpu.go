@@ -46,6 +46,7 @@ type device struct {
 	card        lease.Card
 	fault       string
 	total, used *lease.MiB
+	pooled      bool
 	processes   []process
 }
 

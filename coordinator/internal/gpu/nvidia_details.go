@@ -139,6 +139,7 @@ func sliceUp(parent device, list string, d detail) []device {
 			at = d.slices[i]
 		}
 		slice.total, slice.used, slice.processes = at.total, at.used, d.processesOn(at.instance, parent.processes)
+		slice.pooled = slices.ContainsFunc(d.slices, func(s sliceDetail) bool { return s.index != index && s.gpu == at.gpu })
 		devices = append(devices, slice)
 	}
 	if devices == nil {

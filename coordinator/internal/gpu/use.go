@@ -67,7 +67,7 @@ func (p *Prober) isRuntime(proc process) bool { return proc.matches(p.config.Run
 
 // read decides which of a device's processes and memory count as use. models is memory that a runtime may have there unlisted.
 func (p *Prober) read(d device, models lease.MiB) lease.Reading {
-	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used}
+	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled}
 	var listed, resident lease.MiB
 	measured := true
 	for _, proc := range d.processes {

@@ -58,7 +58,8 @@ func Serve(ctx context.Context, options Options) error {
 		add(s, server, reads, "status", "List the cards, their holders with a verdict on each, and the queue.", s.status),
 		add(s, server, reads, "check", "Say whether a card could be used now. It takes nothing, so reserve or submit before you use one.", s.check),
 		add(s, server, adds, "reserve", "Hold cards for work by hand, until you release them, their time is up, or you end. "+
-			"If the answer is waiting, you hold nothing yet: call it again with the same arguments within 2 minutes to keep your place.", s.reserve),
+			"Each call that is granted takes more cards. If the result has a position, you hold nothing yet: call it again within 2 minutes to keep your place. "+
+			"Your jobs run inside your reservation, one at a time, so do not reserve for them.", s.reserve),
 		add(s, server, adds, "extend", "Move the deadline of your reservations later.", s.extend),
 		add(s, server, ends, "release", "Give back your reservations, and leave the queue. End your work on the cards first.", s.release),
 		add(s, server, ends, "submit", "Queue a command as a job. It gets its cards and gives them back by itself, and carries on if you end.", s.submit),
@@ -118,7 +119,7 @@ func explain(err error) error {
 	}
 	failure := protocol.AsError(err, protocol.Failed)
 	harmless := slices.DeleteFunc(slices.Clone(failure.Remedies), func(remedy string) bool {
-		return strings.Contains(remedy, "--force") || strings.Contains(remedy, "kill ") || strings.Contains(remedy, "--despite-busy")
+		return slices.ContainsFunc([]string{"--force", "kill ", "--despite-busy", "dibs stop"}, func(harm string) bool { return strings.Contains(remedy, harm) })
 	})
 	return errors.New(strings.Join(append([]string{fmt.Sprintf("%s: %s", failure.Code, failure.Message)}, harmless...), "\n"))
 }

@@ -14,17 +14,17 @@ import (
 
 // choice is what reserve and submit share.
 type choice struct {
-	GPUs   int      `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
-	GPU    []string `json:"gpu,omitempty" jsonschema:"exactly these cards, such as 0 or atlas/0"`
-	Memory string   `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
-	Box    string   `json:"box,omitempty" jsonschema:"another box of the lab"`
-	Lane   string   `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
-	Note   string   `json:"note,omitempty" jsonschema:"tells others what the cards are for"`
+	GPUs   int    `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
+	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or atlas/0"`
+	Memory string `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
+	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
+	Lane   string `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
+	Note   string `json:"note,omitempty" jsonschema:"tells others what the cards are for"`
 }
 
 func (c choice) want(lane string) (protocol.Want, error) {
 	memory, err := parseMemory(c.Memory)
-	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: c.GPU, Count: c.GPUs, Box: c.Box, Memory: memory}
+	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: strings.Fields(strings.ReplaceAll(c.GPU, ",", " ")), Count: c.GPUs, Box: c.Box, Memory: memory}
 	return want, cmp.Or(err, want.Validate())
 }
 
@@ -100,14 +100,14 @@ func (s *session) status(ctx context.Context, lane string, q statusQuery) (statu
 }
 
 type checkQuery struct {
-	GPU    string `json:"gpu,omitempty" jsonschema:"a card, such as 0 or atlas/0; the default is any of this box"`
+	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names one card: 0 or atlas/0; the default is any of this box"`
 	Memory string `json:"mem,omitempty" jsonschema:"ask about a share of this size, such as 8G"`
 	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
 	Lane   string `json:"lane,omitempty" jsonschema:"the lane whose holds count as yours"`
 }
 
 type checked struct {
-	Answer protocol.Answer `json:"answer" jsonschema:"undecidable is never free"`
+	Answer protocol.Answer `json:"answer" jsonschema:"yours means reserved by you, with no job on it; undecidable is never free"`
 	Reason string          `json:"reason"`
 	Cards  []protocol.Card `json:"cards" jsonschema:"the cards that the answer is about"`
 }
@@ -117,7 +117,18 @@ func (s *session) check(ctx context.Context, lane string, q checkQuery) (checked
 	if err != nil {
 		return checked{}, err
 	}
-	reply, err := s.Client.Check(ctx, protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory})
+	check := protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory}
+	reply, err := s.Client.Check(ctx, check)
+	// To the coordinator, a card that the lane's own job is using is the lane's too.
+	if reply.Answer == protocol.Yours {
+		reply.Cards = slices.DeleteFunc(reply.Cards, func(c protocol.Card) bool {
+			return slices.ContainsFunc(c.Holders, func(h protocol.Holder) bool { return h.Kind.Kept() && h.Lane == check.Lane && h.Hold != s.Within })
+		})
+		if len(reply.Cards) == 0 {
+			check.Lane = string(protocol.NewHoldID())
+			reply, err = s.Client.Check(ctx, check)
+		}
+	}
 	if protocol.HasCode(err, protocol.Unavailable) {
 		return checked{Answer: protocol.CannotDecide, Reason: err.Error(), Cards: []protocol.Card{}}, nil
 	}

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -25,19 +24,31 @@ type changed struct {
 	Withdrawn int `json:"withdrawn,omitempty" jsonschema:"how many of your requests have left the queue"`
 }
 
+func (s *session) held() []lease.HoldID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.holds)
+}
+
+func (s *session) forget(id lease.HoldID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holds = slices.DeleteFunc(s.holds, func(held lease.HoldID) bool { return held == id })
+}
+
 // change acts on this agent's own holds. The coordinator would allow any of its user's, and so those of other agents.
 func (s *session) change(name string, act func(hold string) (protocol.Changed, error)) (changed, error) {
 	name = strings.ToLower(strings.TrimSpace(name))
-	s.mu.Lock()
-	holds := slices.DeleteFunc(slices.Clone(s.holds), func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), name) })
-	s.mu.Unlock()
+	holds := slices.DeleteFunc(s.held(), func(id lease.HoldID) bool { return !strings.HasPrefix(string(id), name) })
 	report := changed{Holds: []protocol.Holder{}}
 	if name != "" && len(holds) != 1 {
-		return report, protocol.Errorf(protocol.NotAllowed, "%.100q is not a reservation that you have made", name)
+		return report, protocol.Errorf(protocol.NotAllowed, "%.100q is not a reservation that you have made and still have", name)
 	}
 	for _, id := range holds {
 		reply, err := act(string(id))
-		if err != nil && !protocol.HasCode(err, protocol.NotFound) {
+		if protocol.HasCode(err, protocol.NotFound) {
+			s.forget(id)
+		} else if err != nil {
 			return report, err
 		}
 		report.Holds = append(report.Holds, reply.Holds...)
@@ -63,12 +74,11 @@ func (s *session) release(ctx context.Context, _ string, q releaseQuery) (change
 	report, err := s.change(q.Hold, func(hold string) (protocol.Changed, error) {
 		return s.Client.Release(ctx, protocol.Release{Hold: hold})
 	})
-	for q.Hold == "" {
-		r := s.unpark(func(*request) bool { return true })
-		if r == nil {
-			break
-		}
-		report.Withdrawn, err = report.Withdrawn+1, errors.Join(err, s.drop(r))
+	for _, h := range report.Holds {
+		s.forget(h.Hold)
+	}
+	if q.Hold == "" && err == nil {
+		report.Withdrawn, err = s.dropParked()
 	}
 	return report, err
 }

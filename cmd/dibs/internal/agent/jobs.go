@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 type submitQuery struct {
@@ -17,7 +18,7 @@ type submitQuery struct {
 	Timeout  string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
 	Anywhere bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
 	After    string            `json:"after,omitempty" jsonschema:"a job that must succeed first"`
-	ID       string            `json:"id,omitempty" jsonschema:"a key of your own; submitting it again returns the same job"`
+	ID       string            `json:"id,omitempty" jsonschema:"a key that no other job of your user has; submitting it again returns the old job and runs nothing, even if that failed"`
 }
 
 type jobQuery struct {
@@ -25,11 +26,11 @@ type jobQuery struct {
 }
 
 type job struct {
-	Job      protocol.Job `json:"job" jsonschema:"its reported_checks are its own claims, which nothing has confirmed"`
-	Finished bool         `json:"finished"`
-	// Unchanged and Notices are the reply's.
-	Unchanged bool     `json:"unchanged,omitempty" jsonschema:"the job had been submitted, or had finished, before this call"`
-	Notices   []string `json:"notices,omitempty"`
+	Job        protocol.Job `json:"job" jsonschema:"its reported_checks are its own claims, which nothing has confirmed"`
+	Finished   bool         `json:"finished"`
+	StderrTail string       `json:"stderr_tail,omitempty" jsonschema:"the end of the stderr of a job that did not succeed"`
+	Unchanged  bool         `json:"unchanged,omitempty" jsonschema:"the job had been submitted, or had finished, before this call"`
+	Notices    []string     `json:"notices,omitempty"`
 }
 
 func jobOf(reply protocol.JobReply, err error) (job, error) {
@@ -70,10 +71,15 @@ func (s *session) wait(ctx context.Context, _ string, q waitQuery) (job, error) 
 	}
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if reply, err := s.Client.Wait(waiting, q.Job); waiting.Err() == nil {
-		return jobOf(reply, err)
+	report, err := jobOf(s.Client.Wait(waiting, q.Job))
+	if waiting.Err() != nil {
+		report, err = jobOf(s.Client.Job(ctx, q.Job))
 	}
-	return jobOf(s.Client.Job(ctx, q.Job))
+	if report.Finished && report.Job.State != lease.Succeeded {
+		tail, _ := s.logs(ctx, "", logQuery{jobQuery: q.jobQuery, Stream: protocol.Stderr, Limit: 2 << 10}) // it may be another's, or gone
+		report.StderrTail = tail.Text
+	}
+	return report, err
 }
 
 func (s *session) cancel(ctx context.Context, _ string, q jobQuery) (job, error) {

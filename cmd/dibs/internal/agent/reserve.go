@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,9 +30,12 @@ const (
 )
 
 type reserved struct {
-	Answer outcome `json:"answer" jsonschema:"only granted lets you use a card"`
-	Lane   string  `json:"lane"`
-	Reason string  `json:"reason,omitempty"`
+	Answer         outcome        `json:"answer" jsonschema:"only granted lets you use a card"`
+	Lane           string         `json:"lane"`
+	Reason         string         `json:"reason,omitempty"`
+	Position       int            `json:"position,omitempty" jsonschema:"your place in the queue, which is kept for you"`
+	EstimatedStart *time.Time     `json:"estimated_start,omitempty"`
+	AlsoHolding    []lease.HoldID `json:"also_holding,omitempty" jsonschema:"your earlier reservations, which you still have unless their time is up"`
 
 	Hold        lease.HoldID      `json:"hold,omitempty"`
 	Cards       []string          `json:"cards,omitempty"`
@@ -42,9 +44,7 @@ type reserved struct {
 	Environment map[string]string `json:"environment,omitempty" jsonschema:"set these for every command that uses the cards"`
 	Unset       []string          `json:"unset,omitempty" jsonschema:"and remove these"`
 
-	Position       int             `json:"position,omitempty" jsonschema:"your place in the queue"`
-	EstimatedStart *time.Time      `json:"estimated_start,omitempty"`
-	Blockers       []protocol.Card `json:"blockers,omitempty" jsonschema:"the cards in the way, with the verdict on each holder"`
+	Blockers []protocol.Card `json:"blockers,omitempty" jsonschema:"the cards in the way, with the verdict on each holder"`
 }
 
 // request is a reservation on its way. It outlasts the call that made it, since no call can wait as long as a queue may take.
@@ -73,7 +73,11 @@ func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (res
 		return reserved{}, invalid("for must be longer than 0")
 	}
 	acquire := protocol.Acquire{Want: want, Kind: lease.Reservation, For: span, Tethered: true, Within: s.Within}
-	r, expiry := s.unpark(func(r *request) bool { return reflect.DeepEqual(r.Acquire, acquire) }), time.After(patience)
+	r, expiry := s.unpark(func(r *request) bool { return sameCards(r.Want, want) }), time.After(patience)
+	// It has changed its mind, and would never hear of a grant to the old request.
+	if _, err := s.dropParked(); err != nil {
+		return reserved{}, err
+	}
 	if r == nil && patience == 0 {
 		acquire.Wait, expiry = &patience, nil
 	}
@@ -89,16 +93,27 @@ func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (res
 	}
 	select {
 	case <-r.done:
-		return s.conclude(ctx, r)
+		return s.conclude(ctx, r, span)
 	default:
 		s.park(r)
 	}
-	report := reserved{Answer: waiting, Lane: want.Lane, Reason: "the coordinator has not answered yet"}
+	report := reserved{Answer: waiting, Lane: want.Lane, AlsoHolding: s.held(), Reason: "the coordinator has not answered yet"}
 	if w := r.standing.Load(); w != nil {
 		report.Reason, report.Position, report.EstimatedStart = w.Reason, w.Position, protocol.OrNull(w.Start)
-		report.Blockers, _ = s.blockers(ctx, want)
+		if report.Blockers, _ = s.blockers(ctx, want); len(report.Blockers) > 0 && doubtful(report.Blockers[len(report.Blockers)-1]) {
+			report.Answer = undecidable
+		}
 	}
 	return report, nil
+}
+
+// sameCards leaves out the note, which an agent is apt to reword.
+func sameCards(a, b protocol.Want) bool {
+	return a.Lane == b.Lane && a.Box == b.Box && a.Memory == b.Memory && max(a.Count, 1) == max(b.Count, 1) && slices.Equal(a.Cards, b.Cards)
+}
+
+func doubtful(c protocol.Card) bool {
+	return c.State == lease.CardUndecidable || c.State == lease.CardFault
 }
 
 func (s *session) ask(acquire protocol.Acquire) *request {
@@ -138,6 +153,16 @@ func (s *session) unpark(match func(*request) bool) *request {
 	return r
 }
 
+func (s *session) dropParked() (dropped int, err error) {
+	for ; ; dropped++ {
+		r := s.unpark(func(*request) bool { return true })
+		if r == nil {
+			return dropped, err
+		}
+		err = errors.Join(err, s.drop(r))
+	}
+}
+
 // drop also gives back a grant that the agent has not heard of.
 func (s *session) drop(r *request) error {
 	r.withdraw()
@@ -147,8 +172,8 @@ func (s *session) drop(r *request) error {
 	return s.Client.Withdraw(s.life, r.grant.Hold)
 }
 
-func (s *session) conclude(ctx context.Context, r *request) (reserved, error) {
-	report := reserved{Answer: granted, Lane: r.Lane}
+func (s *session) conclude(ctx context.Context, r *request, span time.Duration) (reserved, error) {
+	report := reserved{Answer: granted, Lane: r.Lane, AlsoHolding: s.held()}
 	switch {
 	case protocol.HasCode(r.err, protocol.Unavailable):
 		report.Answer, report.Reason = undecidable, r.err.Error()
@@ -163,7 +188,7 @@ func (s *session) conclude(ctx context.Context, r *request) (reserved, error) {
 	grant := r.grant
 	// It may have run out, or been forced, while it was parked.
 	if r.parkings > 0 {
-		changed, err := s.Client.Extend(ctx, protocol.Extend{Hold: string(grant.Hold), For: max(r.For-time.Until(grant.Deadline), time.Millisecond)})
+		changed, err := s.Client.Extend(ctx, protocol.Extend{Hold: string(grant.Hold), For: max(span-time.Until(grant.Deadline), time.Millisecond)})
 		if err != nil {
 			return report, errors.Join(protocol.Errorf(protocol.Busy, "the cards were granted between two calls, and are no longer yours; reserve again: %w", err), s.drop(r))
 		}
@@ -173,6 +198,9 @@ func (s *session) conclude(ctx context.Context, r *request) (reserved, error) {
 	s.holds = append(s.holds, grant.Hold)
 	s.mu.Unlock()
 	report.Hold, report.Cards, report.MemoryMiB, report.Deadline, report.Reason = grant.Hold, lease.IDs(grant.Cards), grant.Memory, &grant.Deadline, grant.Notice
+	if grant.Remote {
+		report.Reason = "these cards are on another box, and commands here see no GPU; the hold is for calls to a server there, and submit runs a command there"
+	}
 	report.Environment = map[string]string{"DIBS_LANE": r.Lane}
 	for _, v := range s.Environment(grant) {
 		if v.Value != "" || v.Blank {
@@ -184,7 +212,7 @@ func (s *session) conclude(ctx context.Context, r *request) (reserved, error) {
 	return report, nil
 }
 
-// blockers returns the cards of a request that are not free. The outcome is undecidable if any of them is.
+// blockers returns a few of the cards of a request that are not free: those that can be judged last. The outcome is undecidable if any of them is.
 func (s *session) blockers(ctx context.Context, want protocol.Want) (cards []protocol.Card, answer outcome) {
 	all, err := s.Client.Status(ctx)
 	if err != nil || all.Stale != nil {
@@ -199,9 +227,12 @@ func (s *session) blockers(ctx context.Context, want protocol.Want) (cards []pro
 		if c.State == lease.CardFree || !slices.ContainsFunc(want.Cards, names) && (len(want.Cards) > 0 || !strings.EqualFold(c.Box, box)) {
 			continue
 		}
-		if cards = append(cards, c); c.State == lease.CardUndecidable || c.State == lease.CardFault {
+		if cards = append(cards, c); doubtful(c) {
 			answer = undecidable
 		}
 	}
-	return withoutRemedies(cards), answer
+	const mostListed = 2
+	sure := slices.DeleteFunc(slices.Clone(cards), doubtful)
+	cards = slices.DeleteFunc(cards, func(c protocol.Card) bool { return !doubtful(c) })
+	return withoutRemedies(slices.Concat(cards[:min(len(cards), mostListed)], sure[:min(len(sure), mostListed)])), answer
 }

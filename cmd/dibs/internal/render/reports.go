@@ -23,7 +23,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		if len(c.Holders) == 0 {
 			cards.add(about...)
 		}
-		explain := c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
+		explain := c.Kept || c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
 		for _, h := range c.Holders {
 			cards.add(append(about, string(h.Hold), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
 			about = make([]string, len(about))
@@ -41,7 +41,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 	}
 	page := staleness(status.Stale)
 	if len(status.Cards) > 0 {
-		page += cards.render(style)
+		page += cards.fit(style, "NAME", "PID", "HOLD", "USER").render(style)
 	}
 	if len(status.Queue) > 0 {
 		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "MEMORY", "WAITING", "STARTS", "NOTE", "BECAUSE")
@@ -66,7 +66,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		if hidden > 0 {
 			queue.note(fmt.Sprintf("and %d more; dibs jobs and dibs status --json list them", hidden))
 		}
-		page += "\n" + queue.render(style)
+		page += "\n" + queue.fit(style, "ID").render(style)
 	}
 	if len(status.Legacy) > 0 {
 		page += "\n" + Locks(status.Legacy, style)

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/term"
@@ -20,15 +21,31 @@ func ScreenFor(file *os.File) Screen {
 	return Screen{file: file, terminal: term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && enableEscapes(file)}
 }
 
-// Redraw returns what replaces the last page. It leaves no mode switched on, so Ctrl-C needs no tidying up.
+// Style is that of the next page.
+func (s Screen) Style() Style {
+	style := StyleFor(s.file)
+	if s.terminal {
+		style.Width, _, _ = term.GetSize(int(s.file.Fd()))
+	}
+	return style
+}
+
+var colourCode = regexp.MustCompile("\x1b\\[\\d+m")
+
+// Redraw returns what replaces the last page. It switches no mode on, so Ctrl-C needs no tidying up.
 func (s Screen) Redraw(page string) string {
-	const home, noWrap, wrap, clearLine, clearRest = "\x1b[H", "\x1b[?7l", "\x1b[?7h", "\x1b[K", "\x1b[J"
+	const home, clearLine, clearRest = "\x1b[H", "\x1b[K", "\x1b[J"
 	if !s.terminal {
 		return "\n" + page
 	}
 	lines := strings.Split(strings.TrimSuffix(page, "\n"), "\n")
-	if _, height, err := term.GetSize(int(s.file.Fd())); err == nil && height > 2 && len(lines) >= height {
-		lines = append(lines[:height-2], fmt.Sprintf("and %d more lines; dibs status shows them", len(lines)-height+2))
+	width, height, _ := term.GetSize(int(s.file.Fd()))
+	for i, rows := 0, 0; i < len(lines) && width > 0 && height > 2; i++ {
+		if rows += 1 + columns(colourCode.ReplaceAllString(lines[i], ""))/width; rows > height-2 {
+			lines = append(lines[:i], fmt.Sprintf("and %d more lines; dibs status shows them", len(lines)-i))
+			break
+		}
 	}
-	return home + noWrap + clearLine + strings.Join(lines, "\n"+clearLine) + "\n" + wrap + clearRest
+	// The space keeps the end of a line that fills its row from being cleared.
+	return home + strings.Join(lines, " "+clearLine+"\n") + " " + clearLine + "\n" + clearRest
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -60,6 +61,8 @@ func JSON[Report any](w io.Writer, report Report) error {
 // Style says how a page may be decorated.
 type Style struct {
 	Colour bool
+	// Width is that of a screen which cannot be scrolled, or zero.
+	Width int
 }
 
 // StyleFor allows colour on a terminal, unless the user has opted out.
@@ -99,8 +102,24 @@ func (t *table) note(lines ...string) {
 	}
 }
 
-// render leaves out the columns that are empty in every row.
-func (t *table) render(style Style) string {
+// fit empties the spare columns in turn, until all but the last column fit the width. That one may wrap.
+func (t *table) fit(style Style, spare ...string) *table {
+	for _, heading := range spare {
+		widths, total := t.widths(), 0
+		for _, width := range widths[:len(widths)-1] {
+			total += width + 2*min(width, 1)
+		}
+		if style.Width == 0 || total < style.Width {
+			break
+		}
+		for _, row := range t.rows[1:] {
+			row[slices.Index(t.rows[0], heading)] = ""
+		}
+	}
+	return t
+}
+
+func (t *table) widths() []int {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows[1:] {
 		for i, cell := range row {
@@ -109,6 +128,12 @@ func (t *table) render(style Style) string {
 			}
 		}
 	}
+	return widths
+}
+
+// render leaves out the columns that are empty in every row.
+func (t *table) render(style Style) string {
+	widths := t.widths()
 	var page strings.Builder
 	for n, row := range t.rows {
 		var line strings.Builder

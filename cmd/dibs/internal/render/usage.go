@@ -24,6 +24,8 @@ func Usage(usage protocol.Usage, groups []Group, style Style) string {
 	hours := func(h *float64) string {
 		if h == nil {
 			return "-"
+		} else if *h > 0 && *h < 0.005 {
+			return "<0.01"
 		}
 		return strconv.FormatFloat(*h, 'f', 2, 64)
 	}

@@ -42,9 +42,9 @@ type bar struct {
 func (s *Server) serveTimeline(w http.ResponseWriter, r *http.Request) {
 	// A browser draws about so many bars without a pause.
 	const mostBars = 12_000
-	period, known := map[string]time.Duration{"day": day, "week": 7 * day}[r.URL.Query().Get("period")]
+	period, known := map[string]time.Duration{"hour": time.Hour, "day": day, "week": 7 * day}[r.URL.Query().Get("period")]
 	if !known {
-		http.Error(w, "The period is day or week.", http.StatusBadRequest)
+		http.Error(w, "The period is hour, day or week.", http.StatusBadRequest)
 		return
 	}
 	var cards []string
@@ -70,12 +70,14 @@ func (s *Server) serveTimeline(w http.ResponseWriter, r *http.Request) {
 func viewTimeline(timeline protocol.Timeline, cards []string) (v timelineView) {
 	since, whole := timeline.Since.Local(), timeline.Until.Sub(timeline.Since)
 	percent := func(d time.Duration) float64 { return float64(10000*d.Milliseconds()/whole.Milliseconds()) / 100 }
-	hours, layout := 4, "15:04"
+	minutes, layout := 10, "15:04"
 	if whole > 2*day {
-		hours, layout = 24, "Mon 2"
+		minutes, layout = 24*60, "Mon 2"
+	} else if whole > 2*time.Hour {
+		minutes = 4 * 60
 	}
-	for hour := 0; ; hour += hours {
-		at := time.Date(since.Year(), since.Month(), since.Day(), hour, 0, 0, 0, time.Local)
+	for minute := 0; ; minute += minutes {
+		at := time.Date(since.Year(), since.Month(), since.Day(), 0, minute, 0, 0, time.Local)
 		if at.After(timeline.Until) {
 			break
 		} else if at.After(since) {

@@ -55,6 +55,9 @@ type alert struct {
 
 func (summaryView) template() string { return "summary" }
 
+// kept is the page's word for a free card that an earlier waiter will get.
+const kept lease.CardState = "kept"
+
 func cardStates() []lease.CardState {
 	return []lease.CardState{lease.CardFree, lease.CardHeld, lease.CardUndecidable, lease.CardBusy, lease.CardFault, lease.CardDraining}
 }
@@ -70,6 +73,9 @@ func summarize(status protocol.Status) (v summaryView) {
 	}
 	for _, c := range status.Cards {
 		add := func(word, text string) { v.Alerts = append(v.Alerts, alert{"card-" + c.ID, c.ID, word, text}) }
+		if c.Kept {
+			c.State = kept
+		}
 		if counts[c.State]++; c.State == lease.CardFault {
 			add("fault", c.Reason)
 		}
@@ -85,7 +91,7 @@ func summarize(status protocol.Status) (v summaryView) {
 			}
 		}
 	}
-	for _, state := range cardStates() {
+	for _, state := range append(cardStates(), kept) {
 		if counts[state] > 0 || state == lease.CardFree || state == lease.CardHeld {
 			v.Counts = append(v.Counts, stateCount{state, counts[state]})
 		}
@@ -154,6 +160,9 @@ func viewBox(box protocol.Box, cards []protocol.Card, now time.Time) boxView {
 
 func viewCard(c protocol.Card, now time.Time) cardView {
 	v := cardView{ID: c.ID, Name: *cmp.Or(c.Name, new("")), State: c.State, Doubtful: c.State == lease.CardUndecidable, Idle: c.Idle, Warnings: c.Warnings, Memory: "memory unknown"}
+	if c.Kept {
+		v.State = kept
+	}
 	percent := func(m lease.MiB) int { return int(min(100, 100*m/max(*c.MemoryTotalMiB, 1))) }
 	if v.Gauged = c.MemoryTotalMiB != nil && c.MemoryUsedMiB != nil; v.Gauged {
 		v.Used, v.Memory = percent(*c.MemoryUsedMiB), fmt.Sprintf("%s of %s GiB in use", gib(*c.MemoryUsedMiB), gib(*c.MemoryTotalMiB))
