@@ -80,7 +80,7 @@ func (s *scene) fill(line string) string {
 		"BORN", iso(s.born, 0), "INDIA", iso(s.born, 330), "NEWFOUNDLAND", iso(s.born, -210), "NANO", s.born.Format(time.RFC3339Nano), "LOCAL", s.born.Format(time.DateTime),
 		"FILETIME", fileTime(s.born), "SECONDS", fmt.Sprint(s.born.Unix()), "MILLIS", fmt.Sprint(s.born.UnixMilli()), "PSUTIL", fmt.Sprint(psutil),
 		"EARLIER", iso(hourAgo, 0), "ZONELESS", hourAgo.Format(time.DateTime), "OLDFILE", fileTime(hourAgo), "FUTURE", iso(s.born.Add(time.Hour), 0),
-		"NOW", iso(time.Now(), 0), "PARENT", "1", "BASIC", s.born.Format("20060102T150405-0700"),
+		"NOW", iso(time.Now(), 0), "PRESENT", fmt.Sprint(time.Now().Unix()), "PARENT", "1", "BASIC", s.born.Format("20060102T150405-0700"),
 	).Replace(line)
 }
 
@@ -138,7 +138,7 @@ var verdicts = map[string]string{
 	"Lane: judge run\nUser: ana\nPID: DEAD\nCmd: python train.py\nGPU: RTX 4090 Ti": "dead pid-gone",
 	"lane=a note=bench run pid=DEAD host=localhost":                                 "dead pid-gone",
 	"lane=a pid=LIVE born=BASIC":                                                    "alive births-agree",
-	"a since SECONDS for a run pid=LIVE born=EARLIER":                               "undecidable clock-in-doubt",
+	"a since PRESENT for a run pid=LIVE born=EARLIER":                               "undecidable clock-in-doubt",
 	"since=20:34:08 acquired=EARLIER pid=LIVE born=EARLIER":                         "undecidable clock-in-doubt",
 	"lane=a pid=DEAD host=elsewhere":                                                "undecidable other-host",
 	"lane=a pid=LIVE born=BORN host=elsewhere":                                      "undecidable other-host",
