@@ -185,10 +185,10 @@ func parseBaselines(text string) ([]Baseline, error) {
 	return baselines, nil
 }
 
-var tokenPattern = regexp.MustCompile(`^([\w.~+/=-]{16,256})?$`)
+var tokenPattern = regexp.MustCompile(`^[\w.~+/=-]+$`)
 
 func parseToken(text string) (string, error) {
-	if !tokenPattern.MatchString(text) {
+	if text != "" && (len(text) < 16 || len(text) > 256 || !tokenPattern.MatchString(text)) {
 		return "", errors.New("it must be from 16 to 256 letters, digits and any of . ~ + / = - _")
 	}
 	return text, nil
