@@ -285,12 +285,17 @@ func (d *daemon) cannotTake(r lease.Request, cause error) {
 		s.until = time.Now().Add(2 * boxPatience)
 		d.takes.ofBoxes[r.Box] = s
 	case slices.Contains([]protocol.Code{protocol.NotAllowed, protocol.Impossible, protocol.JobNotFound, protocol.JobStateInvalid}, code):
-		d.log.Warn("will not run a job", "job", r.ID, "reason", cause)
-		_ = d.writeOr(func(c *store.Change) error {
-			if now := d.state.Requests[r.ID]; slices.Contains(now.Among, d.id) {
+		// Its files are also gone when another box was quicker to take it, which is no refusal.
+		var waiting bool
+		err := d.writeOr(func(c *store.Change) error {
+			now := d.state.Requests[r.ID]
+			if waiting = slices.Contains(now.Among, d.id); waiting {
 				return d.narrow(c, now, func(box lease.BoxID) bool { return box == d.id }, cause.Error())
 			}
 			return nil
 		})
+		if waiting && err == nil {
+			d.log.Warn("will not run a job", "job", r.ID, "reason", cause)
+		}
 	}
 }
