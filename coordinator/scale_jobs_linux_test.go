@@ -37,6 +37,9 @@ func BenchmarkJobs(b *testing.B) {
 	}
 	r = serveForTest(b, c)
 	for _, finished := range []int{0, 100_000} {
+		if finished > 0 && testing.Short() {
+			break
+		}
 		must(b, store.Import(b.Context(), r.conn.Client, func(yield func(store.Record, error) bool) {
 			for n := range finished {
 				if !yield(store.JobRecord(simulatedJob(n).Finish(lease.Succeeded, "it exited with code 0", time.Now())), nil) {

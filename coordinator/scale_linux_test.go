@@ -92,6 +92,9 @@ func resetPeak(b *testing.B) {
 func BenchmarkLab(b *testing.B) {
 	for _, few := range []int{64, 1} {
 		for _, requests := range []int{1000, 10000} {
+			if requests > 1000 && testing.Short() {
+				break
+			}
 			b.Run(fmt.Sprintf("%d requests for %d boxes", requests, few), func(b *testing.B) {
 				resetPeak(b)
 				r := serveForTest(b, config.Config{

@@ -69,9 +69,12 @@ func (b bench) measureLab(ctx context.Context) error {
 	tables[same] = []tool{rotating("dibs", boxes, func(here, _, _ int) (tool, tool) { return on(here, here), on(here, here) })}
 	tables[from] = []tool{rotating("dibs", boxes, func(here, next, _ int) (tool, tool) { return on(here, here), on(next, here) })}
 	tables[between] = []tool{rotating("dibs", boxes, func(here, next, last int) (tool, tool) { return on(here, last), on(next, last) })}
-	if installed("etcd") && installed("etcdctl") {
-		members, err := b.startEtcd(ctx, labSize)
+	if b.has("etcdctl lock") {
+		members, err := b.etcd(b.dir, labSize)
 		defer stopAll(members)
+		for i := 0; i < len(members) && err == nil; i++ {
+			err = members[i].server.boot(ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -80,16 +83,20 @@ func (b bench) measureLab(ctx context.Context) error {
 		tables[from] = append(tables[from], rotating("etcdctl lock", members, apart))
 		tables[between] = append(tables[between], rotating("etcdctl lock", members, apart))
 	}
+	handOffs, m := newTable("A LAB, ms", tables[same]), b.handOff()
 	for _, name := range []string{same, from, between} {
-		handOff := b.measurements()[0]
-		handOff.name = name
-		if err := report(ctx, []measurement{handOff}, tables[name]); err != nil {
+		results, err := m.compare(ctx, tables[name])
+		if err != nil {
 			return err
 		}
+		handOffs.add(m, name, results, 50)
+	}
+	if err := handOffs.print(b.out); err != nil {
+		return err
 	}
 
-	few := max(1, b.rounds/10)
-	err = report(ctx, []measurement{
+	few := b.few()
+	err = b.report(ctx, "A LAB, ms", boxes[:1], []measurement{
 		{name: "leader killed to next run", rounds: few, sample: func(ctx context.Context, _ tool) (time.Duration, error) { return failover(ctx, boxes, os.Kill) }},
 		{name: "leader frozen to next run", rounds: few, sample: func(ctx context.Context, _ tool) (time.Duration, error) { return failover(ctx, boxes, freeze) }},
 		{name: "join of a third box", rounds: few, sample: func(ctx context.Context, _ tool) (time.Duration, error) {
@@ -97,11 +104,15 @@ func (b bench) measureLab(ctx context.Context) error {
 			stopAll(boxes)
 			return join, err
 		}},
-	}, boxes[:1])
+	}...)
+	if err == nil {
+		err = boxes[0].server.boot(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	return b.reportIdle(ctx, "voter", boxes[0])
+	idle, err := b.watchIdle(ctx, boxes[:1])
+	return errors.Join(err, append(newTable("A VOTER", boxes[:1]), idle...).print(b.out))
 }
 
 // failover times a run on another box, from the moment that the leader gets a signal. It then starts that box again.
@@ -115,19 +126,15 @@ func failover(ctx context.Context, boxes []tool, signal os.Signal) (time.Duratio
 	if err != nil {
 		return 0, err
 	}
-	status, err := ask[protocol.Status](ctx, boxes[leader], "status")
-	if err != nil {
+	coordinator := boxes[leader].server
+	if err := coordinator.boot(ctx); err != nil {
 		return 0, err
 	}
-	process, err := os.FindProcess(int(*status.Boxes[0].PID))
-	if err != nil {
+	if err := coordinator.process.Signal(signal); err != nil {
 		return 0, err
 	}
-	if err := process.Signal(signal); err != nil {
-		return 0, err
-	}
-	took, err := uncontended(ctx, boxes[(leader+1)%len(boxes)])
-	_, _ = process.Kill(), process.Release()
-	_, restarted := uncontended(ctx, boxes[leader])
+	took, err := runTrue(ctx, boxes[(leader+1)%len(boxes)])
+	coordinator.kill()
+	_, restarted := runTrue(ctx, boxes[leader])
 	return took, errors.Join(err, restarted)
 }

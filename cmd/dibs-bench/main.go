@@ -1,4 +1,4 @@
-// Command dibs-bench measures dibs beside flock, etcdctl lock and task-spooler, in one run on one disk.
+// Command dibs-bench measures dibs beside flock, etcdctl lock, task-spooler and pueue, in one run on one disk.
 // docs/performance.md describes each measurement.
 package main
 
@@ -7,35 +7,44 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"runtime"
-	"slices"
+	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 )
 
 // bench is one run.
 type bench struct {
-	dibs, dir string
-	rounds    int
-	idle      time.Duration
-	only      string
+	self, dibs, dir string
+	rounds          int
+	idle, lease     time.Duration
+	only            string
+	contenders      []contender
+	out             io.Writer
 }
 
 func main() {
-	var b bench
-	flag.StringVar(&b.dibs, "dibs", "dibs", "the dibs binary to measure")
+	b := bench{out: os.Stdout}
+	flag.StringVar(&b.dibs, "dibs", "", "the dibs binary to measure (default: build the clone that this is run in)")
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "a folder on the disk to measure; tmpfs would make fsync free")
 	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
-	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch an idle coordinator")
-	flag.StringVar(&b.only, "only", "", "measure only one part: box, jobs or lab")
+	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch the idle servers")
+	flag.DurationVar(&b.lease, "lease", 10*time.Second, "the lifetime of a lease, for dibs and etcdctl")
+	flag.StringVar(&b.only, "only", "speed,faults", "the parts to measure, out of speed, faults, box, jobs and lab")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
-	err := b.run(ctx)
-	stop()
+	var err error
+	if flag.NArg() == 3 && flag.Arg(0) == detachArgument {
+		err = detach(detachment(flag.Arg(1)), flag.Arg(2))
+	} else {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+		err = b.run(ctx)
+		stop()
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "dibs-bench:", err)
 		os.Exit(1)
@@ -43,71 +52,49 @@ func main() {
 }
 
 func (b bench) run(ctx context.Context) (err error) {
-	if b.rounds < 1 || b.idle <= 0 {
-		return errors.New("-rounds and -idle must be above 0")
+	if b.rounds < 1 || b.idle <= 0 || b.lease < 2*time.Second || b.lease%time.Second != 0 {
+		return errors.New("-rounds and -idle must be above 0, and -lease a whole number of seconds from 2")
 	}
-	if !slices.Contains([]string{"", "box", "jobs", "lab"}, b.only) {
-		return errors.New("-only must be box, jobs or lab")
-	}
-	if b.dibs, err = exec.LookPath(b.dibs); err != nil {
-		return fmt.Errorf("%w; build it with go build ./cmd/dibs, and pass -dibs ./dibs", err)
+	var parts []func(bench, context.Context) error
+	for name := range strings.SplitSeq(b.only, ",") {
+		part, known := map[string]func(bench, context.Context) error{
+			"speed": bench.measureSpeed, "faults": bench.measureFaults, "box": bench.measureBox, "jobs": bench.measureJobs, "lab": bench.measureLab,
+		}[name]
+		if parts = append(parts, part); !known {
+			return fmt.Errorf("-only takes speed, faults, box, jobs and lab, and not %q", name)
+		}
 	}
 	if b.dir, err = os.MkdirTemp(b.dir, "dibs-bench-"); err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
-	fmt.Printf("%s/%s, %d cores; median (95th percentile) in ms\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
-	for _, part := range []struct {
-		name    string
-		measure func(context.Context) error
-	}{{"box", b.measureBox}, {"jobs", b.measureJobs}, {"lab", b.measureLab}} {
-		if err == nil && (b.only == "" || b.only == part.name) {
-			err = part.measure(ctx)
-		}
-	}
-	return err
-}
-
-func (b bench) measureBox(ctx context.Context) error {
-	tools, err := b.startTools(ctx)
-	defer stopAll(tools)
-	if err != nil {
+	if err := b.findPrograms(ctx); err != nil {
 		return err
 	}
-	if err := report(ctx, b.measurements(), tools); err != nil {
-		return err
-	}
-	boxes := []tool{tools[0]}
-	for _, steps := range [][]string{{"import"}, {"import", "cutover"}} {
-		box, err := b.newLegacyBox(ctx, steps)
-		defer box.stop()
-		if err != nil {
+	fmt.Fprintf(b.out, "%s/%s, %d cores; times are medians unless they say otherwise\n\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	for _, part := range parts {
+		if err := part(b, ctx); err != nil {
 			return err
 		}
-		boxes = append(boxes, box)
 	}
-	if err := report(ctx, b.measurements()[:2], boxes); err != nil {
-		return err
-	}
-	return b.reportIdle(ctx, "coordinator", tools[0])
+	return nil
 }
 
-func report(ctx context.Context, measurements []measurement, tools []tool) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprint(table, "\trounds")
-	for _, t := range tools {
-		fmt.Fprint(table, "\t", t.name)
+func (b *bench) findPrograms(ctx context.Context) (err error) {
+	b.contenders = installedContenders()
+	if b.self, err = os.Executable(); err != nil {
+		return err
 	}
-	for _, m := range measurements {
-		results, err := m.compare(ctx, tools)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(table, "\n%s\t%d", m.name, m.rounds)
-		for _, result := range results {
-			fmt.Fprint(table, "\t", result)
-		}
+	if b.dibs != "" {
+		b.dibs, err = exec.LookPath(b.dibs)
+		return err
 	}
-	fmt.Fprint(table, "\n\n")
-	return table.Flush()
+	// As a release is built.
+	b.dibs = filepath.Join(b.dir, "dibs")
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-o", b.dibs, "github.com/dibs-gpu/dibs/cmd/dibs")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	if err := build.Run(); err != nil {
+		return fmt.Errorf("cannot build dibs: %w; run this in a clone, or pass -dibs PATH", err)
+	}
+	return nil
 }

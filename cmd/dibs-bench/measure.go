@@ -3,48 +3,37 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
+	"io"
 	"slices"
+	"strings"
+	"text/tabwriter"
 	"time"
-
-	"github.com/shirou/gopsutil/v4/process"
-
-	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
-// measurement is one row of the table.
+// measurement is one row of a table.
 type measurement struct {
-	name     string
-	rounds   int
-	dibsOnly bool
-	sample   func(context.Context, tool) (time.Duration, error)
+	name   string
+	rounds int
+	sample func(context.Context, tool) (time.Duration, error)
 }
 
-func (b bench) measurements() []measurement {
-	few := max(1, b.rounds/10)
-	return []measurement{
-		{name: "hand-off", rounds: b.rounds, sample: func(ctx context.Context, t tool) (time.Duration, error) { return b.relay(ctx, t, (*job).finish) }},
-		{name: "uncontended run", rounds: b.rounds, sample: uncontended},
-		{name: "kill to next start", rounds: few, sample: func(ctx context.Context, t tool) (time.Duration, error) { return b.relay(ctx, t, (*job).kill) }},
-		{name: "first run, new box", rounds: few, dibsOnly: true, sample: b.coldStart},
-		{name: "first run, after stop", rounds: few, dibsOnly: true, sample: restart},
-	}
-}
+// allowance is how much measured time one tool may take in one row. pueue's wait alone polls for 2 s.
+const allowance = 20 * time.Second
 
 // compare takes the tools in turn within each round, so that a noisy moment hits them all.
 func (m measurement) compare(ctx context.Context, tools []tool) ([]samples, error) {
-	if m.dibsOnly {
-		tools = tools[:1]
-	}
-	results := make([]samples, len(tools))
+	results, spent := make([]samples, len(tools)), make([]time.Duration, len(tools))
 	for range m.rounds {
 		for i, t := range tools {
+			if spent[i] > allowance {
+				continue
+			}
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 			took, err := m.sample(ctx, t)
 			if cancel(); err != nil {
 				return nil, fmt.Errorf("%s, %s: %w", m.name, t.name, err)
 			}
-			results[i] = append(results[i], took)
+			results[i], spent[i] = append(results[i], took), spent[i]+took
 		}
 	}
 	return results, nil
@@ -57,56 +46,47 @@ func (s samples) percentile(p int) time.Duration {
 	return slices.Sorted(slices.Values(s))[(len(s)*p+99)/100-1]
 }
 
-func (s samples) String() string {
-	return fmt.Sprintf("%.1f (%.1f)", s.percentile(50).Seconds()*1000, s.percentile(95).Seconds()*1000)
-}
+func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f", d.Seconds()*1000) }
 
-func uncontended(ctx context.Context, t tool) (time.Duration, error) {
-	command := t.command(ctx, "true")
-	command.Stderr = os.Stderr
-	began := time.Now()
-	err := command.Run()
-	return time.Since(began), err
-}
+// table has a column for each tool.
+type table [][]string
 
-func (b bench) coldStart(ctx context.Context, _ tool) (time.Duration, error) {
-	box, err := b.newBox()
-	if err != nil {
-		return 0, err
+func newTable(title string, tools []tool) table {
+	heading := []string{title}
+	for _, t := range tools {
+		heading = append(heading, t.name)
 	}
-	defer box.stop()
-	return uncontended(ctx, box)
+	return table{heading}
 }
 
-func restart(ctx context.Context, dibs tool) (time.Duration, error) {
-	if output, err := dibs.program(ctx, "stop").CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("%w: %s", err, output)
-	}
-	return uncontended(ctx, dibs)
-}
-
-// reportIdle watches a coordinator that has done some work, and now has none.
-func (b bench) reportIdle(ctx context.Context, what string, dibs tool) error {
-	for range b.rounds {
-		if _, err := uncontended(ctx, dibs); err != nil {
-			return err
+// add gives one percentile of a measurement, and says where a tool had fewer rounds.
+func (t *table) add(m measurement, name string, results []samples, percent int) {
+	row := []string{fmt.Sprintf("%s (%d)", name, m.rounds)}
+	for _, s := range results {
+		if row = append(row, milliseconds(s.percentile(percent))); len(s) < m.rounds {
+			row[len(row)-1] += fmt.Sprintf(" (%d)", len(s))
 		}
 	}
-	status, err := ask[protocol.Status](ctx, dibs, "status")
-	if err != nil {
-		return err
+	*t = append(*t, row)
+}
+
+func (t table) print(w io.Writer) error {
+	columns := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	for _, row := range append(t, nil) {
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
-	coordinator, err := process.NewProcess(int32(*status.Boxes[0].PID))
-	if err != nil {
-		return err
+	return columns.Flush()
+}
+
+// report prints the medians of some measurements.
+func (b bench) report(ctx context.Context, title string, tools []tool, measurements ...measurement) error {
+	t := newTable(title, tools)
+	for _, m := range measurements {
+		results, err := m.compare(ctx, tools)
+		if err != nil {
+			return err
+		}
+		t.add(m, m.name, results, 50)
 	}
-	percent, err := coordinator.PercentWithContext(ctx, b.idle)
-	if err != nil {
-		return err
-	}
-	memory, err := coordinator.MemoryInfo()
-	if err == nil {
-		fmt.Printf("idle %s, for %v after %d runs: %.1f MiB resident, %.2f%% of a core\n\n", what, b.idle, b.rounds, float64(memory.RSS)/(1<<20), percent)
-	}
-	return err
+	return t.print(b.out)
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -19,9 +18,10 @@ type tool struct {
 	// prefix goes before the command.
 	prefix []string
 	env    []string
-	// wait is the argument with which a job queue waits for a job.
-	wait string
-	stop func()
+	// wait is set for a queue, whose prefix only submits the command and prints an id. It is what waits for that id.
+	wait []string
+	// server is nil for a tool that has none.
+	server *server
 	// places, if it is set, gives the tools that a holder and a waiter use, anew for each round.
 	places func() (holder, waiter tool)
 }
@@ -31,109 +31,84 @@ func (t tool) command(ctx context.Context, argv ...string) *exec.Cmd {
 }
 
 func (t tool) program(ctx context.Context, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, t.prefix[0], args...)
-	// The caller's settings must not reach the box that is measured.
-	command.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "DIBS_") }), t.env...)
+	return withEnvironment(exec.CommandContext(ctx, t.prefix[0], args...), t.env)
+}
+
+// withEnvironment keeps the caller's settings from what is measured, and it from the caller's own servers.
+func withEnvironment(command *exec.Cmd, env []string) *exec.Cmd {
+	command.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return slices.ContainsFunc([]string{"DIBS_", "ETCD", "TS_", "PUEUE_"}, func(prefix string) bool { return strings.HasPrefix(v, prefix) })
+	}), env...)
 	return command
 }
 
-// newBox returns dibs on a box of its own, whose coordinator is not started yet.
-func (b bench) newBox() (tool, error) {
-	home, err := os.MkdirTemp(b.dir, "box-")
-	t := tool{name: "dibs", prefix: []string{b.dibs, "run", "--"}, env: []string{"DIBS_HOME=" + home, "DIBS_CARDS=1"}}
-	t.stop = func() {
-		_ = t.program(context.Background(), "stop").Run()
-		_ = os.RemoveAll(home)
+// run returns when the command has ended, and the tool has said so.
+func (t tool) run(ctx context.Context, argv ...string) error {
+	command := t.command(ctx, argv...)
+	if t.wait == nil {
+		return command.Run()
 	}
-	return t, err
-}
-
-// newLegacyBox returns a box on which these dibs legacy commands have been applied to a lock file.
-func (b bench) newLegacyBox(ctx context.Context, steps []string) (tool, error) {
-	t, err := b.newBox()
-	t.name = "after " + steps[len(steps)-1]
-	for i := 0; i < len(steps) && err == nil; i++ {
-		err = t.program(ctx, "legacy", steps[i], filepath.Join(b.dir, t.name+".lock")).Run()
-	}
-	return t, err
-}
-
-// startTools returns dibs, and then each peer that is installed.
-func (b bench) startTools(ctx context.Context) ([]tool, error) {
-	dibs, err := b.newBox()
+	id, err := command.Output()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	tools := []tool{dibs}
-	if installed("flock") {
-		tools = append(tools, tool{name: "flock", prefix: []string{"flock", filepath.Join(b.dir, "lock")}, stop: func() {}})
+	return t.await(ctx, id)
+}
+
+func (t tool) await(ctx context.Context, id []byte) error {
+	return t.program(ctx, append(slices.Clone(t.wait), strings.TrimSpace(string(id)))...).Run()
+}
+
+// server is a tool's own, with its files in the benchmark's folder.
+type server struct {
+	// start returns its pid once it serves.
+	start func(context.Context) (int, error)
+	// quit, if it is set, is used in place of a kill.
+	quit    func()
+	process *os.Process
+}
+
+func (s *server) boot(ctx context.Context) error {
+	pid, err := s.start(ctx)
+	if pid > 0 {
+		s.process, _ = os.FindProcess(pid) // it fails only on Windows, for a process that is gone
 	}
-	if installed("etcd") && installed("etcdctl") {
-		etcdctl, err := b.startEtcd(ctx, 1)
-		if tools = append(tools, etcdctl...); err != nil {
-			return tools, err
-		}
+	return err
+}
+
+func (s *server) kill() {
+	if s.process != nil {
+		_, _ = s.process.Kill(), s.process.Release()
+		s.process = nil
 	}
+}
+
+// daemon starts a server that stays in the foreground, and waits until ready is true.
+func daemon(ctx context.Context, command *exec.Cmd, ready func() bool) (int, error) {
+	if err := command.Start(); err != nil {
+		return 0, err
+	}
+	go func() { _ = command.Wait() }()
+	return command.Process.Pid, await(ctx, command.Args[0]+" answers", ready)
+}
+
+func stopAll(tools []tool) {
 	for _, t := range tools {
-		if output, err := t.command(ctx, "true").CombinedOutput(); err != nil {
-			return tools, fmt.Errorf("%s does not work: %w: %s", t.name, err, output)
+		if t.server != nil && t.server.quit != nil {
+			t.server.quit()
+		} else if t.server != nil {
+			t.server.kill()
 		}
 	}
-	return tools, nil
-}
-
-func installed(program string) bool {
-	_, err := exec.LookPath(program)
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "dibs-bench: %s is not on the PATH, so its column is left out\n", program)
-	}
-	return err == nil
-}
-
-// startEtcd returns etcdctl once for each member of a new cluster. Stop them also after an error.
-func (b bench) startEtcd(ctx context.Context, members int) (tools []tool, err error) {
-	addresses, err := freeAddresses(2 * members)
-	if err != nil {
-		return nil, err
-	}
-	var cluster []string
-	for i := range members {
-		cluster = append(cluster, fmt.Sprintf("m%d=http://%s", i, addresses[i]))
-	}
-	for i := range members {
-		name, peers, clients := fmt.Sprint("m", i), "http://"+addresses[i], "http://"+addresses[members+i]
-		server := exec.Command("etcd", "--name", name, "--data-dir", filepath.Join(b.dir, fmt.Sprint("etcd-", members, name)),
-			"--listen-client-urls", clients, "--advertise-client-urls", clients,
-			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", strings.Join(cluster, ","))
-		if err := server.Start(); err != nil {
-			return tools, err
-		}
-		tools = append(tools, tool{
-			name: "etcdctl lock", prefix: []string{"etcdctl", "lock", "gpu", "--"}, env: []string{"ETCDCTL_ENDPOINTS=" + clients},
-			stop: func() { _, _ = server.Process.Kill(), server.Wait() },
-		})
-	}
-	for _, t := range tools {
-		if err := await(ctx, "etcd is healthy", func() bool { return t.program(ctx, "endpoint", "health").Run() == nil }); err != nil {
-			return tools, err
-		}
-	}
-	return tools, nil
 }
 
 func await(ctx context.Context, what string, condition func() bool) error {
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(50 * time.Millisecond) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return fmt.Errorf("gave up waiting until %s", what)
 		}
 	}
 	return nil
-}
-
-func stopAll(tools []tool) {
-	for _, t := range tools {
-		t.stop()
-	}
 }
 
 func freeAddresses(n int) (addresses []string, err error) {
@@ -142,7 +117,7 @@ func freeAddresses(n int) (addresses []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		defer func() { _ = listener.Close() }()
+		defer listener.Close()
 		addresses = append(addresses, listener.Addr().String())
 	}
 	return addresses, nil
