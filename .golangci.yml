@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, captures, etcd, netns, wine, packages, browser]
+  build-tags: [root, captures, etcd, netns, wine, packages, browser, soak, freeze]
 
 linters:
   default: standard
@@ -29,6 +29,16 @@ linters:
         rules-are-pure:
           files: ["**/lease/*.go", "!$test"]
           allow: [$gostd]
+        holder-and-store-know-only-the-rules:
+          files: ["**/lease/holder/*.go", "**/lease/store/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/dibs-gpu/dibs/lease$]
+          deny: [{pkg: github.com/dibs-gpu/dibs}]
+        lock-files-need-no-daemon:
+          files: ["**/compat/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/lease/holder$]
+          deny: [{pkg: github.com/dibs-gpu/dibs}]
         config-stands-alone:
           files: ["**/config/*.go", "!$test"]
           deny: [{pkg: github.com/dibs-gpu/dibs}]

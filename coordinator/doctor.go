@@ -24,7 +24,7 @@ func finding(subject string, level protocol.Level, detail string, remedies ...st
 }
 
 func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Doctor) (*protocol.Diagnosis, error) {
-	diagnosis := &protocol.Diagnosis{}
+	diagnosis := &protocol.Diagnosis{Goroutines: runtime.NumGoroutine()}
 	if who.Admin {
 		diagnosis.Settings = d.config.CoordinatorSettings
 	}

@@ -47,7 +47,7 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 	if err != nil {
 		return failed("coordinator", err)
 	}
-	diagnosis.Findings = append(diagnosis.Findings, theirs.Findings...)
+	diagnosis.Findings, diagnosis.Goroutines = append(diagnosis.Findings, theirs.Findings...), theirs.Goroutines
 	if slices.ContainsFunc(diagnosis.Findings, func(f protocol.Finding) bool { return f.Level == protocol.Problem }) {
 		code = exitFailed
 	}

@@ -12,15 +12,20 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
+// nobody is an account that every box has, and that may send jobs to the others.
+func (b *box) nobody() *box {
+	user := *b
+	user.prefix = slices.Concat(b.prefix, []string{"setpriv", "--reuid", "nobody", "--regid", "65534", "--clear-groups"})
+	return &user
+}
+
 // Each client repeats a submit under its key until it is accepted, on whichever box comes next.
 func TestPartitionsRunEveryJobExactlyOnce(t *testing.T) {
 	l := wire(newBox(t, labTTL, acceptRemote).shared())
 	tr := newTraffic(l.boxes)
 	var users []*box
 	for _, b := range l.boxes {
-		user := *b
-		user.prefix = slices.Concat(b.prefix, []string{"setpriv", "--reuid", "nobody", "--regid", "65534", "--clear-groups"})
-		users = append(users, &user)
+		users = append(users, b.nobody())
 	}
 	const script = `echo start $DIBS_GPUS $DIBS_HOLD $0 0 >>marks; sleep 0.3; echo end $DIBS_GPUS $DIBS_HOLD $0 0 >>marks`
 	keys := make([][]string, 3)

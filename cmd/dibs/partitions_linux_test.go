@@ -27,6 +27,8 @@ var labFaults = flag.Int("lab-faults", 14, "the length of the lab's schedule of 
 type wiredLab struct {
 	*network
 	boxes []*box
+	// spared, if it is set, is never killed or restarted.
+	spared *box
 }
 
 func newWiredLab(t *testing.T, env ...string) *wiredLab {
@@ -34,11 +36,14 @@ func newWiredLab(t *testing.T, env ...string) *wiredLab {
 	return wire(newBox(t, append([]string{labTTL}, env...)...))
 }
 
-func wire(base *box) *wiredLab {
+func wire(base *box, others ...string) *wiredLab {
 	base.t.Helper()
+	if others == nil {
+		others = []string{"borg", "cray", "dell"}
+	}
 	l := &wiredLab{network: newNetwork(base.t)}
 	l.boxes = []*box{l.plug(base.sibling("atlas")).found()}
-	for _, name := range []string{"borg", "cray", "dell"} {
+	for _, name := range others {
 		l.boxes = append(l.boxes, l.plug(base.sibling(name)).join(l.boxes[0]))
 	}
 	l.awaitWhole()
@@ -48,7 +53,7 @@ func wire(base *box) *wiredLab {
 func (l *wiredLab) awaitWhole() {
 	l.t.Helper()
 	for _, b := range l.boxes {
-		b.awaitRoles("atlas:voter borg:voter cray:voter dell:client")
+		b.awaitRoles(strings.Join([]string{"atlas:voter", "borg:voter", "cray:voter", "dell:client"}[:len(l.boxes)], " "))
 	}
 }
 
@@ -60,7 +65,12 @@ type fault struct {
 
 func nothing() {}
 
-func crash(boxes ...*box) (undo func()) {
+func (l *wiredLab) mortal(boxes []*box) []*box {
+	return slices.DeleteFunc(slices.Clone(boxes), func(b *box) bool { return b == l.spared })
+}
+
+func (l *wiredLab) crash(boxes ...*box) (undo func()) {
+	boxes = l.mortal(boxes)
 	for _, b := range boxes {
 		b.crash()
 	}
@@ -108,11 +118,16 @@ var faults = []fault{
 		}
 		return nothing
 	}},
-	{"kill the leader", func(_ *wiredLab, boxes []*box) func() { return crash(leaderFirst(boxes)[0]) }},
-	{"kill three boxes", func(_ *wiredLab, boxes []*box) func() { return crash(boxes[:3]...) }},
+	{"kill the leader", func(l *wiredLab, boxes []*box) func() { return l.crash(leaderFirst(boxes)[0]) }},
+	{"kill three boxes", func(l *wiredLab, boxes []*box) func() { return l.crash(boxes[:3]...) }},
 	{"pause the leader", func(_ *wiredLab, boxes []*box) func() { return freeze(leaderFirst(boxes)[0]) }},
 	{"pause a box", func(_ *wiredLab, boxes []*box) func() { return freeze(boxes[0]) }},
-	{"restart a box", func(_ *wiredLab, boxes []*box) func() { boxes[0].dibs(0, "stop"); boxes[0].serve(); return nothing }},
+	{"restart a box", func(l *wiredLab, boxes []*box) func() {
+		b := l.mortal(boxes)[0]
+		b.dibs(0, "stop")
+		b.serve()
+		return nothing
+	}},
 }
 
 // endure runs contending clients through a schedule of faults. The first is always the one that a plain lock fails: a holder's box is cut off for longer than its lease.
@@ -135,10 +150,12 @@ func (l *wiredLab) endure(steps int) *traffic {
 }
 
 // suffer plays the seed's schedule of faults, and heals each.
-func (l *wiredLab) suffer(steps int) {
+func (l *wiredLab) suffer(steps int) { l.sufferWhile(func(step int) bool { return step < steps }) }
+
+func (l *wiredLab) sufferWhile(more func(step int) bool) {
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	var order []int
-	for step := range steps {
+	for step := 0; more(step); step++ {
 		// Every fault comes once before any comes again.
 		if step%len(faults) == 0 {
 			order = random.Perm(len(faults))

@@ -237,6 +237,8 @@ type Doctor struct {
 type Diagnosis struct {
 	Envelope
 	Findings []Finding `json:"findings"`
+	// Goroutines counts the coordinator's, for finding leaks.
+	Goroutines int `json:"goroutines"`
 	// Settings are the coordinator's, as key=value. Only its administrators get them.
 	Settings []string `json:"settings,omitempty"`
 }

@@ -1,0 +1,207 @@
+//go:build netns && soak
+
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	gopsutil "github.com/shirou/gopsutil/v4/process"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+var soakFor = flag.Duration("soak", 20*time.Minute, "how long the soak's faults go on")
+
+const (
+	soakClients, soakCards = 200, 4
+	// marked is a command that marks its own start and end, under the name $0, and does $1 between them.
+	marked = `echo start $DIBS_GPUS $DIBS_HOLD $0 0 >>marks; eval "$1"; echo end $DIBS_GPUS $DIBS_HOLD $0 0 >>marks`
+)
+
+// soaker is one client. It does one thing at a time, on any box.
+type soaker struct {
+	*traffic
+	*rand.Rand
+	// accepted are the keys of its jobs, and failures what went wrong that never should.
+	accepted, failures []string
+}
+
+func (s *soaker) box() *box { return s.boxes[s.IntN(len(s.boxes))] }
+
+func (s *soaker) work() time.Duration { return time.Duration(s.IntN(400)) * time.Millisecond }
+
+// run sometimes kills its own keeper, has its wrapper killed, or both.
+func (s *soaker) run(name string) {
+	work := fmt.Sprintf("sleep %f", s.work().Seconds())
+	if s.IntN(10) == 0 {
+		work = "kill -9 $PPID; " + work
+	}
+	command := s.box().command("dibs", "run", "--box", s.box().name(), "--lane", name, "--wait", "20s", "--", "sh", "-c", marked, name, work)
+	if command.Start() != nil {
+		return
+	}
+	if s.IntN(8) == 0 {
+		defer time.AfterFunc(s.work()*time.Duration(1+s.IntN(5)), func() { _ = command.Process.Kill() }).Stop()
+	}
+	_ = command.Wait()
+}
+
+func (s *soaker) mark(card string, hold lease.HoldID, name string) {
+	appendLine(s.boxes[0].path("marks"), fmt.Sprint("start ", card, " ", hold, " ", name, " 0"))
+	time.Sleep(s.work())
+	appendLine(s.boxes[0].path("marks"), fmt.Sprint("end ", card, " ", hold, " ", name, " 0"))
+}
+
+// insist tries until done is true. Every fault is healed long before it gives up.
+func (s *soaker) insist(what string, done func() bool) bool {
+	for deadline := time.Now().Add(5 * patience); !done(); time.Sleep(time.Second) {
+		if time.Now().After(deadline) {
+			s.failures = append(s.failures, "gave up trying to "+what)
+			return false
+		}
+	}
+	return true
+}
+
+func (s *soaker) reserve(name string) {
+	b := s.box()
+	granted, failure := ask[reserved](b, "reserve", "--box", s.box().name(), "--lane", name, "--for", "1h", "--wait", "20s")
+	if failure == nil {
+		s.mark(granted.Cards[0], granted.Hold, name)
+		s.insist("release "+name, func() bool {
+			_, failure := ask[protocol.Changed](b, "release", string(granted.Hold))
+			return failure == nil || failure.Code == protocol.NotFound
+		})
+	}
+}
+
+func (s *soaker) submit(name string) {
+	flags := [][]string{{}, {"--anywhere"}, {"--box", s.box().name()}}[s.IntN(3)]
+	args := slices.Concat([]string{"submit", "--id", name}, flags, []string{"--", "sh", "-c", marked, name, fmt.Sprintf("sleep %f", s.work().Seconds())})
+	if !s.insist("submit "+name, func() bool { _, failure := ask[protocol.Job](s.box().nobody(), args...); return failure == nil }) {
+		return
+	}
+	s.accepted = append(s.accepted, name)
+	s.insist("wait for "+name, func() bool {
+		job, failure := ask[protocol.Job](s.box().nobody(), "wait", name, "--wait", "30s")
+		if failure != nil && failure.Code == protocol.JobNotFound || job.State.Finished() && job.State != lease.Succeeded {
+			s.failures = append(s.failures, fmt.Sprint(name, ": ", job.State, " ", job.Reason, " ", failure))
+			return true
+		}
+		return job.State.Finished()
+	})
+}
+
+// legacy takes a box's lock file as an old lane would, if nobody has it. dibs writes that file for card 0.
+func (s *soaker) legacy(name string) {
+	b := s.box()
+	path := b.path(b.name() + ".lock")
+	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644); err == nil {
+		_, _ = fmt.Fprintf(file, "%s since %s\n", name, time.Now().Format(time.RFC3339))
+		_ = file.Close()
+		s.mark(b.name()+"/0", "legacy", name)
+		_ = os.Remove(path)
+	}
+}
+
+func (s *soaker) live(id int) {
+	for n := 0; ; n++ {
+		select {
+		case <-s.stop:
+			return
+		case <-time.After(time.Duration(s.IntN(30_000)) * time.Millisecond):
+		}
+		[]func(string){s.run, s.run, s.run, s.submit, s.submit, s.reserve, s.legacy}[s.IntN(7)](fmt.Sprint("client", id, "-", n))
+	}
+}
+
+// gauge is a coordinator's resident MiB, goroutines, descriptors and database MiB.
+type gauge [4]float64
+
+var gaugeNames = []string{"memory, MiB", "goroutines", "descriptors", "database, MiB"}
+
+func (b *box) gauge(pid lease.PID) (g gauge) {
+	p := gopsutil.Process{Pid: int32(pid)}
+	memory, err := p.MemoryInfo()
+	must(b.t, err)
+	descriptors, err := p.NumFDs()
+	must(b.t, err)
+	diagnosis, _ := ask[protocol.Diagnosis](b, "doctor")
+	var database int64
+	for _, path := range b.glob("lab/*/member/snap/db") {
+		if info, err := os.Stat(path); err == nil {
+			database += info.Size()
+		}
+	}
+	return gauge{float64(memory.RSS) / (1 << 20), float64(diagnosis.Goroutines), float64(descriptors), float64(database) / (1 << 20)}
+}
+
+func TestSoak(t *testing.T) {
+	// The history is short, so that it is full within the first third.
+	l := wire(newBox(t, labTTL, acceptRemote, fmt.Sprint("DIBS_CARDS=", soakCards), "DIBS_HISTORY_KEEP=500", "DIBS_QUEUE_ORDER=fair").shared(), "borg", "cray")
+	l.spared = l.boxes[0]
+	for _, b := range l.boxes {
+		b.dibs(0, "legacy", "import", b.name()+".lock", "--gpu", "0")
+		b.dibs(0, "legacy", "cutover", b.name()+".lock")
+	}
+	appendLine(l.spared.path("marks"), "end none none none 0")
+	tr, pid := newTraffic(l.boxes), l.spared.coordinator().PID
+	soakers := make([]soaker, soakClients)
+	for i := range soakers {
+		soakers[i] = soaker{traffic: tr, Rand: rand.New(rand.NewPCG(*faultSeed, uint64(1+i)))}
+		tr.clients.Go(func() { soakers[i].live(i) })
+	}
+	var gauges []gauge
+	func() {
+		defer tr.finish()
+		end := time.Now().Add(*soakFor)
+		l.sufferWhile(func(step int) bool {
+			// After every third fault the lab gets time to work its queue off, and is measured.
+			if step%3 == 0 {
+				time.Sleep(10 * time.Second)
+				gauges = append(gauges, l.spared.gauge(pid))
+			}
+			return time.Now().Before(end)
+		})
+	}()
+
+	l.awaitWhole()
+	for _, b := range l.boxes {
+		b.dibs(0, "run", "--gpus", fmt.Sprint(soakCards), "--wait", "30s", "--", "true")
+	}
+	starts := map[string]int{}
+	for _, m := range tr.marks() {
+		if m.start {
+			starts[m.lane]++
+		}
+	}
+	failures, jobs := tr.overlaps(), 0
+	for _, s := range soakers {
+		failures, jobs = append(failures, s.failures...), jobs+len(s.accepted)
+		for _, key := range s.accepted {
+			if starts[key] != 1 {
+				failures = append(failures, fmt.Sprintf("job %s started %d times", key, starts[key]))
+			}
+		}
+	}
+	t.Logf("seed %d: %d holders, of which %d were jobs and %d legacy lines", *faultSeed, len(starts), jobs, strings.Count(l.spared.read("marks"), " legacy ")/2)
+	for i, name := range gaugeNames {
+		var peaks [3]float64
+		for n, g := range gauges {
+			peaks[3*n/len(gauges)] = max(peaks[3*n/len(gauges)], g[i])
+		}
+		t.Logf("the peak of %s in each third: %.0f", name, peaks)
+		if peaks[2] == 0 || peaks[2] > 1.25*max(peaks[0], peaks[1]) {
+			failures = append(failures, name+" does not level off")
+		}
+	}
+	equal(t, "what went wrong", strings.Join(failures, "\n"), "")
+}
