@@ -45,6 +45,9 @@ linters:
         migration-needs-no-daemon:
           files: ["**/migrate/*.go", "!$test"]
           deny: [{pkg: github.com/dibs-gpu/dibs/coordinator$}, {pkg: github.com/dibs-gpu/dibs/coordinator/client}, {pkg: github.com/dibs-gpu/dibs/lease/store}, {pkg: github.com/dibs-gpu/dibs/config}]
+        a-run-does-not-wait-for-etcd:
+          files: ["**/cmd/dibs/internal/cli/*.go", "**/cmd/dibs/internal/render/*.go", "!$test"]
+          deny: [{pkg: github.com/dibs-gpu/dibs/coordinator$}, {pkg: github.com/dibs-gpu/dibs/lease/store}, {pkg: go.etcd.io}, {pkg: github.com/modelcontextprotocol}]
         client-is-light:
           files: ["**/coordinator/client/*.go", "**/coordinator/protocol/*.go", "!$test"]
           allow: [$gostd, golang.org/x/sys, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]

@@ -104,6 +104,9 @@ func TestMistakeIsNamed(t *testing.T) {
 		"limits:\n  user: [1, 2]":                      "second limit",
 		"limits:\n  user: {ana: 4}":                    `unknown key "limits.user.ana"`,
 		"webhook:\n  url: example.org/x":               "http://",
+		"web:\n  token: fifteen-letters":               "from 16 to 256",
+		"web:\n  token: " + strings.Repeat("x", 257):   "from 16 to 256",
+		"web:\n  token: sixteen letters and more":      "from 16 to 256",
 		"webhook:\n  events: [jobs]":                   "job_finished",
 		strings.Repeat("#", 2<<20):                     "at most 1 MiB",
 	} {

@@ -25,7 +25,10 @@ func (d *daemon) acquire(ctx context.Context, who peer.Peer, a *protocol.Acquire
 	if err != nil {
 		return err
 	}
-	lineage := holder.Lineage(who.PID)
+	var lineage []lease.Process
+	if d.mayEnclose(ctx) {
+		lineage = holder.Lineage(who.PID)
+	}
 	if err := d.inTurn(ctx, func() error { return d.join(w, request, lineage) }); err != nil {
 		return err
 	}
@@ -52,6 +55,16 @@ func (d *daemon) acquire(ctx context.Context, who peer.Peer, a *protocol.Acquire
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// mayEnclose is false if this box has no holder for a request to be nested in, which saves a walk through /proc.
+func (d *daemon) mayEnclose(ctx context.Context) bool {
+	none := false
+	_ = d.inTurn(ctx, func() error { // if it fails, so does the next turn
+		none = d.current() && len(d.ownHolds()) == 0
+		return nil
+	})
+	return !none
 }
 
 // join connects a waiter to its request, which is new unless the client is resuming after a restart.
@@ -111,7 +124,7 @@ func (d *daemon) enqueue(r lease.Request) error {
 		}
 	}
 	err := d.write(func(c *store.Change) {
-		if !d.live(r.ID) {
+		if !d.live(r.ID) && !d.admit(c, r) {
 			c.Enqueue(r)
 			c.Attend(r.ID)
 		}
@@ -120,6 +133,27 @@ func (d *daemon) enqueue(r lease.Request) error {
 		return nil
 	}
 	return err
+}
+
+// admit grants a request that finds its cards free and nobody ahead of it, which saves a disk write. The next pass tells its waiter.
+func (d *daemon) admit(c *store.Change, r lease.Request) bool {
+	// Whatever has happened since the last pass may have to be dealt with first.
+	if r.Remote() || len(d.state.Queue(d.id)) > 0 || !d.current() || d.rested != d.state.Revision {
+		return false
+	}
+	d.readLocks()
+	d.accrue(nil)
+	plan := lease.Schedule(d.snapshotOf([]lease.Waiter{{Request: r, Presence: lease.Present}}, nil), time.Now())
+	if len(plan.Grants) == 0 || len(plan.Expired) > 0 {
+		return false
+	}
+	h := plan.Grants[0]
+	c.Admit(h, d.firstVouch(h))
+	d.foreshadowLines(c, nil, &h)
+	if d.policy.Limited() {
+		c.Ration(h.ID)
+	}
+	return true
 }
 
 // deliver tells a waiter of its grant, once legacy lanes and a coordinator with another store would find the hold too.

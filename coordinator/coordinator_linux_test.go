@@ -175,6 +175,23 @@ func (r running) revision() int64 {
 	return found.Header.Revision
 }
 
+func TestFreeCardAndHandOffEachCostOneTransaction(t *testing.T) {
+	r := serveForTest(t, testConfig(t))
+	must(t, r.hold().Release(t.Context()))
+	cost := func(what string, act func()) {
+		t.Helper()
+		before := r.revision()
+		act()
+		if r.await("the box is at rest", func(s protocol.Status) bool { return s.Cards[0].State == lease.CardHeld }); r.revision() != before+1 {
+			t.Errorf("%s took %d transactions", what, r.revision()-before)
+		}
+	}
+	var first *client.Hold
+	cost("a free card", func() { first = r.hold() })
+	next := r.enqueue(t.Context())
+	cost("a hand-off", func() { must(t, errors.Join(first.Release(t.Context()), <-next)) })
+}
+
 func TestBadRequestIsRefusedBeforeAnyWrite(t *testing.T) {
 	r := serveForTest(t, testConfig(t))
 	before := r.revision()

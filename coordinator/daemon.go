@@ -40,6 +40,8 @@ type daemon struct {
 	// link is set before the first turn is given up. heard is when the store last answered.
 	link  *lab.Link
 	heard atomic.Pointer[time.Time]
+	// handedOff is the last hand-off.
+	handedOff atomic.Pointer[handOff]
 	// recollections holds the next write of the last known state.
 	recollections chan func()
 
@@ -117,6 +119,8 @@ type daemon struct {
 
 	// plan is the last pass that found nothing to write.
 	plan lease.Plan
+	// rested is the revision at which the last pass found that, or zero if it could not finish.
+	rested int64
 	// abroad has a plan for each other box that a waiter here has asked.
 	abroad []lease.Plan
 	// passed is closed, and replaced, after each pass.

@@ -16,9 +16,23 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
+// headStart is about how long a granted command takes to start.
+const headStart = 3 * time.Millisecond
+
+// handOff is an ending that made a grant.
+type handOff struct {
+	from lease.HoldID
+	at   time.Time
+}
+
 // withdraw takes back the caller's own request or hold. It is a release that finds nothing to complain of if there is none.
 func (d *daemon) withdraw(ctx context.Context, who peer.Peer, w *protocol.Withdraw) (*protocol.Envelope, error) {
-	return &protocol.Envelope{}, d.end(ctx, who, w.ID, &protocol.Release{}, &protocol.Changed{})
+	err := d.end(ctx, who, w.ID, &protocol.Release{}, &protocol.Changed{})
+	// The caller exits as soon as it hears. On a box with few cores, tearing it down would hold up the start of its successor.
+	if last := d.handedOff.Load(); last != nil && last.from == w.ID {
+		time.Sleep(time.Until(last.at.Add(headStart)))
+	}
+	return &protocol.Envelope{}, err
 }
 
 func (d *daemon) release(ctx context.Context, who peer.Peer, r *protocol.Release) (*protocol.Changed, error) {

@@ -83,6 +83,9 @@ func (d *daemon) settle() {
 	}
 	if d.trouble = err; err != nil || d.outage != nil {
 		d.plan = lease.Schedule(d.snapshot(nil, false), time.Now())
+		d.rested = 0
+	} else {
+		d.rested = d.state.Revision
 	}
 	// A grant may have committed unseen, so a line is never taken away on the word of an old state.
 	if d.current() {
@@ -198,6 +201,9 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 		d.deliver(*grant)
 	}
 	if ending != nil {
+		if grant != nil {
+			d.handedOff.Store(&handOff{from: ending.Hold.ID, at: time.Now()})
+		}
 		d.ended(*ending)
 		d.jobEnded(*ending, finished)
 	}

@@ -8,8 +8,12 @@ import (
 
 // snapshot is of this box's cards. It leaves out the hold that is ending. Unless granting is set, no waiter counts as present.
 func (d *daemon) snapshot(ending *lease.Ending, granting bool) lease.Snapshot {
+	return d.snapshotOf(d.queueOf(d.id, ending, granting), ending)
+}
+
+func (d *daemon) snapshotOf(queue []lease.Waiter, ending *lease.Ending) lease.Snapshot {
 	holds := slices.DeleteFunc(d.holders(), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
-	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: slices.Concat(holds, d.unproven(), d.doubles()), Queue: d.queueOf(d.id, ending, granting), Drain: d.draining(d.id)}
+	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: slices.Concat(holds, d.unproven(), d.doubles()), Queue: queue, Drain: d.draining(d.id)}
 	if d.member.Awaited {
 		s.Silence = d.strayNotice()
 	}

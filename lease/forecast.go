@@ -45,7 +45,8 @@ func (s *seat) calendar(now time.Time, patience time.Duration) *calendar {
 			b.portion = t.claim()
 		}
 		for _, h := range t.holds {
-			if b.ends = max(b.ends, h.limit(now)); h.limit(now) < -patience || h.Judgement.Verdict == Undecidable {
+			limit := h.limit(now)
+			if b.ends = max(b.ends, limit); limit < -patience || h.Judgement.Verdict == Undecidable {
 				b.ends = never
 			}
 		}

@@ -1,6 +1,6 @@
 package lease
 
-import "regexp"
+import "strings"
 
 // BoxID names a machine. It is random, so it outlasts a change of host name or address.
 type BoxID string
@@ -9,10 +9,10 @@ type BoxID string
 // chooses it, which makes a repeated request harmless.
 type HoldID string
 
-var holdIDPattern = regexp.MustCompile(`^[0-9a-f]{12}$`)
-
 // Valid reports whether id is twelve hexadecimal digits, and so safe in a key or file name.
-func (id HoldID) Valid() bool { return holdIDPattern.MatchString(string(id)) }
+func (id HoldID) Valid() bool {
+	return len(id) == 12 && strings.Trim(string(id), "0123456789abcdef") == ""
+}
 
 // UserID is the operating system's name for an account. It is only ever compared.
 type UserID string

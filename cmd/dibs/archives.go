@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -17,14 +18,14 @@ import (
 
 // eachStore visits the stores that this user can open, until visit returns true or fails.
 func (a *app) eachStore(ctx context.Context, visit func(*migrate.Store) (done bool, err error)) error {
-	stores, err := a.client.HostStores(ctx)
+	stores, err := a.Client.HostStores(ctx)
 	if protocol.HasCode(err, protocol.UnknownRoute) {
 		return nil
 	}
 	for _, registered := range stores.Stores {
 		s, err := migrate.Open(registered.Path)
 		if protocol.HasCode(err, protocol.NotFound) {
-			say(err.Error(), "to stop reading it:  dibs migrate forget --store DIR")
+			cli.Say(err.Error(), "to stop reading it:  dibs migrate forget --store DIR")
 		}
 		if err != nil {
 			continue
@@ -117,7 +118,7 @@ func (a *app) addArchives(ctx context.Context, query protocol.JobsQuery, page *p
 
 func sayUnreadable(s *migrate.Store, count int) {
 	if count > 0 {
-		say(fmt.Sprintf("%s has records that cannot be read, and are left out (%d)", s.Path, count), "to see them:  dibs migrate verify --store DIR")
+		cli.Say(fmt.Sprintf("%s has records that cannot be read, and are left out (%d)", s.Path, count), "to see them:  dibs migrate verify --store DIR")
 	}
 }
 
@@ -139,8 +140,8 @@ func (a *app) listTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(list.Tasks) == 0 && !a.json {
-		say("no tasks to show")
+	if len(list.Tasks) == 0 && !a.JSON {
+		cli.Say("no tasks to show")
 		return nil
 	}
 	return show(a, list, render.Tasks(list.Tasks, style()))

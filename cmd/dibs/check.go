@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -18,15 +19,15 @@ func (a *app) checkCommand() *cobra.Command {
 
 The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if dibs cannot decide.`,
 		Args: cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			if command.Flags().Changed("gpu") && check.Card == "" {
-				return usage("--gpu names no card")
+				return cli.Usage("--gpu names no card")
 			}
 			if command.Flags().Changed("box") && check.Box == "" {
-				return usage("--box names no box")
+				return cli.Usage("--box names no box")
 			}
-			check.Lane = a.config.Lane
-			checked, err := a.client.Check(command.Context(), check)
+			check.Lane = a.Config.Lane
+			checked, err := a.Client.Check(command.Context(), check)
 			if err != nil {
 				return err
 			}
@@ -41,28 +42,28 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 				case usable:
 					page += render.Text(sentence) + "\n"
 				case i < len(checked.Cards)-1:
-					say(sentence, card.Remedies...)
+					cli.Say(sentence, card.Remedies...)
 				default:
-					say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
+					cli.Say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
 				}
 			}
 			if len(checked.Cards) == 0 {
-				say("the first probe of the cards has not answered yet", "to see what is wrong:  dibs doctor")
+				cli.Say("the first probe of the cards has not answered yet", "to see what is wrong:  dibs doctor")
 			}
 			switch err := show(a, checked, page); {
 			case err != nil || usable:
 				return err
 			case checked.Answer == protocol.Taken:
-				return exitError{code: exitNotNow}
+				return cli.ExitError{Code: cli.ExitNotNow}
 			default:
-				return exitError{code: exitCannotDecide}
+				return cli.ExitError{Code: cli.ExitCannotDecide}
 			}
 		}),
 	}
 	command.Flags().StringVar(&check.Card, "gpu", "", "ask about the card with this `ID` (default: any card)")
 	command.Flags().StringVar(&check.Box, "box", "", "ask about the cards of the box with this `NAME` (default: this box)")
-	command.Flags().Var((*memory)(&check.Memory), "mem", "ask about a share of this size")
-	addLaneFlag(command.Flags())
+	command.Flags().Var((*cli.Memory)(&check.Memory), "mem", "ask about a share of this size")
+	cli.AddLaneFlag(command.Flags())
 	return command
 }
 

@@ -3,12 +3,11 @@ package main
 import (
 	"context"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
-	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -31,22 +30,9 @@ func completionCommand() *cobra.Command {
 			case "powershell":
 				return root.GenPowerShellCompletionWithDesc(os.Stdout)
 			default:
-				return usage("there is no completion for %q: choose bash, zsh, fish or powershell", args[0])
+				return cli.Usage("there is no completion for %q: choose bash, zsh, fish or powershell", args[0])
 			}
 		},
-	}
-}
-
-// completing offers what a running coordinator lists. Pressing Tab starts none.
-func completing(list func(context.Context, *client.Client) []cobra.Completion) cobra.CompletionFunc {
-	return func(command *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		home, err := config.Home()
-		if err != nil || len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		ctx, cancel := context.WithTimeout(command.Context(), 2*time.Second)
-		defer cancel()
-		return list(ctx, client.New(client.Options{Home: home, NoAutostart: true})), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
@@ -64,14 +50,6 @@ func jobIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
 	jobs, _ := c.Jobs(ctx, protocol.JobsQuery{Limit: 200})
 	for _, job := range jobs.Jobs {
 		ids = append(ids, cobra.CompletionWithDesc(string(job.ID), render.Text(job.Program+", "+string(job.State))))
-	}
-	return ids
-}
-
-func cardIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
-	status, _ := c.Status(ctx)
-	for _, card := range status.Cards {
-		ids = append(ids, cobra.CompletionWithDesc(card.ID, string(card.State)))
 	}
 	return ids
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -24,7 +25,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			if err := show(a, diagnosis, render.Diagnosis(diagnosis, style())); err != nil {
 				return err
 			}
-			return exitError{code: code}
+			return cli.ExitError{Code: code}
 		},
 	}
 }
@@ -34,22 +35,22 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 		failure := protocol.AsError(err, protocol.Failed)
 		remedies := slices.DeleteFunc(failure.Remedies, func(remedy string) bool { return strings.HasSuffix(remedy, "dibs doctor") })
 		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{Subject: subject, Level: protocol.Problem, Detail: failure.Message, Remedies: remedies})
-		return diagnosis, exitCodeOf(failure.Code)
+		return diagnosis, cli.ExitCodeOf(failure.Code)
 	}
-	if err := a.setUp(command); err != nil {
+	if err := a.SetUp(command); err != nil {
 		return failed("config", err)
 	}
-	diagnosis.Findings = []protocol.Finding{{Subject: "config", Level: protocol.Fine, Detail: cmp.Or(strings.Join(a.config.Files, ", then "), "no config file")}}
+	diagnosis.Findings = []protocol.Finding{{Subject: "config", Level: protocol.Fine, Detail: cmp.Or(strings.Join(a.Config.Files, ", then "), "no config file")}}
 	for _, name := range config.UnknownVariables() {
 		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{Subject: "config", Level: protocol.Warning, Detail: name + " is set, but is no setting of dibs"})
 	}
-	theirs, err := a.client.Doctor(command.Context(), protocol.Doctor{Settings: a.config.CoordinatorSettings})
+	theirs, err := a.Client.Doctor(command.Context(), protocol.Doctor{Settings: a.Config.CoordinatorSettings})
 	if err != nil {
 		return failed("coordinator", err)
 	}
 	diagnosis.Findings, diagnosis.Goroutines = append(diagnosis.Findings, theirs.Findings...), theirs.Goroutines
 	if slices.ContainsFunc(diagnosis.Findings, func(f protocol.Finding) bool { return f.Level == protocol.Problem }) {
-		code = exitFailed
+		code = cli.ExitFailed
 	}
 	return diagnosis, code
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -21,22 +22,22 @@ func optionalBox(command *cobra.Command, args []string) error {
 }
 
 func (a *app) drainCommand() *cobra.Command {
-	var limit duration
+	var limit cli.Duration
 	command := &cobra.Command{
 		Use:   "drain [BOX] [--wait DUR]",
 		Short: "Stop new grants on a box, and wait until it is idle",
 		Long: `Stop new grants on a box, and wait until it is idle. Nothing is killed, and waiters keep their places.
 The box stays drained until dibs resume, through restarts, and also if this command is interrupted.`,
 		Args: optionalBox,
-		RunE: a.action(func(command *cobra.Command, args []string) error {
-			drain, err := a.client.Drain(command.Context(), strings.Join(args, ""))
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			drain, err := a.Client.Drain(command.Context(), strings.Join(args, ""))
 			if err == nil {
 				drain, err = a.awaitIdle(command.Context(), drain, limit)
 			}
 			if err != nil {
 				return err
 			}
-			say(drain.Box+" is idle, and grants nothing", "to undo that:  dibs resume "+drain.Box)
+			cli.Say(drain.Box+" is idle, and grants nothing", "to undo that:  dibs resume "+drain.Box)
 			return show(a, drain, "")
 		}),
 	}
@@ -44,19 +45,19 @@ The box stays drained until dibs resume, through restarts, and also if this comm
 	return command
 }
 
-func (a *app) awaitIdle(ctx context.Context, drain protocol.Drain, limit duration) (protocol.Drain, error) {
+func (a *app) awaitIdle(ctx context.Context, drain protocol.Drain, limit cli.Duration) (protocol.Drain, error) {
 	began, told := time.Now(), ""
 	for len(drain.Holds) > 0 {
 		gist, lines := render.Blockers(drain.Holds, time.Now())
-		if limit.given && time.Since(began) >= limit.Duration {
+		if limit.Given && time.Since(began) >= limit.Duration {
 			return drain, protocol.Errorf(protocol.Busy, "%s is draining, and not idle yet", drain.Box).With(lines...).With("it goes on draining; to undo that:  dibs resume " + drain.Box)
 		}
 		if gist != told {
-			say(drain.Box+" is draining, and waits for:", lines...)
+			cli.Say(drain.Box+" is draining, and waits for:", lines...)
 			told = gist
 		}
 		time.Sleep(100 * time.Millisecond)
-		switch now, err := a.client.DrainStatus(ctx, drain.Box); {
+		switch now, err := a.Client.DrainStatus(ctx, drain.Box); {
 		case protocol.HasCode(err, protocol.Unavailable):
 		case err != nil:
 			return drain, err
@@ -74,15 +75,15 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:   "resume [BOX]",
 		Short: "Let a drained box grant its cards again",
 		Args:  optionalBox,
-		RunE: a.action(func(command *cobra.Command, args []string) error {
-			drain, err := a.client.Resume(command.Context(), strings.Join(args, ""))
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			drain, err := a.Client.Resume(command.Context(), strings.Join(args, ""))
 			if err != nil {
 				return err
 			}
 			if drain.Because != nil {
-				say(drain.Box+" still grants nothing: "+drain.Because.Reason, drain.Because.Remedies...)
+				cli.Say(drain.Box+" still grants nothing: "+drain.Because.Reason, drain.Because.Remedies...)
 			} else {
-				say(drain.Box + " grants its cards")
+				cli.Say(drain.Box + " grants its cards")
 			}
 			return show(a, drain, "")
 		}),

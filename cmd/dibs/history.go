@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -12,33 +13,33 @@ import (
 func (a *app) historyCommand() *cobra.Command {
 	const shownByDefault = 50
 	var query protocol.HistoryQuery
-	var since duration
+	var since cli.Duration
 	command := &cobra.Command{
 		Use:   "history [--since DUR] [--lane NAME] [--limit N]",
 		Short: "List the holds that have ended, and how",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			limited := command.Flags().Changed("limit")
 			if limited && query.Limit < 1 {
-				return usage("--limit must be at least 1")
+				return cli.Usage("--limit must be at least 1")
 			}
-			brief := !limited && !since.given && !a.json
+			brief := !limited && !since.Given && !a.JSON
 			if brief {
 				query.Limit = shownByDefault
 			}
-			if since.given {
+			if since.Given {
 				query.Since = time.Now().Add(-since.Duration)
 			}
-			history, err := a.client.History(command.Context(), query)
+			history, err := a.Client.History(command.Context(), query)
 			if err != nil {
 				return err
 			}
-			if len(history.Holds) == 0 && !a.json {
-				say("no holds to show")
+			if len(history.Holds) == 0 && !a.JSON {
+				cli.Say("no holds to show")
 				return nil
 			}
 			if brief && len(history.Holds) == shownByDefault {
-				defer say("these are the latest; --limit and --since show more")
+				defer cli.Say("these are the latest; --limit and --since show more")
 			}
 			return show(a, history, render.History(history, style()))
 		}),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -24,17 +25,17 @@ func (a *app) jobsCommand() *cobra.Command {
 		Use:   "jobs [--state STATE,...] [--lane NAME] [--user NAME] [--limit N] [--page N]",
 		Short: "List the jobs: running, then queued, then finished, latest first",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			if onlyTasks {
 				return a.listTasks(command.Context())
 			}
 			if !command.Flags().Changed("limit") {
-				if query.Limit = inTable; a.json {
+				if query.Limit = inTable; a.JSON {
 					query.Limit = inJSON
 				}
 			}
 			if query.Limit < 1 || page < 1 || page > math.MaxInt32 {
-				return usage("--limit and --page must be at least 1")
+				return cli.Usage("--limit and --page must be at least 1")
 			}
 			for _, state := range states {
 				query.States = append(query.States, lease.JobState(strings.ToLower(strings.TrimSpace(state))))
@@ -43,7 +44,7 @@ func (a *app) jobsCommand() *cobra.Command {
 			if err := query.Validate(); err != nil {
 				return err
 			}
-			jobs, err := a.client.Jobs(command.Context(), query)
+			jobs, err := a.Client.Jobs(command.Context(), query)
 			if err == nil {
 				err = a.addArchives(command.Context(), query, &jobs)
 			}
@@ -51,14 +52,14 @@ func (a *app) jobsCommand() *cobra.Command {
 				return err
 			}
 			if jobs.Notice != "" {
-				say(jobs.Notice)
+				cli.Say(jobs.Notice)
 			}
-			if len(jobs.Jobs) == 0 && !a.json {
-				say("no jobs to show")
+			if len(jobs.Jobs) == 0 && !a.JSON {
+				cli.Say("no jobs to show")
 				return nil
 			}
 			if jobs.More {
-				defer say(fmt.Sprintf("there are more; --page %d shows the next, and --state or --limit others", page+1))
+				defer cli.Say(fmt.Sprintf("there are more; --page %d shows the next, and --state or --limit others", page+1))
 			}
 			return show(a, jobs, render.Jobs(jobs.Jobs, time.Now(), style()))
 		}),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -35,7 +36,7 @@ All but members are for root and the user who started the coordinator.`,
 
 // labAction is for a command that ends by showing the members.
 func (a *app) labAction(work func(command *cobra.Command, args []string) (protocol.Lab, error)) func(*cobra.Command, []string) error {
-	return a.action(func(command *cobra.Command, args []string) error {
+	return a.Action(func(command *cobra.Command, args []string) error {
 		lab, err := work(command, args)
 		if err != nil {
 			return err
@@ -68,7 +69,7 @@ func (p *placing) place(command *cobra.Command) protocol.LabPlace {
 }
 
 func needListen() error {
-	return usage("give the address that the other boxes reach this one at").With("for example:  --listen 10.0.0.5:7420")
+	return cli.Usage("give the address that the other boxes reach this one at").With("for example:  --listen 10.0.0.5:7420")
 }
 
 func (a *app) labInitCommand() *cobra.Command {
@@ -81,7 +82,7 @@ func (a *app) labInitCommand() *cobra.Command {
 			if p.Listen == "" {
 				return protocol.Lab{}, needListen()
 			}
-			lab, err := a.client.InitLab(command.Context(), p.place(command))
+			lab, err := a.Client.InitLab(command.Context(), p.place(command))
 			lab.Notices = append(lab.Notices, "to add a box:  dibs lab invite")
 			return lab, err
 		}),
@@ -91,17 +92,17 @@ func (a *app) labInitCommand() *cobra.Command {
 }
 
 func (a *app) labInviteCommand() *cobra.Command {
-	life := duration{Duration: time.Hour}
+	life := cli.Duration{Duration: time.Hour}
 	command := &cobra.Command{
 		Use:   "invite [--for DUR]",
 		Short: "Print a token that lets one box join",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
-			invitation, err := a.client.Invite(command.Context(), protocol.LabInvite{For: life.Duration})
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			invitation, err := a.Client.Invite(command.Context(), protocol.LabInvite{For: life.Duration})
 			if err != nil {
 				return err
 			}
-			defer say(fmt.Sprintf("the token admits one box, until %s; keep it secret", invitation.Expires.Local().Format(time.DateTime)),
+			defer cli.Say(fmt.Sprintf("the token admits one box, until %s; keep it secret", invitation.Expires.Local().Format(time.DateTime)),
 				"on that box:  dibs lab join TOKEN --listen HOST:PORT")
 			return show(a, invitation, invitation.Token+"\n")
 		}),
@@ -131,7 +132,7 @@ With - for TOKEN, it is read from stdin, where other users cannot see it.`,
 					return protocol.Lab{}, fmt.Errorf("cannot read the token: %w", err)
 				}
 			}
-			return a.client.JoinLab(command.Context(), protocol.LabJoin{LabPlace: p.place(command), Token: token})
+			return a.Client.JoinLab(command.Context(), protocol.LabJoin{LabPlace: p.place(command), Token: token})
 		}),
 	}
 	p.addFlags(command, true)
@@ -144,7 +145,7 @@ func (a *app) labMembersCommand() *cobra.Command {
 		Short: "List the boxes, and say how many failures the lab survives",
 		Args:  cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {
-			return a.client.Members(command.Context())
+			return a.Client.Members(command.Context())
 		}),
 	}
 }
@@ -157,9 +158,9 @@ func (a *app) labSetCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {
 			if p.place(command) == (protocol.LabPlace{}) {
-				return protocol.Lab{}, usage("give --listen, --advertise or --never-vote")
+				return protocol.Lab{}, cli.Usage("give --listen, --advertise or --never-vote")
 			}
-			return a.client.SetPlace(command.Context(), p.place(command))
+			return a.Client.SetPlace(command.Context(), p.place(command))
 		}),
 	}
 	p.addFlags(command, true)
@@ -172,7 +173,7 @@ func (a *app) labRenameCommand() *cobra.Command {
 		Short: "Rename this box, before it joins a lab",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.labAction(func(command *cobra.Command, args []string) (protocol.Lab, error) {
-			return a.client.RenameBox(command.Context(), protocol.LabRename{Name: args[0]})
+			return a.Client.RenameBox(command.Context(), protocol.LabRename{Name: args[0]})
 		}),
 	}
 }
@@ -184,7 +185,7 @@ func (a *app) labLeaveCommand() *cobra.Command {
 		Short: "Make this a single box again; it keeps its holds and its history",
 		Args:  cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {
-			return a.client.LeaveLab(command.Context(), leave)
+			return a.Client.LeaveLab(command.Context(), leave)
 		}),
 	}
 	command.Flags().BoolVar(&leave.Force, "force", false, "do not tell the lab, which needs no quorum; the history stays behind")
@@ -202,7 +203,7 @@ func (a *app) labRemoveCommand() *cobra.Command {
 			if err := remove.Validate(); err != nil {
 				return protocol.Lab{}, err
 			}
-			return a.client.RemoveBox(command.Context(), remove)
+			return a.Client.RemoveBox(command.Context(), remove)
 		}),
 	}
 	command.Flags().BoolVar(&remove.Force, "force", false, "end its holds, and those on its cards; nothing is killed")

@@ -8,14 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
 // fileAction is for a command that has the coordinator write or read a backup.
 func (a *app) fileAction(call func(context.Context, protocol.LabFile) (protocol.Backup, error), narrate func(protocol.Backup)) func(*cobra.Command, []string) error {
-	return a.action(func(command *cobra.Command, args []string) error {
+	return a.Action(func(command *cobra.Command, args []string) error {
 		if args[0] == "" || args[0] == "-" {
-			return usage("name a file: the coordinator opens it itself, so it cannot be stdin or stdout")
+			return cli.Usage("name a file: the coordinator opens it itself, so it cannot be stdin or stdout")
 		}
 		path, err := filepath.Abs(args[0])
 		if err != nil {
@@ -36,9 +37,9 @@ func (a *app) labBackupCommand() *cobra.Command {
 		Short: "Write the holds and the history to a file",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.fileAction(func(ctx context.Context, file protocol.LabFile) (protocol.Backup, error) {
-			return a.client.Backup(ctx, file)
+			return a.Client.Backup(ctx, file)
 		}, func(b protocol.Backup) {
-			say(fmt.Sprintf("wrote %s (holds: %d, history: %d); in a lab it has this box's keys, so keep it private", b.Path, b.Holds, b.History))
+			cli.Say(fmt.Sprintf("wrote %s (holds: %d, history: %d); in a lab it has this box's keys, so keep it private", b.Path, b.Holds, b.History))
 		}),
 	}
 }
@@ -52,7 +53,7 @@ func (a *app) labRestoreCommand() *cobra.Command {
 Each box adds the holds that are newer than the backup before it grants anything. Nothing is deleted.`,
 		Args: cobra.ExactArgs(1),
 		RunE: a.fileAction(func(ctx context.Context, file protocol.LabFile) (protocol.Backup, error) {
-			return a.client.Restore(ctx, file)
+			return a.Client.Restore(ctx, file)
 		}, func(b protocol.Backup) {
 			notes := b.Notices
 			if b.Displaced != "" {
@@ -61,7 +62,7 @@ Each box adds the holds that are newer than the backup before it grants anything
 			if b.Undo != "" {
 				notes = append(notes, "to undo it, restore "+b.Undo)
 			}
-			say(fmt.Sprintf("restored the backup taken on %s at %s (holds: %d, history: %d)", b.Box, b.Taken.Local().Format(time.DateTime), b.Holds, b.History), notes...)
+			cli.Say(fmt.Sprintf("restored the backup taken on %s at %s (holds: %d, history: %d)", b.Box, b.Taken.Local().Format(time.DateTime), b.Holds, b.History), notes...)
 		}),
 	}
 }
@@ -75,7 +76,7 @@ func (a *app) labRecoverCommand() *cobra.Command {
 The missing boxes stay members, and their holds stay undecidable. Those that return follow by themselves.`,
 		Args: cobra.NoArgs,
 		RunE: a.labAction(func(command *cobra.Command, _ []string) (protocol.Lab, error) {
-			return a.client.RecoverLab(command.Context())
+			return a.Client.RecoverLab(command.Context())
 		}),
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/compat"
 	"github.com/dibs-gpu/dibs/coordinator/client"
@@ -35,7 +36,7 @@ the file says is held. After cutover, it also writes the file for its own holds.
 func lockPath(arg string) (string, error) {
 	path, err := filepath.Abs(arg)
 	if arg == "" || err != nil {
-		return "", usage("%q names no lock file", arg)
+		return "", cli.Usage("%q names no lock file", arg)
 	}
 	return path, nil
 }
@@ -48,22 +49,22 @@ func (a *app) inspectCommand() *cobra.Command {
 
 The exit code is 0 for a dead holder or no lock, 75 for a live one, and 69 if dibs cannot decide.`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.action(func(_ *cobra.Command, args []string) error {
+		RunE: a.Action(func(_ *cobra.Command, args []string) error {
 			path, err := lockPath(args[0])
 			if err != nil {
 				return err
 			}
 			lock := compat.Open(path, "", "")
 			defer lock.Close()
-			sighting := lock.Look(compat.Setting{Dialect: lease.Dialect{}.With(lease.DialectEdit(a.config.Legacy.DialectOf(path))), Box: a.config.Box})
+			sighting := lock.Look(compat.Setting{Dialect: lease.Dialect{}.With(lease.DialectEdit(a.Config.Legacy.DialectOf(path))), Box: a.Config.Box})
 			inspection := render.Inspect(path, sighting)
 			switch err := show(a, inspection, inspection.Page(style())); {
 			case err != nil || !sighting.Blocks():
 				return err
 			case sighting.Verdict == lease.Alive:
-				return exitError{code: exitNotNow}
+				return cli.ExitError{Code: cli.ExitNotNow}
 			default:
-				return exitError{code: exitCannotDecide}
+				return cli.ExitError{Code: cli.ExitCannotDecide}
 			}
 		}),
 	}
@@ -73,22 +74,22 @@ type lockCall func(*client.Client, context.Context, protocol.LockChange) (protoc
 
 // changeLock makes a command's work out of one of the client's calls, and the words for its result.
 func (a *app) changeLock(cards *[]string, call lockCall, tell func(protocol.Lock, bool)) func(*cobra.Command, []string) error {
-	return a.action(func(command *cobra.Command, args []string) error {
+	return a.Action(func(command *cobra.Command, args []string) error {
 		path, err := lockPath(args[0])
 		switch {
 		case err != nil:
 			return err
 		case !utf8.ValidString(path):
-			return usage("the path %q is not UTF-8, and could not be stored: make a link to its folder", path)
+			return cli.Usage("the path %q is not UTF-8, and could not be stored: make a link to its folder", path)
 		case command.Flags().Changed("gpu") && len(*cards) == 0:
-			return usage("--gpu names no card")
+			return cli.Usage("--gpu names no card")
 		}
-		watched, err := a.client.Locks(command.Context())
+		watched, err := a.Client.Locks(command.Context())
 		if err != nil {
 			return err
 		}
 		path = watchedSpelling(path, watched)
-		locks, err := call(a.client, command.Context(), protocol.LockChange{Path: path, Cards: *cards, Dialect: lease.DialectEdit(a.config.Legacy.DialectOf(path))})
+		locks, err := call(a.Client, command.Context(), protocol.LockChange{Path: path, Cards: *cards, Dialect: lease.DialectEdit(a.Config.Legacy.DialectOf(path))})
 		if err != nil {
 			return err
 		}
@@ -125,12 +126,12 @@ func (a *app) importCommand() *cobra.Command {
 					news = "already " + news
 				}
 				if lock.Verdict == nil {
-					say(news + "; " + lock.Reason)
+					cli.Say(news + "; " + lock.Reason)
 				} else {
-					say(fmt.Sprintf("%s; its line is %s: %s", news, lock.Verdict, lock.Reason))
+					cli.Say(fmt.Sprintf("%s; its line is %s: %s", news, lock.Verdict, lock.Reason))
 				}
 				if _, err := os.Stat(filepath.Dir(lock.Path)); os.IsNotExist(err) {
-					say("its folder does not exist either: check the path")
+					cli.Say("its folder does not exist either: check the path")
 				}
 			}),
 	}
@@ -146,9 +147,9 @@ func (a *app) cutoverCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: a.changeLock(new([]string), (*client.Client).CutOver,
 			func(lock protocol.Lock, _ bool) {
-				say(fmt.Sprintf("dibs owns %s, and writes a line there while it holds %s", lock.Path, strings.Join(lock.Cards, " or ")))
+				cli.Say(fmt.Sprintf("dibs owns %s, and writes a line there while it holds %s", lock.Path, strings.Join(lock.Cards, " or ")))
 				if lock.Verdict != nil {
-					say("the file has another's line now: " + lock.Reason)
+					cli.Say("the file has another's line now: " + lock.Reason)
 				}
 			}),
 	}
@@ -161,7 +162,7 @@ func (a *app) forgetCommand() *cobra.Command {
 		Long:  "Stop watching a lock file, and remove dibs's own line from it. It refuses while another's line may be live.",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.changeLock(new([]string), (*client.Client).ForgetLock,
-			func(lock protocol.Lock, _ bool) { say("no longer watching " + lock.Path) }),
+			func(lock protocol.Lock, _ bool) { cli.Say("no longer watching " + lock.Path) }),
 	}
 }
 
@@ -170,13 +171,13 @@ func (a *app) listCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List the watched lock files",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
-			locks, err := a.client.Locks(command.Context())
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			locks, err := a.Client.Locks(command.Context())
 			if err != nil {
 				return err
 			}
-			if len(locks.Locks) == 0 && !a.json {
-				say("no lock file is watched", "to watch one:  dibs legacy import FILE")
+			if len(locks.Locks) == 0 && !a.JSON {
+				cli.Say("no lock file is watched", "to watch one:  dibs legacy import FILE")
 				return nil
 			}
 			return show(a, locks, render.Locks(locks.Locks, style()))

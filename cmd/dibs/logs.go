@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -17,13 +18,13 @@ func (a *app) logsCommand() *cobra.Command {
 		Short:             "Print a job's stdout or stderr, byte for byte",
 		Long:              "Print a job's stdout or stderr, byte for byte. With --json each part is one line, with its bytes in base64.",
 		Args:              oneJob,
-		ValidArgsFunction: completing(jobIDs),
-		RunE: a.action(func(command *cobra.Command, args []string) error {
+		ValidArgsFunction: cli.Completing(jobIDs),
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
 			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
 				query.Stream = protocol.Stderr
 			}
 			err := a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
-				chunk, err := a.client.Log(command.Context(), q)
+				chunk, err := a.Client.Log(command.Context(), q)
 				return &chunk, err
 			})
 			return a.orArchived(command.Context(), err, args[0], func(found archived) error {
@@ -49,7 +50,7 @@ func (a *app) printLog(query protocol.LogQuery, read func(protocol.LogQuery) (*p
 		chunk, err := read(query)
 		if query.Follow && end >= 0 && protocol.HasCode(err, protocol.Unavailable) {
 			if !told {
-				say(err.Error() + "; still following")
+				cli.Say(err.Error() + "; still following")
 			}
 			told = true
 			time.Sleep(250 * time.Millisecond)
@@ -58,10 +59,10 @@ func (a *app) printLog(query protocol.LogQuery, read func(protocol.LogQuery) (*p
 			return err
 		}
 		if told = false; chunk.Offset > query.Offset {
-			say(fmt.Sprintf("%d bytes are left out here, because only the end of a log is kept (jobs.log_limit)", chunk.Offset-query.Offset))
+			cli.Say(fmt.Sprintf("%d bytes are left out here, because only the end of a log is kept (jobs.log_limit)", chunk.Offset-query.Offset))
 		}
 		if chunk.Unstarted && (chunk.Finished || !query.Follow) {
-			say("the job has not started, so it has no logs")
+			cli.Say("the job has not started, so it has no logs")
 		}
 		if len(chunk.Data) > 0 || end < 0 {
 			if err := show(a, chunk, string(chunk.Data)); err != nil {

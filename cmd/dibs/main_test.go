@@ -117,3 +117,13 @@ func appendLine(path, line string) {
 		_, _ = file.Chmod(0o666), file.Close() // jobs of other users read it, whatever the umask
 	}
 }
+
+// The exit codes that the manual promises.
+const (
+	exitFailed       = 1
+	exitUsage        = 2
+	exitCannotDecide = 69
+	exitNotNow       = 75
+	exitProtocol     = 76
+	exitNotAllowed   = 77
+)

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/agent"
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
@@ -20,7 +21,7 @@ func (a *app) mcpCommand() *cobra.Command {
 Its reservations end when the agent does. Its jobs carry on.`,
 		Example: "  claude mcp add dibs -- dibs mcp",
 		Args:    cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithCancel(command.Context())
 			defer cancel()
 			// Stdin stays open if one of the agent's children has inherited its end of the pipe.
@@ -32,11 +33,11 @@ Its reservations end when the agent does. Its jobs carry on.`,
 				}()
 			}
 			return agent.Serve(ctx, agent.Options{
-				Client: a.client, Release: release(), Lane: a.config.Lane, Within: enclosingHold(), Submit: a.queue, Environment: a.environment,
+				Client: a.Client, Release: release(), Lane: a.Config.Lane, Within: cli.EnclosingHold(), Submit: a.queue, Environment: a.Environment,
 			})
 		}),
 	}
-	addLaneFlag(command.Flags())
+	cli.AddLaneFlag(command.Flags())
 	command.Flags().Lookup("lane").Usage = "the `NAME` of the agent's line of work (default: DIBS_LANE, else its own name and a number)"
 	return command
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/migrate"
@@ -37,7 +38,7 @@ func storePath(command *cobra.Command) (string, error) {
 	case !flag.Changed:
 		return migrate.DefaultPath()
 	case flag.Value.String() == "":
-		return "", usage("--store names no folder")
+		return "", cli.Usage("--store names no folder")
 	default:
 		return filepath.Abs(flag.Value.String())
 	}
@@ -45,7 +46,7 @@ func storePath(command *cobra.Command) (string, error) {
 
 // storeAction wraps the work of a command that needs the store open.
 func (a *app) storeAction(work func(context.Context, *migrate.Store) error) func(*cobra.Command, []string) error {
-	return a.action(func(command *cobra.Command, _ []string) error {
+	return a.Action(func(command *cobra.Command, _ []string) error {
 		path, err := storePath(command)
 		if err != nil {
 			return err
@@ -91,7 +92,7 @@ func (a *app) migratePlanCommand() *cobra.Command {
 			if err := show(a, plan, render.Plan(plan)); err != nil || plan.Ready {
 				return err
 			}
-			return exitError{code: exitNotNow}
+			return cli.ExitError{Code: cli.ExitNotNow}
 		}),
 	}
 	addAcceptFlags(command, &accept)
@@ -112,7 +113,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			if err := show(a, verification, render.Verification(verification)); err != nil || verification.OK {
 				return err
 			}
-			return exitError{code: exitFailed}
+			return cli.ExitError{Code: cli.ExitFailed}
 		}),
 	}
 }
@@ -124,15 +125,15 @@ func (a *app) registerCommand() *cobra.Command {
 		Long:  "Have jobs, show and logs read a store, such as a copy, without promoting it. Nothing is written to it, and each user reads it with their own rights.",
 		Args:  cobra.NoArgs,
 		RunE: a.storeAction(func(ctx context.Context, s *migrate.Store) error {
-			stores, err := a.client.HostStores(ctx)
+			stores, err := a.Client.HostStores(ctx)
 			// A migration that is under way has registered it, and must not be ended by this.
 			if err == nil && stores.Standing(s.Path) == protocol.StoreForgotten {
-				stores, err = a.client.SetHostStore(ctx, s.Path, protocol.StoreReadable)
+				stores, err = a.Client.SetHostStore(ctx, s.Path, protocol.StoreReadable)
 			}
 			if err != nil {
 				return err
 			}
-			say(s.Path+" is registered, read-only", "to list its jobs:  dibs jobs --lane "+migrate.Lane)
+			cli.Say(s.Path+" is registered, read-only", "to list its jobs:  dibs jobs --lane "+migrate.Lane)
 			return show(a, stores, "")
 		}),
 	}
@@ -152,12 +153,12 @@ func (a *app) forgetStoreCommand() *cobra.Command {
 		Use:   "forget [--store DIR]",
 		Short: "Stop reading a store; its files stay",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			path, err := registeredPath(command)
 			if err != nil {
 				return err
 			}
-			stores, err := a.client.HostStores(command.Context())
+			stores, err := a.Client.HostStores(command.Context())
 			switch standing := stores.Standing(path); {
 			case err != nil:
 				return err
@@ -166,10 +167,10 @@ func (a *app) forgetStoreCommand() *cobra.Command {
 			case standing == protocol.StoreDraining:
 				return protocol.Errorf(protocol.Busy, "the migration of %s is not finished", path).With("to call it off:  dibs migrate rollback")
 			}
-			if stores, err = a.client.SetHostStore(command.Context(), path, protocol.StoreForgotten); err != nil {
+			if stores, err = a.Client.SetHostStore(command.Context(), path, protocol.StoreForgotten); err != nil {
 				return err
 			}
-			say("no longer reading " + path)
+			cli.Say("no longer reading " + path)
 			return show(a, stores, "")
 		}),
 	}
@@ -189,7 +190,7 @@ func answerCommand() *cobra.Command {
 				request = strings.NewReader("")
 			}
 			if err := migrate.Answer(args[0], args[1:], request, os.Stdout); err != nil {
-				return exitError{code: exitProtocol, cause: err}
+				return cli.ExitError{Code: cli.ExitProtocol, Cause: err}
 			}
 			return nil
 		},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/migrate"
@@ -18,7 +19,7 @@ import (
 
 func (a *app) migrateDrainCommand() *cobra.Command {
 	var options migrate.Options
-	var limit duration
+	var limit cli.Duration
 	command := &cobra.Command{
 		Use:   "drain [--store DIR] [--wait DUR] [--helper PATH]",
 		Short: "Wait until the old helper has finished its jobs, and then promote the host",
@@ -28,7 +29,7 @@ From now until the promotion, or dibs migrate rollback, this box grants no card.
 	}
 	command.RunE = a.storeAction(func(ctx context.Context, s *migrate.Store) error {
 		if command.Flags().Changed("helper") && options.Helper == "" {
-			return usage("--helper names no program")
+			return cli.Usage("--helper names no program")
 		}
 		self, err := os.Executable()
 		if err != nil {
@@ -38,7 +39,7 @@ From now until the promotion, or dibs migrate rollback, this box grants no card.
 		if account, err := user.Current(); err == nil {
 			options.By = account.Username
 		}
-		options.Progress = func(step migrate.Step) { say(string(step)) }
+		options.Progress = func(step migrate.Step) { cli.Say(string(step)) }
 		return a.migrate(ctx, s, options, limit)
 	})
 	command.Flags().Var(&limit, "wait", "give up after this long, with exit code 75 (default: for as long as waiting can help)")
@@ -47,7 +48,7 @@ From now until the promotion, or dibs migrate rollback, this box grants no card.
 	return command
 }
 
-func (a *app) migrate(ctx context.Context, s *migrate.Store, options migrate.Options, limit duration) error {
+func (a *app) migrate(ctx context.Context, s *migrate.Store, options migrate.Options, limit cli.Duration) error {
 	began := time.Now()
 	pending, err := s.Pending(options)
 	if err != nil {
@@ -57,7 +58,7 @@ func (a *app) migrate(ctx context.Context, s *migrate.Store, options migrate.Opt
 	if err != nil {
 		return err
 	}
-	stores, err := a.client.HostStores(ctx)
+	stores, err := a.Client.HostStores(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,17 +67,17 @@ func (a *app) migrate(ctx context.Context, s *migrate.Store, options migrate.Opt
 		if err := checkPromotable(plan); err != nil {
 			return err
 		}
-		if _, err := a.client.SetHostStore(ctx, s.Path, protocol.StoreDraining); err != nil {
+		if _, err := a.Client.SetHostStore(ctx, s.Path, protocol.StoreDraining); err != nil {
 			return err
 		}
 		if plan, err = a.awaitPromotion(ctx, s, options, plan, func(hopeless time.Duration) bool {
 			// Without a limit, it gives up on what only a person can clear, once that has stood for a moment.
-			return limit.given && time.Since(began) >= limit.Duration || !limit.given && hopeless > 5*time.Second
+			return limit.Given && time.Since(began) >= limit.Duration || !limit.Given && hopeless > 5*time.Second
 		}); err != nil {
 			return err
 		}
 	}
-	if _, err := a.client.SetHostStore(ctx, s.Path, protocol.StoreReadable); err != nil {
+	if _, err := a.Client.SetHostStore(ctx, s.Path, protocol.StoreReadable); err != nil {
 		failure := protocol.AsError(err, protocol.Failed)
 		return protocol.Errorf(failure.Code, "the store is promoted, but the coordinator could not be told: %w", err).With("run the command again")
 	}
@@ -112,12 +113,12 @@ func (a *app) awaitPromotion(ctx context.Context, s *migrate.Store, options migr
 				With(lines...).With("this box grants no card until the store is promoted; run this again or, to call it off:  dibs migrate rollback")
 		}
 		if gist != told {
-			say("waiting, and granting no card meanwhile: "+summary, lines...)
+			cli.Say("waiting, and granting no card meanwhile: "+summary, lines...)
 			told = gist
 		}
 		// A large store is looked at less often, and the helper gets most of the disk.
 		time.Sleep(max(200*time.Millisecond, 2*took))
-		if stores, err := a.client.HostStores(ctx); err == nil && stores.Standing(s.Path) == protocol.StoreForgotten {
+		if stores, err := a.Client.HostStores(ctx); err == nil && stores.Standing(s.Path) == protocol.StoreForgotten {
 			return plan, protocol.Errorf(protocol.Failed, "somebody has called the migration off")
 		}
 		looked := time.Now()
@@ -137,13 +138,13 @@ func narratePromotion(s *migrate.Store, plan migrate.Plan, news bool) {
 	if len(plan.Accepted) > 0 {
 		notes = append(notes, fmt.Sprintf("what you accepted (%d) is recorded in %s", len(plan.Accepted), s.RecordPath()))
 	}
-	say(message, notes...)
+	cli.Say(message, notes...)
 	if helper := s.Helper(); helper != "" {
-		say(fmt.Sprintf("the old helper is retired to %[1]s.v6; dibs answers at %[1]s, and refuses all work from its clients", helper))
+		cli.Say(fmt.Sprintf("the old helper is retired to %[1]s.v6; dibs answers at %[1]s, and refuses all work from its clients", helper))
 	} else {
-		say("the old helper is still installed, and can still admit work, which dibs would not see", "to retire it, run this again with --helper PATH")
+		cli.Say("the old helper is still installed, and can still admit work, which dibs would not see", "to retire it, run this again with --helper PATH")
 	}
 	if _, summary, lines := render.Progress(plan); !plan.Ready {
-		say("the store has been used since: "+summary, lines...)
+		cli.Say("the store has been used since: "+summary, lines...)
 	}
 }

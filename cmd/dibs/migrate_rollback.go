@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/migrate"
@@ -19,14 +20,14 @@ type rolledBack struct {
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	options := migrate.Options{Progress: func(step migrate.Step) { say(string(step)) }}
+	options := migrate.Options{Progress: func(step migrate.Step) { cli.Say(string(step)) }}
 	command := &cobra.Command{
 		Use:   "rollback [--store DIR]",
 		Short: "Call a migration off, or undo it and put the old helper back",
 		Long: `Call a migration off, or undo it and put the old helper back. The box then grants its cards, and no longer reads the store.
 It refuses to undo a promotion while the store has work, or while dibs has holds that the old helper would know nothing of.`,
 		Args: cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			path, err := registeredPath(command)
 			if err != nil {
 				return err
@@ -39,7 +40,7 @@ It refuses to undo a promotion while the store has work, or while dibs has holds
 }
 
 func (a *app) rollBack(ctx context.Context, path string, options migrate.Options) error {
-	stores, err := a.client.HostStores(ctx)
+	stores, err := a.Client.HostStores(ctx)
 	if err != nil {
 		return err
 	}
@@ -57,23 +58,23 @@ func (a *app) rollBack(ctx context.Context, path string, options migrate.Options
 	} else if standing == protocol.StoreForgotten || !protocol.HasCode(err, protocol.NotFound) {
 		return err
 	}
-	if _, err := a.client.SetHostStore(ctx, path, next); err != nil {
+	if _, err := a.Client.SetHostStore(ctx, path, next); err != nil {
 		return err
 	}
 	switch {
 	case report.Undone:
-		say("the promotion of "+path+" is undone", "the old helper and dibs know nothing of each other's work, so use only one of them")
+		cli.Say("the promotion of "+path+" is undone", "the old helper and dibs know nothing of each other's work, so use only one of them")
 	case standing == protocol.StoreDraining:
-		say("the migration of "+path+" is called off", "this box grants its cards again, and knows nothing of the old helper's jobs")
+		cli.Say("the migration of "+path+" is called off", "this box grants its cards again, and knows nothing of the old helper's jobs")
 	default:
-		say(path + " has no migration to roll back, and is not registered now")
+		cli.Say(path + " has no migration to roll back, and is not registered now")
 	}
 	return show(a, report, "")
 }
 
 func (a *app) undoPromotion(ctx context.Context, s *migrate.Store, options migrate.Options) (bool, error) {
 	if s.Helper() != "" {
-		drain, err := a.client.DrainStatus(ctx, "")
+		drain, err := a.Client.DrainStatus(ctx, "")
 		if err != nil {
 			return false, err
 		}

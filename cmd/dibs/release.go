@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -28,31 +29,31 @@ func (a *app) releaseCommand() *cobra.Command {
 A run whose processes live, a holder that dibs cannot judge, and another user's
 hold need --force. A force kills nothing, and its reason goes into the history.`,
 		Args:              optionalHold,
-		ValidArgsFunction: completing(holdIDs),
-		RunE: a.action(func(command *cobra.Command, args []string) error {
-			release.Hold, release.Lane = strings.Join(args, ""), a.config.Lane
+		ValidArgsFunction: cli.Completing(holdIDs),
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			release.Hold, release.Lane = strings.Join(args, ""), a.Config.Lane
 			if err := release.Validate(); err != nil {
 				return err
 			}
-			changed, err := a.client.Release(command.Context(), release)
+			changed, err := a.Client.Release(command.Context(), release)
 			if err != nil {
 				return err
 			}
 			if len(changed.Holds) == 0 {
-				say("this lane has no reservation to release")
+				cli.Say("this lane has no reservation to release")
 			}
 			for _, h := range changed.Holds {
-				say(releaseNews(h, release.Force))
+				cli.Say(releaseNews(h, release.Force))
 			}
 			if changed.Deferred {
-				say("the store cannot be reached now; the release is on this box's disk, and takes effect as soon as it can")
+				cli.Say("the store cannot be reached now; the release is on this box's disk, and takes effect as soon as it can")
 			}
 			return show(a, changed, "")
 		}),
 	}
 	command.Flags().BoolVar(&release.Force, "force", false, "free the card whatever the holder's verdict")
 	command.Flags().StringVar(&release.Reason, "reason", "", "`TEXT` that says why it is safe to force")
-	addLaneFlag(command.Flags())
+	cli.AddLaneFlag(command.Flags())
 	return command
 }
 

@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
 func (a *app) reportCommand() *cobra.Command {
-	since := duration{Duration: 7 * 24 * time.Hour}
+	since := cli.Duration{Duration: 7 * 24 * time.Hour}
 	var by []string
 	var asCSV bool
 	groupings := []string{"user", "lane", "card"}
@@ -23,21 +24,21 @@ func (a *app) reportCommand() *cobra.Command {
 
 A share counts as its part of the card. IDLE is the part of WATCHED in which a card was held and had no process on it.`,
 		Args: cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			switch {
-			case asCSV && a.json:
-				return usage("give --csv or --json, not both")
+			case asCSV && a.JSON:
+				return cli.Usage("give --csv or --json, not both")
 			case since.Duration == 0:
-				return usage("--since must be longer than 0")
+				return cli.Usage("--since must be longer than 0")
 			case len(by) == 0 || slices.ContainsFunc(by, func(name string) bool { return !slices.Contains(groupings, name) }):
-				return usage("--by takes user, lane or card")
+				return cli.Usage("--by takes user, lane or card")
 			}
-			report, err := a.client.Usage(command.Context(), protocol.UsageQuery{Since: time.Now().Add(-since.Duration)})
+			report, err := a.Client.Usage(command.Context(), protocol.UsageQuery{Since: time.Now().Add(-since.Duration)})
 			if err != nil {
 				return err
 			}
 			if report.Notice != "" {
-				defer say(report.Notice)
+				defer cli.Say(report.Notice)
 			}
 			var groups []render.Group
 			for i, rows := range []*[]protocol.UsageRow{&report.Users, &report.Lanes, &report.Cards} {
@@ -50,8 +51,8 @@ A share counts as its part of the card. IDLE is the part of WATCHED in which a c
 			switch {
 			case asCSV:
 				return render.UsageCSV(os.Stdout, groups)
-			case report.Total.Holds == 0 && !a.json:
-				say("no card was held in that time")
+			case report.Total.Holds == 0 && !a.JSON:
+				cli.Say("no card was held in that time")
 				return nil
 			default:
 				return show(a, report, render.Usage(report, groups, style()))

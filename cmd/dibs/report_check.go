@@ -13,8 +13,8 @@ func (a *app) reportCheckCommand() *cobra.Command {
 		Short: "From inside a job or a run, record how one of its checks went",
 		Long:  "From inside a job or a run, record how one of its checks went. It is the job's own claim: dibs confirms nothing, and the job's state still goes by its exit code.",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
-			changed, err := a.client.ReportCheck(command.Context(), check)
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			changed, err := a.Client.ReportCheck(command.Context(), check)
 			if err != nil {
 				return err
 			}

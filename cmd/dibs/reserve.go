@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -26,8 +27,8 @@ type reserved struct {
 }
 
 func (a *app) reserveCommand() *cobra.Command {
-	var choice choosing
-	var period duration
+	var choice cli.Choosing
+	var period cli.Duration
 	var pid int
 	var exports bool
 	var shell string
@@ -42,21 +43,21 @@ in use at the deadline stays held, as overdue, until it is idle.`,
   dibs reserve --for 2h --env | Invoke-Expression     # in PowerShell
   dibs reserve --pid 4120 --note "started by hand"`,
 		Args: cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
-			want, err := choice.want(command, a.config.Lane)
-			request := protocol.Acquire{Want: want, Kind: lease.Reservation, For: period.Duration, Within: enclosingHold()}
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			want, err := choice.Chosen(command, a.Config.Lane)
+			request := protocol.Acquire{Want: want, Kind: lease.Reservation, For: period.Duration, Within: cli.EnclosingHold()}
 			switch {
 			case err != nil:
 				return err
-			case period.given == command.Flags().Changed("pid"):
-				return usage("give either --for DUR or --pid PID").With("for example:  dibs reserve --for 2h")
+			case period.Given == command.Flags().Changed("pid"):
+				return cli.Usage("give either --for DUR or --pid PID").With("for example:  dibs reserve --for 2h")
 			case shell != string(render.POSIX) && shell != string(render.PowerShell):
-				return usage("--shell takes %s or %s", render.POSIX, render.PowerShell)
-			case period.given && period.Duration == 0:
-				return usage("--for must be longer than 0")
-			case !period.given:
+				return cli.Usage("--shell takes %s or %s", render.POSIX, render.PowerShell)
+			case period.Given && period.Duration == 0:
+				return cli.Usage("--for must be longer than 0")
+			case !period.Given:
 				if request.Holder, err = holder.Identify(lease.PID(pid)); err != nil {
-					return usage("cannot reserve for that process: %w", err)
+					return cli.Usage("cannot reserve for that process: %w", err)
 				}
 				holder.MarkAdopted(request.Holder) // the coordinator may be another user's, and then cannot
 				facts, _ := holder.Describe(request.Holder.PID)
@@ -70,36 +71,36 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 	}
 	command.Flags().Var(&period, "for", "hold the card for this long, such as 90m or 1d")
 	command.Flags().IntVar(&pid, "pid", 0, "hold the card until process `PID` and its children have exited")
-	choice.addFlags(command)
+	choice.AddFlags(command)
 	command.Flags().BoolVar(&exports, "env", false, "print lines for a shell to eval, instead of the id")
 	command.Flags().StringVar(&shell, "shell", string(render.CallersShell()), "the `NAME` of the shell that --env writes for: sh or powershell")
 	return command
 }
 
 func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports render.Shell) error {
-	waiting, stop := interruptible(command.Context(), keeper.Signals(), nil)
-	story := narrator{began: time.Now()}
-	grant, err := a.client.Acquire(waiting, request, story.waiting)
+	waiting, stop := cli.Interruptible(command.Context(), keeper.Signals(), nil)
+	story := cli.Narrator{Began: time.Now()}
+	grant, err := a.Client.Acquire(waiting, request, story.Waiting)
 	if err = cmp.Or(stop(), err); err == nil {
-		story.granted(grant)
+		story.Granted(grant)
 		err = a.showReservation(grant, exports)
 	}
 	// Nobody would know of a reservation whose id was never printed.
 	if err != nil && grant.Hold != "" {
-		return errors.Join(err, a.client.Withdraw(command.Context(), grant.Hold))
+		return errors.Join(err, a.Client.Withdraw(command.Context(), grant.Hold))
 	}
 	return err
 }
 
 func (a *app) showReservation(grant protocol.Grant, exports render.Shell) error {
-	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), MemoryMiB: protocol.OrNull(grant.Memory), Environment: a.environment(grant)}
+	report := reserved{Hold: grant.Hold, Cards: lease.IDs(grant.Cards), MemoryMiB: protocol.OrNull(grant.Memory), Environment: a.Environment(grant)}
 	report.Stamp()
 	until := "that process and its children have exited"
 	if !grant.Deadline.IsZero() {
 		report.Deadline, until = &grant.Deadline, grant.Deadline.Local().Format(time.DateTime)
 	}
-	if a.config.Lane != "" {
-		report.Environment = append(report.Environment, lease.Variable{Name: "DIBS_LANE", Value: a.config.Lane})
+	if a.Config.Lane != "" {
+		report.Environment = append(report.Environment, lease.Variable{Name: "DIBS_LANE", Value: a.Config.Lane})
 	}
 	page := string(grant.Hold) + "\n"
 	if exports != "" {
@@ -108,6 +109,6 @@ func (a *app) showReservation(grant protocol.Grant, exports render.Shell) error 
 	if err := show(a, report, page); err != nil {
 		return fmt.Errorf("cannot print the reservation, so it was given back: %w", err)
 	}
-	say(fmt.Sprintf("reserved %s until %s", granted(grant), until))
+	cli.Say(fmt.Sprintf("reserved %s until %s", cli.Granted(grant), until))
 	return nil
 }

@@ -32,7 +32,7 @@ Most people never need this: the first command that needs a coordinator starts o
 				var once sync.Once
 				report = func(cause error) { once.Do(func() { coordinator.ReportStart(cause) }) }
 			}
-			if err = a.setUp(command); err == nil && detach {
+			if err = a.SetUp(command); err == nil && detach {
 				return a.detach(command)
 			} else if err == nil {
 				err = a.serve(command, service, report)
@@ -62,7 +62,7 @@ func (a *app) detach(command *cobra.Command) error {
 			child.Args = append(child.Args, "--"+flag.Name+"="+flag.Value.String())
 		}
 	})
-	return coordinator.Detach(command.Context(), a.config, child)
+	return coordinator.Detach(command.Context(), a.Config, child)
 }
 
 func (a *app) serve(command *cobra.Command, service bool, report func(error)) error {
@@ -80,10 +80,10 @@ func (a *app) serve(command *cobra.Command, service bool, report func(error)) er
 		return err
 	}
 	return coordinator.Serve(ctx, coordinator.Options{
-		Config:  a.config,
+		Config:  a.Config,
 		Release: release(),
 		Keeper:  self,
-		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.config.LogLevel})),
+		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.Config.LogLevel})),
 		Service: service,
 		Ready: func() {
 			report(nil)
@@ -91,7 +91,7 @@ func (a *app) serve(command *cobra.Command, service bool, report func(error)) er
 		},
 		Fatal: func(cause error) {
 			report(cause)
-			os.Exit(a.finish(command, cause))
+			os.Exit(a.Finish(command, cause))
 		},
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -36,16 +37,16 @@ func (a *app) serviceCommand() *cobra.Command {
 	work := func(installed bool, change func(context.Context, serviceFlags) ([]string, error)) func(*cobra.Command, []string) error {
 		return func(command *cobra.Command, _ []string) error {
 			// A mistake in the config must not keep a service from being removed.
-			if err := a.setUp(command); err != nil && installed {
+			if err := a.SetUp(command); err != nil && installed {
 				return err
 			}
 			if os.Getenv("DIBS_HOME") != "" {
-				return usage("a service is the whole box's, and DIBS_HOME is set").With("unset it; a coordinator of that home is started with:  dibs serve --detach")
+				return cli.Usage("a service is the whole box's, and DIBS_HOME is set").With("unset it; a coordinator of that home is started with:  dibs serve --detach")
 			}
-			a.client = client.New(client.Options{NoAutostart: true})
+			a.Client = client.New(client.Options{NoAutostart: true})
 			notices, err := change(command.Context(), flags)
 			for _, notice := range notices {
-				say(notice)
+				cli.Say(notice)
 			}
 			if err != nil {
 				return err
@@ -81,7 +82,7 @@ have started. Nothing is killed. It is safe to repeat, as after an upgrade.`,
 
 // settings are those of the running coordinator, or nil.
 func (a *app) settings(ctx context.Context) []string {
-	diagnosis, _ := a.client.Doctor(ctx, protocol.Doctor{})
+	diagnosis, _ := a.Client.Doctor(ctx, protocol.Doctor{})
 	return diagnosis.Settings
 }
 

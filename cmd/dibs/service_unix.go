@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/service"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator"
@@ -37,7 +38,7 @@ func (a *app) installService(ctx context.Context, flags serviceFlags) (notices [
 	}
 	for _, name := range flags.trust {
 		if _, err := user.Lookup(name); err != nil && strings.Trim(name, "0123456789") != "" {
-			return nil, usage("--trust: %w", err).With("for an account of a directory service, give its number")
+			return nil, cli.Usage("--trust: %w", err).With("for an account of a directory service, give its number")
 		}
 	}
 	takeover, err := coordinator.PlanTakeover(func(user lease.User) bool {
@@ -74,7 +75,7 @@ func (a *app) installService(ctx context.Context, flags serviceFlags) (notices [
 // stopService is for one that no manager has started.
 func (a *app) stopService(ctx context.Context) (err error) {
 	if protocol.Locate("") == protocol.ServiceEndpoint {
-		_, err = a.client.Stop(ctx)
+		_, err = a.Client.Stop(ctx)
 	}
 	return err
 }
@@ -82,12 +83,12 @@ func (a *app) stopService(ctx context.Context) (err error) {
 func (a *app) startService(ctx context.Context, flags serviceFlags) error {
 	self, err := os.Executable()
 	if err == nil && flags.noManager {
-		err = coordinator.Detach(ctx, a.config, exec.Command(self, "serve", "--detached", "--service"))
+		err = coordinator.Detach(ctx, a.Config, exec.Command(self, "serve", "--detached", "--service"))
 	} else if err == nil {
 		err = service.Start(ctx)
 	}
 	if err == nil {
-		_, err = a.client.Status(ctx)
+		_, err = a.Client.Status(ctx)
 	}
 	return err
 }
@@ -121,7 +122,7 @@ func (a *app) uninstallService(ctx context.Context, flags serviceFlags) ([]strin
 }
 
 func (a *app) strandedJobs(ctx context.Context) []string {
-	jobs, _ := a.client.Jobs(ctx, protocol.JobsQuery{States: []lease.JobState{lease.Queued, lease.Running}, Limit: protocol.MostJobsListed})
+	jobs, _ := a.Client.Jobs(ctx, protocol.JobsQuery{States: []lease.JobState{lease.Queued, lease.Running}, Limit: protocol.MostJobsListed})
 	if len(jobs.Jobs) == 0 {
 		return nil
 	}
@@ -131,14 +132,14 @@ func (a *app) strandedJobs(ctx context.Context) []string {
 // checkNothingIsStranded refuses to leave behind what no other coordinator could take on.
 func (a *app) checkNothingIsStranded(ctx context.Context) error {
 	const anyway = "to leave that until the next install:  dibs service uninstall --force"
-	lab, err := a.client.Members(ctx)
+	lab, err := a.Client.Members(ctx)
 	if err != nil {
 		return protocol.AsError(err, protocol.Failed).With("to uninstall it whatever jobs it may have:  dibs service uninstall --force")
 	}
 	if lab.Store != protocol.OwnStore {
 		return protocol.Errorf(protocol.StillRunning, "the service is this box's member of a lab, which would see it as silent").With("first run:  dibs lab leave", anyway)
 	}
-	jobs, err := a.client.Jobs(ctx, protocol.JobsQuery{Limit: 1})
+	jobs, err := a.Client.Jobs(ctx, protocol.JobsQuery{Limit: 1})
 	if err == nil && slices.ContainsFunc(jobs.Jobs, func(j protocol.Job) bool { return !j.State.Finished() }) {
 		return protocol.Errorf(protocol.StillRunning, "the service has unfinished jobs, which no other coordinator can run").With("wait for them or cancel them; to see them:  dibs jobs", anyway)
 	}

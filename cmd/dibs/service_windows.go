@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/service"
 	"github.com/dibs-gpu/dibs/coordinator/client"
 )
@@ -12,7 +13,7 @@ import (
 // installService has nothing to move: the task starts a coordinator of the same user, in the same folders.
 func (a *app) installService(ctx context.Context, flags serviceFlags) ([]string, error) {
 	if flags.noManager {
-		return nil, usage("on Windows there is only the logon task").With("to start a coordinator without it:  dibs serve --detach")
+		return nil, cli.Usage("on Windows there is only the logon task").With("to start a coordinator without it:  dibs serve --detach")
 	}
 	task, err := service.Register(ctx)
 	if err != nil {
@@ -20,13 +21,13 @@ func (a *app) installService(ctx context.Context, flags serviceFlags) ([]string,
 	}
 	// One that a terminal started may end with it.
 	before := a.settings(ctx)
-	if _, err := a.client.Stop(ctx); err != nil {
+	if _, err := a.Client.Stop(ctx); err != nil {
 		return nil, err
 	}
 	notices := []string{"the task " + task + " starts this box's coordinator whenever you log on"}
 	err = service.Start(ctx, task)
 	for deadline := time.Now().Add(5 * time.Second); err == nil; time.Sleep(50 * time.Millisecond) {
-		if failure := a.client.Connect(ctx); failure == nil || time.Now().After(deadline) {
+		if failure := a.Client.Connect(ctx); failure == nil || time.Now().After(deadline) {
 			err = failure
 			break
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/migrate"
@@ -34,11 +35,11 @@ func (a *app) showCommand() *cobra.Command {
 		Use:               "show JOB [--logs]",
 		Short:             "Describe a job: its state, its result and its checks",
 		Args:              oneJob,
-		ValidArgsFunction: completing(jobIDs),
-		RunE: a.action(func(command *cobra.Command, args []string) error {
-			ask := a.client.Job
+		ValidArgsFunction: cli.Completing(jobIDs),
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			ask := a.Client.Job
 			if withLogs {
-				ask = a.client.JobWithLogs
+				ask = a.Client.JobWithLogs
 			}
 			reply, err := ask(command.Context(), args[0])
 			if err != nil {
@@ -75,7 +76,7 @@ func describeLogs(logs *protocol.Logs) (report shownLogs, page string) {
 	case logs == nil:
 		return report, ""
 	case logs.Error != nil:
-		say(logs.Error.Message, logs.Error.Remedies...)
+		cli.Say(logs.Error.Message, logs.Error.Remedies...)
 		return shownLogs{LogsError: logs.Error.Message}, ""
 	default:
 		return shownLogs{Stdout: new(string(logs.Stdout.Data)), Stderr: new(string(logs.Stderr.Data))},

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -135,12 +136,8 @@ func (b *box) gauge(pid lease.PID) (g gauge) {
 	descriptors, err := p.NumFDs()
 	must(b.t, err)
 	diagnosis, _ := ask[protocol.Diagnosis](b, "doctor")
-	var database int64
-	for _, path := range b.glob("lab/*/member/snap/db") {
-		if info, err := os.Stat(path); err == nil {
-			database += info.Size()
-		}
-	}
+	lab, _ := ask[protocol.Lab](b, "lab", "members")
+	database := *cmp.Or(lab.SizeBytes, new(int64))
 	return gauge{float64(memory.RSS) / (1 << 20), float64(diagnosis.Goroutines), float64(descriptors), float64(database) / (1 << 20)}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
@@ -17,11 +18,11 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status [--watch]",
 		Short: "Show every card, who has it, and the queue",
 		Args:  cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			if watch {
 				return a.watchStatus(command.Context())
 			}
-			status, err := a.client.Status(command.Context())
+			status, err := a.Client.Status(command.Context())
 			if err != nil {
 				return err
 			}
@@ -35,20 +36,20 @@ func (a *app) statusCommand() *cobra.Command {
 // watchStatus carries on while the coordinator restarts.
 func (a *app) watchStatus(ctx context.Context) error {
 	watch, screen := protocol.Watch{Queue: render.LongestQueue}, render.ScreenFor(os.Stdout)
-	if a.json {
+	if a.JSON {
 		watch.Queue = 0
 	}
 	for shown := false; ; time.Sleep(time.Second / 2) {
-		err := a.client.Watch(ctx, watch, func(frame protocol.Frame) error {
+		err := a.Client.Watch(ctx, watch, func(frame protocol.Frame) error {
 			shown = true
 			return show(a, frame.Status, screen.Redraw(render.Status(*frame.Status, time.Now(), screen.Style())))
 		})
 		if !shown || !protocol.HasCode(err, protocol.Unavailable) {
 			return err
 		}
-		if !a.json {
+		if !a.JSON {
 			_, _ = os.Stdout.WriteString(screen.Redraw("")) // the old picture may be wrong by now
 		}
-		say(err.Error())
+		cli.Say(err.Error())
 	}
 }

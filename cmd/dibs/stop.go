@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -42,11 +43,11 @@ the service manager starts the next one.`,
 			}
 			switch {
 			case report.Stopped && protocol.Locate(home) == protocol.ServiceEndpoint:
-				say("stopped the service's coordinator; running jobs keep their cards, and the service manager starts the next", "if it has no manager:  dibs service install --no-manager")
+				cli.Say("stopped the service's coordinator; running jobs keep their cards, and the service manager starts the next", "if it has no manager:  dibs service install --no-manager")
 			case report.Stopped:
-				say("stopped the coordinator; running jobs keep their cards, and queued ones wait until a command starts the next")
+				cli.Say("stopped the coordinator; running jobs keep their cards, and queued ones wait until a command starts the next")
 			default:
-				say("no coordinator is running")
+				cli.Say("no coordinator is running")
 			}
 			return show(a, report, "")
 		},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -20,8 +21,8 @@ import (
 )
 
 func (a *app) submitCommand() *cobra.Command {
-	var choice choosing
-	var timeout duration
+	var choice cli.Choosing
+	var timeout cli.Duration
 	var submit protocol.Submit
 	var after []string
 	command := &cobra.Command{
@@ -32,26 +33,26 @@ It runs as you, in this folder and with this environment. Its output goes to its
 		Example: `  id=$(dibs submit --anywhere -- python train.py)
   dibs submit --after $id -- python eval.py
   dibs submit --id nightly-42 -- python sweep.py     # safe to repeat`,
-		RunE: a.action(func(command *cobra.Command, argv []string) (err error) {
-			switch submit.Want, err = choice.want(command, a.config.Lane); {
+		RunE: a.Action(func(command *cobra.Command, argv []string) (err error) {
+			switch submit.Want, err = choice.Chosen(command, a.Config.Lane); {
 			case err != nil:
 				return err
 			case len(argv) == 0:
-				return usage("there is no command to run").With("for example:  dibs submit -- python train.py")
-			case timeout.given && timeout.Duration == 0:
-				return usage("--timeout must be longer than 0; leave it out for no limit")
+				return cli.Usage("there is no command to run").With("for example:  dibs submit -- python train.py")
+			case timeout.Given && timeout.Duration == 0:
+				return cli.Usage("--timeout must be longer than 0; leave it out for no limit")
 			case command.Flags().Changed("id") && submit.Key == "":
-				return usage("--id is empty")
+				return cli.Usage("--id is empty")
 			case slices.Contains(after, ""):
-				return usage("--after names no job")
+				return cli.Usage("--after names no job")
 			case len(after) > 1:
-				return usage("a job can wait for only one other").With("submit the second of those with --after the first, and this one after the second")
+				return cli.Usage("a job can wait for only one other").With("submit the second of those with --after the first, and this one after the second")
 			}
 			submit.Command, submit.Timeout, submit.After = argv, timeout.Duration, strings.Join(after, "")
 			return a.submit(command.Context(), submit)
 		}),
 	}
-	choice.addFlags(command)
+	choice.AddFlags(command)
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	flags.Lookup("box").Usage = "run it on the box with this `NAME`"
@@ -72,7 +73,7 @@ func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol
 	// Another box may have the program, and the job before it may build it.
 	findable := submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") && submit.Dir == "" && submit.Environment == nil
 	if submit.Dir, err = filepath.Abs(cmp.Or(submit.Dir, ".")); err != nil {
-		return reply, usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
+		return reply, cli.Usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
 	}
 	own := submit.Environment
 	for _, assignment := range os.Environ() {
@@ -82,19 +83,19 @@ func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol
 		}
 	}
 	submit.Umask = new(umask())
-	submit.Manner = &protocol.Manner{Grace: a.config.KillGrace, Ignored: a.config.IgnoredLeftovers, ByUUID: a.config.DeviceIDs == config.ByUUID}
+	submit.Manner = &protocol.Manner{Grace: a.Config.KillGrace, Ignored: a.Config.IgnoredLeftovers, ByUUID: a.Config.DeviceIDs == config.ByUUID}
 	if findable && len(submit.Command) > 0 {
 		if _, code, err := keeper.Find(submit.Command); err != nil && !a.submittedBefore(ctx, submit.Key) {
-			return reply, exitError{code, err}
+			return reply, cli.ExitError{Code: code, Cause: err}
 		}
 	}
-	reply, err = a.client.Submit(ctx, submit)
+	reply, err = a.Client.Submit(ctx, submit)
 	err = a.orArchived(ctx, err, submit.After, func(found archived) error {
 		first, err := found.finished()
 		if err == nil && first.State != lease.Succeeded {
 			return protocol.Errorf(protocol.Impossible, "it would never run: %s", outcomeOf(first))
 		} else if submit.After = ""; err == nil {
-			reply, err = a.client.Submit(ctx, submit)
+			reply, err = a.Client.Submit(ctx, submit)
 		}
 		return err
 	})
@@ -107,12 +108,12 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) error {
 		return err
 	}
 	if reply.Unchanged && submit.Key != "" {
-		say(fmt.Sprintf("that job was submitted before, and its state is %s", reply.Job.State))
+		cli.Say(fmt.Sprintf("that job was submitted before, and its state is %s", reply.Job.State))
 	} else if reply.Job.State.Finished() && reply.Job.Started == nil {
-		say(outcomeOf(reply.Job))
+		cli.Say(outcomeOf(reply.Job))
 	}
 	for _, notice := range reply.Notices {
-		say(notice)
+		cli.Say(notice)
 	}
 	return show(a, reply.Job, string(reply.Job.ID)+"\n")
 }
@@ -121,6 +122,6 @@ func (a *app) submittedBefore(ctx context.Context, key string) bool {
 	if key == "" {
 		return false
 	}
-	reply, err := a.client.Job(ctx, key)
+	reply, err := a.Client.Job(ctx, key)
 	return err == nil && reply.Job.Key == key
 }

@@ -8,21 +8,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
 func (a *app) waitCommand() *cobra.Command {
-	var limit duration
+	var limit cli.Duration
 	command := &cobra.Command{
 		Use:   "wait JOB [--wait DUR]",
 		Short: "Wait until a job has finished, and exit with its code",
 		Long: `Wait until a job has finished, and exit with its code, which is 124 after its time limit.
 A job that was lost or cancelled, and has no code or code 0, gives 1.`,
 		Args:              oneJob,
-		ValidArgsFunction: completing(jobIDs),
-		RunE: a.action(func(command *cobra.Command, args []string) error {
-			reply, err := a.client.Job(command.Context(), args[0])
+		ValidArgsFunction: cli.Completing(jobIDs),
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			reply, err := a.Client.Job(command.Context(), args[0])
 			err = a.orArchived(command.Context(), err, args[0], func(found archived) (err error) {
 				reply.Job, err = found.finished()
 				return err
@@ -39,8 +40,8 @@ A job that was lost or cancelled, and has no code or code 0, gives 1.`,
 			if err := show(a, job, ""); err != nil || job.State == lease.Succeeded {
 				return err
 			}
-			say(outcomeOf(job))
-			return exitError{code: max(*cmp.Or(job.ExitCode, new(0)), exitFailed)}
+			cli.Say(outcomeOf(job))
+			return cli.ExitError{Code: max(*cmp.Or(job.ExitCode, new(0)), cli.ExitFailed)}
 		}),
 	}
 	command.Flags().Var(&limit, "wait", "give up after this long, with exit code 75 (default: no limit)")
@@ -48,18 +49,18 @@ A job that was lost or cancelled, and has no code or code 0, gives 1.`,
 }
 
 // awaitJob returns the job as it is when it has finished, or when the limit has passed.
-func (a *app) awaitJob(ctx context.Context, job protocol.Job, limit duration) (protocol.Job, error) {
+func (a *app) awaitJob(ctx context.Context, job protocol.Job, limit cli.Duration) (protocol.Job, error) {
 	if job.State.Finished() {
 		return job, nil
 	}
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if limit.given {
+	if limit.Given {
 		defer time.AfterFunc(limit.Duration, cancel).Stop()
 	}
-	reply, err := a.client.Wait(waiting, string(job.ID))
+	reply, err := a.Client.Wait(waiting, string(job.ID))
 	if err != nil && waiting.Err() != nil {
-		reply, err = a.client.Job(ctx, string(job.ID))
+		reply, err = a.Client.Job(ctx, string(job.ID))
 	}
 	return reply.Job, err
 }

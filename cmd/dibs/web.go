@@ -26,10 +26,10 @@ func (a *app) webCommand() *cobra.Command {
 
 Beyond loopback it needs a token: web.token from the config, or else a new one, which is part of that address.`,
 		Args: cobra.NoArgs,
-		RunE: a.action(func(command *cobra.Command, _ []string) error {
+		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			options.Client, options.Token = a.client, a.config.WebToken
+			options.Client, options.Token = a.Client, a.Config.WebToken
 			server, err := web.Listen(options)
 			if err != nil {
 				return err

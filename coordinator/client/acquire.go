@@ -5,11 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
+
+// prepareDecoding is done while the coordinator works, because the first use of a type is slow in encoding/json.
+var prepareDecoding = sync.OnceFunc(func() { _, _ = json.Marshal(protocol.Update{}) })
 
 // Acquire waits in the queue until the request is granted, and calls waiting,
 // if it is not nil, when its place or blockers change. It keeps its place while
@@ -21,6 +25,7 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	if err := request.Validate(); err != nil {
 		return protocol.Grant{}, err
 	}
+	go prepareDecoding()
 	attempts := ctx
 	var deadline time.Time
 	if request.Wait != nil {

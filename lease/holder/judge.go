@@ -31,7 +31,7 @@ func (s stat) process() lease.Process {
 // Identify returns the identity of a live process. Where the system hides the
 // process, the identity has no start token, and can prove death but not life.
 func Identify(pid lease.PID) (lease.Process, error) {
-	if _, err := open(pid); err != nil {
+	if err := checkPID(pid); err != nil {
 		return lease.Process{}, err
 	}
 	s, err := readStat(pid)
@@ -52,7 +52,7 @@ func inOurNamespace(p lease.Process) bool {
 
 // Judge says whether one process of this box still lives.
 func Judge(p lease.Process) lease.Judgement {
-	if _, err := open(p.PID); err != nil {
+	if checkPID(p.PID) != nil {
 		return lease.Undecidable.Because("it names no process")
 	}
 	if earlierBoot(p) {

@@ -47,11 +47,7 @@ func concealedBeside(command lease.Process, lifeline lease.HoldID) func(stat) bo
 	group, _ := unix.Getpgid(int(command.PID))
 	firstSeen := map[lease.Process]time.Time{}
 	return func(s stat) bool {
-		p, err := open(s.pid)
-		if err != nil {
-			return false
-		}
-		if env, _ := p.Environ(); strings.Join(env, "") != "" {
+		if env := environmentOf(s.pid); strings.Join(env, "") != "" {
 			return slices.Contains(env, keeperVariable+"="+string(lifeline))
 		}
 		if firstSeen[s.process()].IsZero() {

@@ -3,6 +3,8 @@ package holder
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
@@ -77,3 +79,16 @@ func Started(p lease.Process) (Start, bool) {
 }
 
 const descriptorFolder = "/dev/fd"
+
+// Owner returns the real user of a process.
+func Owner(pid lease.PID) (lease.UserID, error) {
+	p, err := open(pid)
+	if err != nil {
+		return "", err
+	}
+	ids, err := p.Uids()
+	if err != nil || len(ids) == 0 {
+		return "", fmt.Errorf("cannot read the user of pid %d: %w", pid, err)
+	}
+	return lease.UserID(strconv.FormatUint(uint64(ids[0]), 10)), nil
+}

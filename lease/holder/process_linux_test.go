@@ -2,8 +2,10 @@ package holder_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"strconv"
 	"syscall"
@@ -138,5 +140,29 @@ func TestEachWitnessAloneKeepsARunWhoseKeeperIsDead(t *testing.T) {
 				t.Fatalf("with a damaged lifeline, the run is %v", finding.Judgement)
 			}
 		})
+	}
+}
+
+func TestDescribeGivesALongNameWholeAndReadsOurOwnProc(t *testing.T) {
+	t.Setenv("HOST_PROC", t.TempDir())
+	shell, err1 := exec.LookPath("sh")
+	self, err2 := user.Current()
+	must(t, errors.Join(err1, err2))
+	for _, name := range []string{"short", "fifteen-letters", "a name of over (fifteen) letters"} {
+		link := filepath.Join(t.TempDir(), name)
+		must(t, os.Symlink(shell, link))
+		command := exec.Command(link)
+		_, err := command.StdinPipe() // which it waits on
+		must(t, err)
+		p := start(t, command)
+		// The name and the arguments are set a moment after the spawn returns.
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+			facts, err := holder.Describe(p.PID)
+			if must(t, err); facts.Name == name && facts.User == self.Username && time.Since(facts.Since).Abs() < time.Minute {
+				break
+			} else if time.Now().After(deadline) {
+				t.Fatalf("%q of %s is described as %+v", name, self.Username, facts)
+			}
+		}
 	}
 }

@@ -4,7 +4,6 @@ package holder
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"syscall"
@@ -19,19 +18,6 @@ func gone(pid lease.PID) bool { return errors.Is(unix.Kill(int(pid), 0), unix.ES
 
 // Self returns the user whom this process acts as.
 func Self() lease.UserID { return lease.UserID(strconv.Itoa(os.Geteuid())) }
-
-// Owner returns the real user of a process.
-func Owner(pid lease.PID) (lease.UserID, error) {
-	p, err := open(pid)
-	if err != nil {
-		return "", err
-	}
-	ids, err := p.Uids()
-	if err != nil || len(ids) == 0 {
-		return "", fmt.Errorf("cannot read the user of pid %d: %w", pid, err)
-	}
-	return lease.UserID(strconv.FormatUint(uint64(ids[0]), 10)), nil
-}
 
 // Boot names this boot of this machine.
 func Boot() string { return here().boot }

@@ -97,6 +97,14 @@ func (c *Change) Grant(h lease.Hold, vouch lease.Judgement) {
 	}
 }
 
+// Admit is Enqueue and Grant in one, for a request that need not wait.
+func (c *Change) Admit(h lease.Hold, vouch lease.Judgement) {
+	c.checks = append(c.checks, absent(key(requests, h.ID)), absent(key(forced, h.ID)))
+	c.unchanged(key(drains, h.Granter()))
+	c.claim(h)
+	c.Vouch(h.ID, vouch)
+}
+
 // Ration makes a grant conflict with any other rationed one, so that two boxes cannot both give a user the last card that a limit allows.
 func (c *Change) Ration(id lease.HoldID) {
 	c.unchanged(rationKey)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"os/exec"
 	"os/user"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -41,6 +42,22 @@ type Keeper struct {
 	Process lease.Process
 	// On Unix, orders and replies are one socket.
 	orders, replies *os.File
+}
+
+// Spawn starts program, which is a dibs, as the keeper of a job. The keeper outlives this process.
+func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) (*Keeper, error) {
+	_ = os.Remove(holder.LifelinePath(lifelines, id)) // that of a keeper which never started it
+	record, lock, err := holder.CreateLifeline(lifelines, id)
+	if err != nil {
+		return nil, err
+	}
+	defer record.Close()
+	defer lock.Close()
+	command := &exec.Cmd{
+		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark},
+		Stdout: files.Stdout, Stderr: files.Stderr,
+	}
+	return spawn(command, as, record, lock, files)
 }
 
 // Dismiss has the keeper exit without starting anything.

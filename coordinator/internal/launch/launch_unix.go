@@ -19,15 +19,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-// Spawn starts program, which is a dibs, as the keeper of a job. The keeper outlives this process.
-func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) (*Keeper, error) {
-	_ = os.Remove(holder.LifelinePath(lifelines, id)) // that of a keeper which never started it
-	record, lock, err := holder.CreateLifeline(lifelines, id)
-	if err != nil {
-		return nil, err
-	}
-	defer record.Close()
-	defer lock.Close()
+func spawn(command *exec.Cmd, as Account, record, lock *os.File, files Files) (*Keeper, error) {
 	credential, err := as.credential()
 	if credential != nil {
 		// A lifeline counts only if it is the holder's, and a job cannot open /dev/stderr unless that is its own.
@@ -46,11 +38,8 @@ func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) 
 	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "coordinator")
 	k := &Keeper{orders: ours, replies: ours}
 	defer theirs.Close()
-	command := &exec.Cmd{
-		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark},
-		Stdout: files.Stdout, Stderr: files.Stderr, ExtraFiles: []*os.File{theirs, record, lock, files.Result},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: credential},
-	}
+	command.ExtraFiles = []*os.File{theirs, record, lock, files.Result}
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: credential}
 	if err = command.Start(); err == nil {
 		k.Process, err = holder.Identify(lease.PID(command.Process.Pid))
 		go func() { _ = command.Wait() }()

@@ -28,30 +28,20 @@ func (a Account) Check() error {
 	}
 }
 
-// Spawn starts program, which is a dibs, as the keeper of a job. The keeper outlives this process.
-func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) (*Keeper, error) {
+func spawn(command *exec.Cmd, as Account, record, lock *os.File, files Files) (*Keeper, error) {
 	if as.User != holder.Self() {
 		return nil, fmt.Errorf("this coordinator cannot become user %s", as.User)
 	}
-	_ = os.Remove(holder.LifelinePath(lifelines, id)) // that of a keeper which never started it
-	record, lock, err := holder.CreateLifeline(lifelines, id)
-	if err != nil {
-		return nil, err
-	}
-	defer record.Close()
-	defer lock.Close()
 	k := &Keeper{}
 	theirOrders, orders, err1 := os.Pipe()
 	replies, theirReplies, err2 := os.Pipe()
 	k.orders, k.replies = orders, replies
 	defer theirOrders.Close()
 	defer theirReplies.Close()
-	command := &exec.Cmd{
-		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark},
-		Stdout: files.Stdout, Stderr: files.Stderr, SysProcAttr: &syscall.SysProcAttr{},
-	}
+	command.SysProcAttr = &syscall.SysProcAttr{}
 	var process *os.Process
-	if err = errors.Join(err1, err2); err == nil {
+	err := errors.Join(err1, err2)
+	if err == nil {
 		err = holder.Bequeath(command, theirOrders, record, lock, files.Result, theirReplies)
 	}
 	if err == nil {

@@ -60,9 +60,6 @@ type request struct {
 	parkings int
 }
 
-// linger is how long a parked request, or its grant, waits for the agent to come back.
-const linger = 2 * time.Minute
-
 func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (reserved, error) {
 	want, err1 := q.want(lane)
 	span, err2 := parseSpan("for", q.For, time.Hour)
@@ -133,7 +130,7 @@ func (s *session) park(r *request) {
 	r.parkings++
 	parking := r.parkings
 	s.parked = append(s.parked, r)
-	time.AfterFunc(linger, func() {
+	time.AfterFunc(s.linger, func() {
 		if s.unpark(func(other *request) bool { return other == r && r.parkings == parking }) != nil {
 			_ = s.drop(r) // its deadline, or the agent's end, does the same
 		}

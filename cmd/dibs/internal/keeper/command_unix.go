@@ -71,3 +71,12 @@ func Umask() int {
 }
 
 func setUmask(umask int) { syscall.Umask(umask) }
+
+// offspring is a child of this process, which has its pid to itself until it is reaped.
+// It is no os.Process, because making the first of those starts a process to test for pidfds.
+type offspring lease.PID
+
+func (o offspring) pid() lease.PID { return lease.PID(o) }
+func (o offspring) kill()          { _ = unix.Kill(int(o), unix.SIGKILL) }
+func (o offspring) resume()        { _ = unix.Kill(int(o), unix.SIGCONT) }
+func (o offspring) wait()          { _, _ = unix.Wait4(int(o), nil, 0, nil) }

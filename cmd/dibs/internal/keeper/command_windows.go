@@ -90,3 +90,11 @@ func keepExitCode(command lease.Process) {
 func Umask() int { return 0o022 }
 
 func setUmask(int) {}
+
+// offspring is a child of this process.
+type offspring struct{ process *os.Process }
+
+func (o offspring) pid() lease.PID { return lease.PID(o.process.Pid) }
+func (o offspring) kill()          { _ = o.process.Kill() }
+func (offspring) resume()          {}
+func (o offspring) wait()          { _, _ = o.process.Wait() }

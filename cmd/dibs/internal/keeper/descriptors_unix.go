@@ -3,53 +3,35 @@
 package keeper
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
+	"io"
 	"os"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-func (k *Keeper) spawn(self string, lock *os.File, argv []string) (*os.Process, error) {
-	pair, err := holder.SocketPair()
-	if err == nil {
-		err = errors.Join(unix.SetNonblock(pair[0], true), unix.SetNonblock(pair[1], true))
-	}
+// spawn hands a keeper the lifeline, and tells it how many of its last arguments are the command.
+func (k *Keeper) spawn(lock *os.File, argv []string) (offspring, error) {
+	started, err := early.Take()
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	defer unix.Close(pair[1])
-	k.link = socketLink(pair[0])
-
-	// The three go at free, high numbers. The caller's own descriptors then reach
-	// the command unmoved, and a script's "exec 3>log" does not close the lock.
-	args := []string{self, keepArgument}
-	for _, fd := range []uintptr{uintptr(pair[1]), k.line.record.Fd(), lock.Fd()} {
-		if k.line.lockFD, err = unix.FcntlInt(fd, unix.F_DUPFD, highDescriptor()); err != nil {
-			return nil, err
-		}
-		defer unix.Close(k.line.lockFD)
-		args = append(args, strconv.Itoa(k.line.lockFD))
-	}
-	pid, err := syscall.ForkExec(self, append(args, argv...), &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	if err != nil {
-		return nil, err
-	}
-	return os.FindProcess(pid)
+	err = unix.Sendmsg(started.Link, binary.BigEndian.AppendUint32(nil, uint32(len(argv))), unix.UnixRights(int(k.line.record.Fd()), int(lock.Fd())), nil, 0)
+	k.link, k.line.lockFD = socketLink(started.Link), started.Slot
+	return offspring(started.PID), err
 }
 
 func socketLink(fd int) link {
+	_ = unix.SetNonblock(fd, true) // it works either way, and this way no thread is tied up
 	socket := os.NewFile(uintptr(fd), "link")
 	return link{in: socket, out: socket}
-}
-
-func highDescriptor() int {
-	limit := unix.Rlimit{Cur: 200}
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return int(min(100, limit.Cur/2))
 }
 
 func isOpen(fd int) bool {
@@ -57,29 +39,50 @@ func isOpen(fd int) bool {
 	return err == nil && fd > 2
 }
 
-// inheritRun takes the descriptors of the link, the record and the lock from the front of args.
-func inheritRun(args []string) (wrapper link, line lifeline, argv []string, ok bool) {
-	var fds [3]int
-	for i := range fds {
-		if len(args) > len(fds) {
-			fds[i], _ = strconv.Atoi(args[i])
-		}
-		if !isOpen(fds[i]) {
-			return wrapper, line, nil, false
-		}
+// inheritRun waits for what spawn sends, on the socket that is named at the front of args. The lock then takes that socket's number.
+func inheritRun(args []string) (wrapper link, line lifeline, argv []string, err error) {
+	if len(args) > 0 {
+		line.lockFD, _ = strconv.Atoi(args[0])
 	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	return socketLink(fds[0]), lifeline{record: os.NewFile(uintptr(fds[1]), "lifeline"), lockFD: fds[2]}, args[len(fds):], true
+	if !isOpen(line.lockFD) {
+		return wrapper, line, nil, errByHand
+	}
+	count, files, err := receiveFiles(line.lockFD)
+	if err != nil {
+		return wrapper, line, nil, err
+	}
+	if len(files) != 2 || count >= len(args) {
+		return wrapper, line, nil, errors.New("the keeper was not given its lifeline")
+	}
+	record, lock := files[0], files[1]
+	syscall.CloseOnExec(record)
+	socket, err := unix.FcntlInt(uintptr(line.lockFD), unix.F_DUPFD_CLOEXEC, 3)
+	if err == nil {
+		err = errors.Join(unix.Dup2(lock, line.lockFD), unix.Close(lock))
+	}
+	line.record = os.NewFile(uintptr(record), "lifeline")
+	return socketLink(socket), line, args[len(args)-count:], err
+}
+
+// receiveFiles returns io.EOF if the wrapper has ended first.
+func receiveFiles(socket int) (count int, files []int, err error) {
+	data, control := make([]byte, 4), make([]byte, unix.CmsgSpace(2*4))
+	n, controlSize, _, _, err := unix.Recvmsg(socket, data, control, 0)
+	if err != nil || n == 0 {
+		return 0, nil, cmp.Or(err, io.EOF)
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	if err == nil && len(messages) == 1 {
+		files, err = unix.ParseUnixRights(&messages[0])
+	}
+	return int(binary.BigEndian.Uint32(data)), files, err
 }
 
 func inheritJob(args []string) (coordinator link, line lifeline, result *os.File, ok bool) {
-	// As for a run, the lock goes at a high number, where a script's "exec 5>log" does not close it.
-	lockFD, err := unix.FcntlInt(holder.LockFD, unix.F_DUPFD, highDescriptor())
+	lockFD, err := early.Raise(holder.LockFD)
 	if err != nil || !isOpen(holder.ResultFD) || len(args) > 0 {
 		return coordinator, line, nil, false
 	}
-	_ = unix.Close(holder.LockFD)
 	for _, fd := range holder.Inherited() {
 		if fd != lockFD {
 			syscall.CloseOnExec(fd)

@@ -9,10 +9,15 @@ import (
 
 	"golang.org/x/sys/windows"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-func (k *Keeper) spawn(self string, lock *os.File, argv []string) (*os.Process, error) {
+func (k *Keeper) spawn(lock *os.File, argv []string) (offspring, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return offspring{}, err
+	}
 	var theirs link
 	var err1, err2 error
 	theirs.in, k.link.out, err1 = os.Pipe()
@@ -22,20 +27,20 @@ func (k *Keeper) spawn(self string, lock *os.File, argv []string) (*os.Process, 
 	// This handle is never closed: it keeps the job's name, should the keeper be killed.
 	process := windows.CurrentProcess()
 	if err := errors.Join(err1, err2, windows.DuplicateHandle(process, windows.Handle(lock.Fd()), process, new(windows.Handle), 0, false, windows.DUPLICATE_SAME_ACCESS)); err != nil {
-		return nil, err
+		return offspring{}, err
 	}
-	command := exec.Command(self, keepArgument)
+	command := exec.Command(self, early.Argument)
 	command.Stdin, command.Stdout, command.Stderr, command.SysProcAttr = os.Stdin, os.Stdout, os.Stderr, &syscall.SysProcAttr{}
 	// With no console to share, Windows would open a window for the keeper.
 	if _, err := windows.GetConsoleCP(); err != nil {
 		command.SysProcAttr.CreationFlags = windows.CREATE_NO_WINDOW
 	}
 	if err := holder.Bequeath(command, theirs.in, k.line.record, lock, theirs.out); err != nil {
-		return nil, err
+		return offspring{}, err
 	}
 	command.Args = append(command.Args, argv...)
-	err := command.Start()
-	return command.Process, err
+	err = command.Start()
+	return offspring{command.Process}, err
 }
 
 // inherit opens the handles that holder.Bequeath has named.
@@ -55,13 +60,13 @@ func lifelineOf(record, lock *os.File) lifeline {
 	return lifeline{record: record, lockFD: int(kept)}
 }
 
-func inheritRun(args []string) (wrapper link, line lifeline, argv []string, ok bool) {
+func inheritRun(args []string) (wrapper link, line lifeline, argv []string, err error) {
 	const handles = 4
 	files := inherit(args, handles)
 	if len(files) != handles || len(args) == handles {
-		return wrapper, line, nil, false
+		return wrapper, line, nil, errByHand
 	}
-	return link{in: files[0], out: files[3]}, lifelineOf(files[1], files[2]), args[handles:], true
+	return link{in: files[0], out: files[3]}, lifelineOf(files[1], files[2]), args[handles:], nil
 }
 
 func inheritJob(args []string) (coordinator link, line lifeline, result *os.File, ok bool) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"time"
 
@@ -15,7 +14,7 @@ import (
 
 // keepJob is the keeper as a coordinator starts it. It already runs as the job's user, in a session of its own.
 func keepJob(args []string) int {
-	runtime.GOMAXPROCS(1)
+	Idle()
 	signals, err := jobSignals()
 	coordinator, line, result, ok := inheritJob(args)
 	if err != nil || !ok {

@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -54,6 +55,10 @@ type Outcome struct {
 	// Leftovers names the descendants that keep the hold.
 	Leftovers []string
 }
+
+// Idle confines to one thread a process that will mostly wait. A second would only spin, on a core that the next job wants.
+// The change takes half a millisecond, so a brief run is over before it.
+func Idle() { time.AfterFunc(2*brief, func() { runtime.GOMAXPROCS(1) }) }
 
 // Find returns the path of a command or, if it cannot be run, the exit code that says why.
 func Find(argv []string) (path string, code int, err error) {

@@ -1,17 +1,19 @@
 package keeper
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"runtime"
 	"time"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-const keepArgument = "keep"
+var errByHand = errors.New(early.Argument + " is not a command; dibs run uses it by itself")
 
 // A keeper takes over its process here and not in main. It then never
 // initialises etcd's packages, which would double the time that it takes to start.
@@ -20,7 +22,7 @@ func init() {
 		go func() { os.Exit(keepJob(os.Args[3:])) }()
 		select {}
 	}
-	if len(os.Args) > 1 && os.Args[1] == keepArgument {
+	if len(os.Args) > 1 && os.Args[1] == early.Argument {
 		// Not on this goroutine, which is tied to one thread and so is slow to wake.
 		go func() { os.Exit(keeperMain(os.Args[2:])) }()
 		select {}
@@ -29,21 +31,24 @@ func init() {
 
 // keeperMain takes the descriptors that it has inherited, and then the command.
 func keeperMain(args []string) int {
-	wrapper, line, argv, ok := inheritRun(args)
-	if !ok {
-		fmt.Fprintln(os.Stderr, "dibs: keep is not a command; dibs run uses it by itself")
+	Idle()
+	signals := Signals()
+	wrapper, line, argv, err := inheritRun(args)
+	if err != nil {
+		if !errors.Is(err, io.EOF) {
+			fmt.Fprintln(os.Stderr, "dibs:", err)
+		}
 		return 2
 	}
-	keep(wrapper, line, argv)
+	keep(wrapper, line, argv, signals)
 	return 0
 }
 
-func keep(wrapper link, line lifeline, argv []string) {
-	runtime.GOMAXPROCS(1) // a second thread would only spin, on a core that the next job wants
-	signals := Signals()
-	orders, _ := receive[order](wrapper)
+func keep(wrapper link, line lifeline, argv []string, signals <-chan os.Signal) {
+	orders, gone := receive[order](wrapper)
 	m := &minder{line: line, report: func(r report) { send(wrapper, r) }}
 
+	rehearse(argv)
 	for m.Hold == "" {
 		select {
 		case o, more := <-orders:
@@ -70,6 +75,20 @@ func keep(wrapper link, line lifeline, argv []string) {
 	m.report(report{Started: m.command})
 	line.letGo()
 	m.mind(orders, signals)
+	// An exit takes a core for a millisecond, which the hand-off has more use for. After a brief command, the wrapper would notice the wait.
+	if time.Since(m.began) > brief {
+		select {
+		case <-gone:
+		case <-time.After(brief):
+		}
+	}
+}
+
+// rehearse does before the grant what is slow only the first time.
+func rehearse(argv []string) {
+	_, _, _ = Find(argv)
+	_, _ = holder.Find(lease.PID(os.Getpid()))
+	_, _ = json.Marshal(holder.Record{Ended: time.Now().UTC()})
 }
 
 // launch starts the command, or else finishes. Unless it is started apart, the terminal treats it as the job.

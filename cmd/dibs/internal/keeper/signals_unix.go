@@ -52,8 +52,6 @@ func groupOf(pid lease.PID) int {
 	return group
 }
 
-func resume(p *os.Process) { _ = p.Signal(unix.SIGCONT) }
-
 // suspendWith is for a program that reads Ctrl-Z as a key. It stops itself alone, but the shell is waiting for us.
 func suspendWith(command lease.Process) {
 	if inForeground() && holder.Stopped(command) {

@@ -52,7 +52,6 @@ func leaveTerminal() { _, _, _ = freeConsole.Call() }
 
 // Windows has no job control.
 func groupOf(lease.PID) int     { return 0 }
-func resume(*os.Process)        {}
 func suspendWith(lease.Process) {}
 
 // witness is not needed: the console gives each of its events to the command itself.

@@ -11,12 +11,15 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
+// brief is the length of a command that is over in a moment.
+const brief = 10 * time.Millisecond
+
 // Keeper is the wrapper's handle on its keeper.
 type Keeper struct {
 	Process lease.Process
 
 	id      lease.HoldID
-	child   *os.Process
+	child   offspring
 	link    link
 	reports <-chan report
 	gone    <-chan struct{}
@@ -32,7 +35,7 @@ type lifeline struct {
 	lockFD int
 }
 
-// Spawn creates a hold's lifeline in dir, and starts a keeper that waits to run argv.
+// Spawn creates a hold's lifeline in dir, and starts a keeper that waits to run argv, which are the last of os.Args.
 func Spawn(dir string, id lease.HoldID, argv []string) (*Keeper, error) {
 	record, lock, err := holder.CreateLifeline(dir, id)
 	if err != nil {
@@ -40,12 +43,8 @@ func Spawn(dir string, id lease.HoldID, argv []string) (*Keeper, error) {
 	}
 	defer lock.Close()
 	k := &Keeper{id: id, line: lifeline{record: record}}
-	self, err := os.Executable()
-	if err == nil {
-		k.child, err = k.spawn(self, lock, argv)
-	}
-	if err == nil {
-		k.Process, err = holder.Identify(lease.PID(k.child.Pid))
+	if k.child, err = k.spawn(lock, argv); err == nil {
+		k.Process, err = holder.Identify(k.child.pid())
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot start the keeper: %w", err), os.Remove(holder.LifelinePath(dir, id)))
@@ -59,16 +58,17 @@ func (k *Keeper) Gone() <-chan struct{} { return k.gone }
 
 // Dismiss ends a keeper that was never told to start, and records that nothing ran.
 func (k *Keeper) Dismiss() {
-	_ = k.child.Kill()
+	k.child.kill()
 	k.Wait()
 	_ = holder.Record{Ended: time.Now().UTC()}.Write(k.line.record)
 }
 
 // Wait reaps the processes that the wrapper is done with.
 func (k *Keeper) Wait() {
+	_ = k.link.out.Close()
 	k.witness.dismiss()
 	if !k.lingering {
-		_, _ = k.child.Wait()
+		k.child.wait()
 	}
 }
 
@@ -79,11 +79,11 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 	began := time.Now()
 	start.Lifeline = k.id
 	send(k.link, order{Start: &start})
-	resume(k.child) // it was stopped with us, and we may have been resumed alone
+	k.child.resume() // it was stopped with us, and we may have been resumed alone
 
 	var command lease.Process
-	// A command that is over in a moment is spared the witness, and so is the hand-off.
-	summon := time.After(10 * time.Millisecond)
+	// A brief command is spared the witness, and so is the hand-off.
+	summon := time.After(brief)
 	reports, forward := k.reports, func(o order) { send(k.link, o) }
 	for {
 		select {

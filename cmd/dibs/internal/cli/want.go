@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -14,65 +14,71 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// duration is a flag that takes days too, and insists on a unit.
-type duration struct {
+// Duration is a flag that takes days too, and insists on a unit.
+type Duration struct {
 	time.Duration
-	given bool
+	Given bool
 }
 
-func (d *duration) Set(text string) (err error) {
+// Set implements pflag.Value.
+func (d *Duration) Set(text string) (err error) {
 	d.Duration, err = config.ParseDuration(text)
-	d.given = true
+	d.Given = true
 	return err
 }
 
-func (d *duration) Type() string { return "DUR" }
+// Type names the value in the help.
+func (d *Duration) Type() string { return "DUR" }
 
-func (d *duration) String() string {
-	if !d.given {
+func (d *Duration) String() string {
+	if !d.Given {
 		return ""
 	}
 	return d.Duration.String()
 }
 
-// memory is a flag that takes a size.
-type memory lease.MiB
+// Memory is a flag that takes a size.
+type Memory lease.MiB
 
-func (m *memory) Set(text string) error {
+// Set implements pflag.Value.
+func (m *Memory) Set(text string) error {
 	amount, err := config.ParseMemory(text)
-	*m = memory(amount)
+	*m = Memory(amount)
 	return err
 }
 
-func (m *memory) Type() string { return "SIZE" }
+// Type names the value in the help.
+func (m *Memory) Type() string { return "SIZE" }
 
-func (m *memory) String() string {
+func (m *Memory) String() string {
 	if *m == 0 {
 		return ""
 	}
 	return lease.MiB(*m).String()
 }
 
-func addLaneFlag(flags *pflag.FlagSet) {
+// AddLaneFlag adds --lane, which config.Load reads.
+func AddLaneFlag(flags *pflag.FlagSet) {
 	flags.String("lane", "", "the `NAME` of your line of work (default: DIBS_LANE, else your user name)")
 }
 
-// choosing holds the flags that run, reserve and submit share.
-type choosing struct {
+// Choosing holds the flags that run, reserve and submit share.
+type Choosing struct {
 	protocol.Want
-	wait   duration
+	wait   Duration
 	noWait bool
 }
 
-func (c *choosing) addFlags(command *cobra.Command) {
+// AddFlags adds them to a command.
+func (c *Choosing) AddFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.IntVar(&c.Count, "gpus", 0, "take any `N` cards, all or none (default 1)")
 	flags.StringSliceVar(&c.Cards, "gpu", nil, "take the cards with these `IDs`: 0, atlas/0 or a UUID")
-	_ = command.RegisterFlagCompletionFunc("gpu", completing(cardIDs)) // the flag exists
-	flags.Var((*memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
+	_ = command.RegisterFlagCompletionFunc("gpu", Completing(CardIDs)) // the flag exists
+	flags.Var((*Memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
 	flags.StringVar(&c.Box, "box", "", "hold cards of the box with this `NAME`, for work driven from here")
-	addLaneFlag(flags)
+	AddLaneFlag(flags)
 	flags.StringVar(&c.Note, "note", "", "`TEXT` that tells others what the card is for")
 	flags.IntVar(&c.Priority, "priority", 0, "go before requests with a lower `N`; above 0 is for administrators")
 	flags.Var(&c.wait, "wait", "give up after this long, with exit code 75 (default: no limit)")
@@ -80,34 +86,36 @@ func (c *choosing) addFlags(command *cobra.Command) {
 	flags.BoolVar(&c.DespiteBusy, "despite-busy", false, "accept a card that is in use outside dibs, but never a held one")
 }
 
-func (c *choosing) want(command *cobra.Command, lane string) (protocol.Want, error) {
+// Chosen checks the flags, and returns what they ask for.
+func (c *Choosing) Chosen(command *cobra.Command, lane string) (protocol.Want, error) {
 	want := c.Want
 	want.Lane = lane
 	switch flags := command.Flags(); {
 	case flags.Changed("gpus") && c.Count < 1:
-		return want, usage("--gpus must be at least 1")
+		return want, Usage("--gpus must be at least 1")
 	case flags.Changed("gpu") && len(c.Cards) == 0:
-		return want, usage("--gpu names no card")
+		return want, Usage("--gpu names no card")
 	case flags.Changed("box") && strings.TrimSpace(c.Box) == "":
-		return want, usage("--box names no box")
+		return want, Usage("--box names no box")
 	case flags.Changed("gpus") && flags.Changed("gpu"):
-		return want, usage("give --gpus or --gpu, not both")
-	case c.noWait && c.wait.given:
-		return want, usage("give --wait or --no-wait, not both")
-	case c.noWait || c.wait.given:
+		return want, Usage("give --gpus or --gpu, not both")
+	case c.noWait && c.wait.Given:
+		return want, Usage("give --wait or --no-wait, not both")
+	case c.noWait || c.wait.Given:
 		want.Wait = &c.wait.Duration
 	}
 	return want, want.Validate()
 }
 
-// narrator tells a user where they stand while they wait.
-type narrator struct {
-	began    time.Time
+// Narrator tells a user where they stand while they wait.
+type Narrator struct {
+	Began    time.Time
 	waited   bool
 	remedies string
 }
 
-func (n *narrator) waiting(w protocol.Waiting) {
+// Waiting gives the place in the queue, and the remedies if they are new.
+func (n *Narrator) Waiting(w protocol.Waiting) {
 	remedies := w.Remedies
 	if joined := strings.Join(remedies, "\n"); joined == n.remedies {
 		remedies = nil
@@ -118,22 +126,24 @@ func (n *narrator) waiting(w protocol.Waiting) {
 		w.Reason += "; expected to start " + render.Estimate(w.Start, time.Now())
 	}
 	if w.Position == 0 {
-		say("waiting: "+w.Reason, remedies...)
+		Say("waiting: "+w.Reason, remedies...)
 	} else {
-		say(fmt.Sprintf("waiting, number %d in the queue: %s", w.Position, w.Reason), remedies...)
+		Say(fmt.Sprintf("waiting, number %d in the queue: %s", w.Position, w.Reason), remedies...)
 	}
 }
 
-func (n *narrator) granted(grant protocol.Grant) {
+// Granted ends the story, if there was one.
+func (n *Narrator) Granted(grant protocol.Grant) {
 	if grant.Notice != "" {
-		say(grant.Notice)
+		Say(grant.Notice)
 	}
 	if n.waited {
-		say(fmt.Sprintf("got %s after %s", granted(grant), lease.Span(time.Since(n.began))))
+		Say(fmt.Sprintf("got %s after %s", Granted(grant), lease.Span(time.Since(n.Began))))
 	}
 }
 
-func granted(grant protocol.Grant) string {
+// Granted names the cards of a grant, and its share of them.
+func Granted(grant protocol.Grant) string {
 	if grant.Memory == 0 {
 		return lease.CardIDs(grant.Cards)
 	}

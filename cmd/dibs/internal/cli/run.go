@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -22,9 +22,9 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-func (a *app) runCommand() *cobra.Command {
-	var choice choosing
-	var timeout duration
+func (a *App) runCommand() *cobra.Command {
+	var choice Choosing
+	var timeout Duration
 	var killLeftovers bool
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
@@ -35,38 +35,40 @@ The terminal, stdin, stdout, signals and the exit code are the command's. The ca
 stays held until every process that the command started has exited.`,
 		Example: `  dibs run --lane judge --note "200 rows" -- python eval.py
   dibs run --gpus 2 --wait 1h --timeout 6h -- torchrun train.py`,
-		RunE: a.action(func(command *cobra.Command, argv []string) error {
-			want, err := choice.want(command, a.config.Lane)
+		RunE: a.Action(func(command *cobra.Command, argv []string) error {
+			want, err := choice.Chosen(command, a.Config.Lane)
 			switch {
 			case err != nil:
 				return err
 			case len(argv) == 0:
-				return usage("there is no command to run").With("for example:  dibs run -- python train.py")
-			case timeout.given && timeout.Duration == 0:
-				return usage("--timeout must be longer than 0; leave it out for no limit")
+				return Usage("there is no command to run").With("for example:  dibs run -- python train.py")
+			case !slices.Equal(argv, os.Args[len(os.Args)-len(argv):]):
+				return Usage("the command to run must come after the word run").With("for example:  dibs run -- python train.py")
+			case timeout.Given && timeout.Duration == 0:
+				return Usage("--timeout must be longer than 0; leave it out for no limit")
 			}
 			if _, code, err := keeper.Find(argv); err != nil {
-				return exitError{code, err}
+				return ExitError{code, err}
 			}
 			return a.run(command.Context(), want, argv, keeper.Start{
-				Timeout: timeout.Duration, Grace: a.config.KillGrace, KillLeftovers: killLeftovers, Ignored: a.config.IgnoredLeftovers,
+				Timeout: timeout.Duration, Grace: a.Config.KillGrace, KillLeftovers: killLeftovers, Ignored: a.Config.IgnoredLeftovers,
 			})
 		}),
 	}
-	choice.addFlags(command)
+	choice.AddFlags(command)
 	command.Flags().SetInterspersed(false)
 	command.Flags().Var(&timeout, "timeout", "after this long, send the command's tree TERM and then KILL, and exit with 124; a short limit can get a card sooner")
 	command.Flags().BoolVar(&killLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
 	return command
 }
 
-func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start keeper.Start) error {
-	runtime.GOMAXPROCS(1) // as in the keeper
-	if err := a.client.Connect(ctx); err != nil {
+func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start keeper.Start) error {
+	keeper.Idle()
+	signals, err := a.connect(ctx)
+	if err != nil {
 		return err
 	}
-	signals := keeper.Signals()
-	id, lifelines := protocol.NewHoldID(), protocol.Locate(a.config.Home).Lifelines()
+	id, lifelines := protocol.NewHoldID(), protocol.Locate(a.Config.Home).Lifelines()
 	k, err := keeper.Spawn(lifelines, id, argv)
 	switch {
 	case errors.Is(err, syscall.ENOSPC):
@@ -77,23 +79,23 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 		return err
 	}
 
-	waiting, stop := interruptible(ctx, signals, k.Gone())
-	story := narrator{began: time.Now()}
-	request := protocol.Acquire{Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: enclosingHold()}
+	waiting, stop := Interruptible(ctx, signals, k.Gone())
+	story := Narrator{Began: time.Now()}
+	request := protocol.Acquire{Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: EnclosingHold()}
 	if start.Timeout > 0 {
 		request.Timeout, request.Grace = start.Timeout, start.Grace
 	}
-	grant, err := a.client.Acquire(waiting, request, story.waiting)
+	grant, err := a.Client.Acquire(waiting, request, story.Waiting)
 	if err = cmp.Or(stop(), err); err != nil {
 		k.Dismiss()
 		a.giveBack(ctx, id, lifelines)
 		return err
 	}
-	if story.granted(grant); grant.Remote && want.Box == "" {
-		say(lease.CardIDs(grant.Cards) + " is on another box; the command runs here, and sees no card of this one")
+	if story.Granted(grant); grant.Remote && want.Box == "" {
+		Say(lease.CardIDs(grant.Cards) + " is on another box; the command runs here, and sees no card of this one")
 	}
 
-	start.Hold, start.Environment = grant.Hold, a.environment(grant)
+	start.Hold, start.Environment = grant.Hold, a.Environment(grant)
 	stopFollowing := a.follow(ctx, grant)
 	outcome := k.Run(start, signals)
 	stopFollowing()
@@ -102,42 +104,60 @@ func (a *app) run(ctx context.Context, want protocol.Want, argv []string, start 
 	}
 	k.Wait()
 	narrateOutcome(outcome, grant, start.Timeout)
-	return exitError{code: outcome.Code}
+	return ExitError{Code: outcome.Code}
 }
 
-func enclosingHold() lease.HoldID {
+// connect begins to catch signals meanwhile, which takes as long as the probe.
+func (a *App) connect(ctx context.Context) (<-chan os.Signal, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	connected := make(chan error, 1)
+	go func() {
+		connected <- a.Client.Connect(ctx)
+		cancel()
+	}()
+	signals := keeper.Signals()
+	if err := awaitInterruption(ctx, signals, nil); err != nil {
+		return nil, err
+	}
+	return signals, <-connected
+}
+
+// EnclosingHold is the hold that this process's environment names, if any.
+func EnclosingHold() lease.HoldID {
 	if id := lease.HoldID(os.Getenv(lease.HoldVariable)); id.Valid() {
 		return id
 	}
 	return ""
 }
 
-func (a *app) environment(grant protocol.Grant) []lease.Variable {
-	env := lease.Environment(grant.Hold, grant.Cards, a.config.DeviceIDs == config.ByUUID)
+// Environment is what a grant adds to a command's.
+func (a *App) Environment(grant protocol.Grant) []lease.Variable {
+	env := lease.Environment(grant.Hold, grant.Cards, a.Config.DeviceIDs == config.ByUUID)
 	if grant.Remote {
 		env = lease.RemoteEnvironment(grant.Hold, grant.Cards)
 	}
-	if a.config.Home != os.Getenv("DIBS_HOME") {
+	if a.Config.Home != os.Getenv("DIBS_HOME") {
 		// A relative one would name another box as soon as the command changed its folder.
-		env = append(env, lease.Variable{Name: "DIBS_HOME", Value: a.config.Home})
+		env = append(env, lease.Variable{Name: "DIBS_HOME", Value: a.Config.Home})
 	}
 	return env
 }
 
 // giveBack has the hold ended before dibs returns. If no coordinator answers, the lifeline stays, and tells the next one.
-func (a *app) giveBack(ctx context.Context, id lease.HoldID, lifelines string) {
+func (a *App) giveBack(ctx context.Context, id lease.HoldID, lifelines string) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	if a.client.Withdraw(ctx, id) == nil {
+	if a.Client.Withdraw(ctx, id) == nil {
 		_ = os.Remove(holder.LifelinePath(lifelines, id))
 	}
 }
 
 // follow tells the user of what happens to the hold while the command runs. A short command is spared the connection.
-func (a *app) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
+func (a *App) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(200*time.Millisecond, func() {
-		a.client.Follow(ctx, grant.Hold, func(news protocol.News) {
+		a.Client.Follow(ctx, grant.Hold, func(news protocol.News) {
 			if news.Over || grant.Nested {
 				return
 			}
@@ -148,7 +168,7 @@ func (a *app) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
 			select {
 			case <-ctx.Done():
 			case <-time.After(100 * time.Millisecond):
-				say(news.Message)
+				Say(news.Message)
 			}
 		})
 	})
@@ -161,10 +181,10 @@ func (a *app) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
 func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.Duration) {
 	const mostNamed = 10
 	if outcome.Failure != "" {
-		say(outcome.Failure)
+		Say(outcome.Failure)
 	}
 	if outcome.TimedOut {
-		say(fmt.Sprintf("the command was ended at its time limit of %v", timeout))
+		Say(fmt.Sprintf("the command was ended at its time limit of %v", timeout))
 	}
 	if len(outcome.Leftovers) == 0 {
 		return
@@ -173,6 +193,6 @@ func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.D
 	if more := len(outcome.Leftovers) - mostNamed; more > 0 {
 		names += fmt.Sprintf(" and %d more", more)
 	}
-	say(fmt.Sprintf("the command has exited, but %s stays held (%s) until these end: pid %s", lease.CardIDs(grant.Cards), grant.Hold, names),
+	Say(fmt.Sprintf("the command has exited, but %s stays held (%s) until these end: pid %s", lease.CardIDs(grant.Cards), grant.Hold, names),
 		"to have them ended another time:  dibs run --kill-leftovers -- ...")
 }

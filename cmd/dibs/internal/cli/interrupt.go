@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 
 var errKeeperKilled = errors.New("the keeper was killed while this run waited, so nothing was started")
 
-// interruptible returns a context that a signal ends, as does the closing of
+// Interruptible returns a context that a signal ends, as does the closing of
 // keeperGone. stop leaves later signals to the caller, and returns the interruption if there was one.
-func interruptible(parent context.Context, signals <-chan os.Signal, keeperGone <-chan struct{}) (ctx context.Context, stop func() error) {
+func Interruptible(parent context.Context, signals <-chan os.Signal, keeperGone <-chan struct{}) (ctx context.Context, stop func() error) {
 	ctx, cancel := context.WithCancel(parent)
 	result := make(chan error, 1)
 	go func() {
@@ -47,5 +47,5 @@ func awaitInterruption(ctx context.Context, signals <-chan os.Signal, keeperGone
 
 func killedBy(sig os.Signal) error {
 	n, _ := sig.(syscall.Signal)
-	return exitError{code: keeper.ExitSignal + int(n)}
+	return ExitError{Code: keeper.ExitSignal + int(n)}
 }

@@ -1,0 +1,50 @@
+// Package cli has dibs run, and what the other commands share with it.
+//
+// It imports neither etcd nor the MCP server, whose initialisers are half of the program's start. A run does not wait for them.
+package cli
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
+)
+
+// Go initialises a package as soon as its own imports are ready, so a run begins here and never reaches main.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == "run" {
+		a := &App{}
+		// Not on this goroutine, which is tied to one thread and so is slow to wake.
+		go a.Execute(a.Root())
+		select {}
+	}
+}
+
+// Root returns the command dibs, with run as its only subcommand.
+func (a *App) Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "dibs",
+		Short: "Share GPUs between people and coding agents",
+		Long: `dibs shares GPUs between people and coding agents.
+
+  dibs run -- python train.py
+
+waits for a card, runs the command, and gives the card back.`,
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+	}
+	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print reports and errors as JSON")
+	root.AddCommand(a.runCommand())
+	return root
+}
+
+// Execute carries out the command line, and ends the process.
+func (a *App) Execute(root *cobra.Command) {
+	command, err := root.ExecuteContextC(context.Background())
+	early.Dismiss()
+	keeper.Exit(a.Finish(command, err))
+}
