@@ -223,7 +223,7 @@ func (s hostStore) lock() (unlock func()) {
 	return func() { _ = file.Close() }
 }
 
-// oldHelperMain plays the helper, on the store in OLD_STORE. "run N" admits a job under the installation lock, and supervises it until N.end appears.
+// oldHelperMain plays the helper, on the store in OLD_STORE. "work N" admits a job under the installation lock, and supervises it until N.end appears.
 // With "hesitate", it takes the lock and then waits for N.go.
 func oldHelperMain() {
 	if os.Args[1] == "host" {

@@ -17,7 +17,7 @@ import (
 
 func TestDrainWaitsForTheOldHelperAndThenRetiresIt(t *testing.T) {
 	b, s := newBox(t).withHost("v2")
-	first := b.worker("run", "10").says("running")
+	first := b.worker("work", "10").says("running")
 	before := s.fingerprint("..")
 	refusal := decode[protocol.Failure](b.dibs(exitNotNow, "--json", "migrate", "drain", "--wait", "300ms", "--helper", "worker").says("the job is running"))
 	equal(t, "the code", refusal.Error.Code, protocol.HostUpgradeDrainRequired)
@@ -42,7 +42,7 @@ func TestDrainWaitsForTheOldHelperAndThenRetiresIt(t *testing.T) {
 	b.signal(drain.identity, syscall.SIGSTOP)
 	b.write("10.end", "")
 	first.exits(0)
-	second := b.worker("run", "11").says("running")
+	second := b.worker("work", "11").says("running")
 	b.signal(drain.identity, syscall.SIGCONT)
 	drain.says(v6ID(11))
 	b.stillWaits("waiter")
@@ -90,7 +90,7 @@ func TestPromotionSeesAJobAdmittedAtTheLastMoment(t *testing.T) {
 
 			equal(t, "whether the store is anchored", s.anchored(), true)
 			b.write("11.end", "")
-			b.worker("run", "11").exits(0)
+			b.worker("work", "11").exits(0)
 			b.dibs(0, "migrate", "drain", "--helper", "worker").says("retired")
 			contains(t, b.dibs(0, "migrate", "verify").stdout(), "archives cross-checked: 4; checksums compared: 20")
 		})
@@ -248,7 +248,7 @@ func TestVerifyNamesEachFileThatChangedOrDisagrees(t *testing.T) {
 
 func TestRollbackCallsADrainOffAndRefusesWhatIsUnsafe(t *testing.T) {
 	b, s := newBox(t).withHost("v2")
-	helper := b.worker("run", "10").says("running")
+	helper := b.worker("work", "10").says("running")
 	drain := b.start("migrate", "drain").says("waiting")
 	b.dibs(0, "migrate", "rollback").says("called off")
 	drain.exits(exitFailed).says("called the migration off")
@@ -281,7 +281,7 @@ func TestRollbackCallsADrainOffAndRefusesWhatIsUnsafe(t *testing.T) {
 
 	b.dibs(0, "migrate", "rollback").says("is undone")
 	b.write("12.end", "")
-	b.worker("run", "12").exits(0)
+	b.worker("work", "12").exits(0)
 
 	// A store that is deleted in mid-drain does not stop the box for ever.
 	s.mkdir("incoming/" + v6ID(13))
@@ -324,7 +324,7 @@ func TestSecondDrainGrantsNothingUntilItIsDoneOrCalledOff(t *testing.T) {
 	b, s := newBox(t).withHost("v2")
 	store := "--store=" + string(s)
 	b.dibs(0, "migrate", "drain")
-	helper := b.worker("run", "10").says("running")
+	helper := b.worker("work", "10").says("running")
 	b.spawn(b.command("cp", "-r", "share/mac-worker", "backup")).exits(0)
 	b.dibs(0, "migrate", "register", "--store", "backup/host")
 	b.dibs(exitNotNow, "migrate", "drain", "--helper", "worker", "--wait", "0", store).says("dibs migrate rollback --store " + string(s))

@@ -5,23 +5,12 @@ package cli
 
 import (
 	"context"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
 )
-
-// Go initialises a package as soon as its own imports are ready, so a run begins here and never reaches main.
-func init() {
-	if len(os.Args) > 1 && os.Args[1] == "run" {
-		a := &App{}
-		// Not on this goroutine, which is tied to one thread and so is slow to wake.
-		go a.Execute(a.Root())
-		select {}
-	}
-}
 
 // Root returns the command dibs, with run as its only subcommand.
 func (a *App) Root() *cobra.Command {
