@@ -19,8 +19,8 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// LargestLine is the size of the largest lock file that is read.
-const LargestLine = 64 << 10
+// largestLine is the size of the largest lock file that is read.
+const largestLine = 64 << 10
 
 // Meaning is what a field says.
 type Meaning string
@@ -91,7 +91,7 @@ type Line struct {
 
 // Parse reads a lock file's bytes. pattern, which may be nil, is the team's own spelling, and is tried first.
 func Parse(data []byte, pattern *regexp.Regexp) Line {
-	if len(data) > LargestLine {
+	if len(data) > largestLine {
 		return Line{Flaw: "it is larger than 64 KiB"}
 	}
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)

@@ -66,7 +66,7 @@ func (w walker) look(c *contents, path, inner string) error {
 	}
 	defer file.Close()
 	// On Windows a lock on a file keeps others from reading it.
-	if c.data, err = io.ReadAll(io.LimitReader(file, LargestLine+1)); c.locked {
+	if c.data, err = io.ReadAll(io.LimitReader(file, largestLine+1)); c.locked {
 		return nil
 	}
 	return err

@@ -83,7 +83,7 @@ func (w walker) readFile(c *contents, e entry) error {
 	c.owner, c.modified = lease.UserID(strconv.Itoa(int(e.stat.Uid))), time.Unix(e.stat.Mtim.Unix())
 	c.origin = origin{share: shares[uint32(system.Type)], windows: system.Type == unix.V9FS_MAGIC && holder.InWSL(), changed: time.Unix(e.stat.Ctim.Unix())}
 	var err error
-	c.data, err = io.ReadAll(io.LimitReader(descriptor(e.fd), LargestLine+1))
+	c.data, err = io.ReadAll(io.LimitReader(descriptor(e.fd), largestLine+1))
 	return err
 }
 

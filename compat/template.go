@@ -14,8 +14,8 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// DefaultTemplate is the line that dibs writes unless a team has its own.
-const DefaultTemplate = `lane={lane} since={since}[ pid={pid} born={born}] host={host} note="{note}"`
+// defaultTemplate is the line that dibs writes unless a team has its own.
+const defaultTemplate = `lane={lane} since={since}[ pid={pid} born={born}] host={host} note="{note}"`
 
 // Facts are what a line can say of a hold. PID is zero for a hold that names no process.
 type Facts struct {
@@ -34,7 +34,7 @@ var placeholders = sync.OnceValue(func() (p struct{ one, optional *regexp.Regexp
 // Format fills in a template, or the default one if it is empty, and ends it with a line end.
 // What stands in square brackets with {pid} or {born} is left out for a hold that names no process.
 func Format(template string, facts Facts) (line string, err error) {
-	template = strings.TrimSpace(cmp.Or(template, DefaultTemplate))
+	template = strings.TrimSpace(cmp.Or(template, defaultTemplate))
 	keep := "$1"
 	if facts.PID == 0 {
 		keep = ""

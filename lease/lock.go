@@ -95,10 +95,10 @@ func (l Lock) Tied() []Card {
 	return l.Cards
 }
 
-// DefaultStaleAfter is Dialect.StaleAfter where none is set.
-const DefaultStaleAfter = time.Hour
+// defaultStaleAfter is Dialect.StaleAfter where none is set.
+const defaultStaleAfter = time.Hour
 
 // Stale reports whether a line that was written at modified is old, and the runtime has no model loaded, both at once.
 func (l Lock) Stale(modified time.Time, models Models, now time.Time) bool {
-	return !modified.IsZero() && now.Sub(modified) > cmp.Or(l.Dialect.StaleAfter, DefaultStaleAfter) && models.State == NoModel && now.Sub(models.Answered) <= ProbeLife
+	return !modified.IsZero() && now.Sub(modified) > cmp.Or(l.Dialect.StaleAfter, defaultStaleAfter) && models.State == NoModel && now.Sub(models.Answered) <= ProbeLife
 }

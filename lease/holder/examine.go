@@ -18,7 +18,7 @@ func (w *Watch) examine() Finding {
 func (w *Watch) examineAdopted() Finding {
 	root := w.hold.Holder
 	if w.adopted == nil {
-		w.adopted = NewTree(append([]lease.Process{root}, w.hold.Descendants...)...)
+		w.adopted = newTree(append([]lease.Process{root}, w.hold.Descendants...)...)
 		if inOurNamespace(root) {
 			w.adopted.marked, w.adopted.markedSince = adoptionMark(root), root.Start
 		}
@@ -56,8 +56,8 @@ func (w *Watch) examineRun() Finding {
 	}
 
 	local := inOurNamespace(h.Holder)
-	// A recorded pid of our namespace is followed. One of another is skipped by NewTree.
-	tree := NewTree(line.Descendants...)
+	// A recorded pid of our namespace is followed. One of another is skipped by newTree.
+	tree := newTree(line.Descendants...)
 	tree.marked = w.marked
 	if local {
 		tree.markedSince = h.Holder.Start

@@ -48,7 +48,7 @@ func adoptionLimit(p lease.Process) uint64 { return 1<<61 | (p.Start<<22|uint64(
 // MarkAdopted marks a running process and its children, where the caller is allowed
 // to. What they start from now on is then found even if it is orphaned at once.
 func MarkAdopted(root lease.Process) {
-	living, _ := NewTree(root).Scan()
+	living, _ := newTree(root).Scan()
 	for _, p := range living {
 		var limit unix.Rlimit
 		// The mark of a run that it is part of matters more.

@@ -103,7 +103,7 @@ func MarkAdopted(root lease.Process) {
 	if _, err := windows.SetInformationJobObject(handle, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits))); err != nil {
 		return
 	}
-	living, _ := NewTree(root).Scan()
+	living, _ := newTree(root).Scan()
 	for _, p := range living {
 		process, err := pin(p, windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE|windows.PROCESS_DUP_HANDLE)
 		if err != nil {

@@ -48,7 +48,7 @@ type sighting struct {
 // OwnTree follows this process, which keeps a lifeline, its descendants, and any other processes that are known to be of that run.
 func OwnTree(lifeline lease.HoldID, known ...lease.Process) *Tree {
 	self, _ := Identify(lease.PID(os.Getpid()))
-	t := NewTree(append(known, self)...)
+	t := newTree(append(known, self)...)
 	t.keeper, t.marked, t.markedSince = self.PID, keeperMark(lifeline), self.Start
 	if len(known) > 0 {
 		t.conceals = concealedBeside(known[0], lifeline)
@@ -56,8 +56,8 @@ func OwnTree(lifeline lease.HoldID, known ...lease.Process) *Tree {
 	return t
 }
 
-// NewTree follows roots.
-func NewTree(roots ...lease.Process) *Tree {
+// newTree follows roots.
+func newTree(roots ...lease.Process) *Tree {
 	t := &Tree{members: map[lease.PID]lease.Process{}, strangers: map[lease.PID]listing{}}
 	for _, p := range roots {
 		if inOurNamespace(p) {
