@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -228,6 +231,35 @@ func TestKeyNamesOneJobThroughARestoreAndAJoin(t *testing.T) {
 	cray.dibs(0, "cancel", "once")
 	cray.join(atlas, "--never-vote")
 	equal(t, "the lab's own jobs", fmt.Sprint(cray.show("once").State, " ", cray.show("twice").State), "running queued")
+}
+
+// A lease on the job's file holds the coordinator up between its last read of the store and its write.
+func TestKeyedSubmitWhoseWriteIsInDoubtSaysSoAndRunsOnce(t *testing.T) {
+	atlas, borg := newPair(t)
+	voter := atlas.coordinator()
+	account, err := user.Current()
+	must(t, err)
+	result, err := os.OpenFile(borg.data("jobs/active/"+string(protocol.KeyedJobID(account.Username, "once"))+".result"), os.O_CREATE|os.O_RDONLY, 0o600)
+	must(t, err)
+	defer result.Close()
+	_, err = unix.FcntlInt(result.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	must(t, err)
+
+	submit := borg.start("submit", "--id", "once", "--lane", "once", "--", "job", borg.jobs, "once")
+	borg.await("it is about to write the file", func() bool {
+		next, _ := unix.FcntlInt(result.Fd(), unix.F_GETLEASE, 0)
+		return next == unix.F_UNLCK
+	})
+	atlas.signal(voter, syscall.SIGSTOP)
+	must(t, result.Close())
+	submit.exits(exitCannotDecide).says("may have been queued", "the same --id")
+
+	atlas.signal(voter, syscall.SIGCONT)
+	borg.started("once")
+	borg.submit("once")
+	borg.end("once")
+	borg.dibs(0, "wait", "once")
+	equal(t, "the jobs that ran", borg.order(), "once")
 }
 
 func TestJobThatWaitsAcrossALeaveIsCancelledUnlessItsWaitWasOver(t *testing.T) {

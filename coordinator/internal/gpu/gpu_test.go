@@ -63,6 +63,9 @@ func summary(result gpu.Result) string {
 				line += "next-door"
 			}
 		}
+		if r.Pooled {
+			line += " pooled"
+		}
 		if r.Unexplained > 0 {
 			line += " unexplained=" + r.Unexplained.String()
 		}
@@ -76,6 +79,11 @@ func summary(result gpu.Result) string {
 
 func listed(pid int, kind, name, memory string) string {
 	return fmt.Sprintf("\n        Process ID : %d\n            Type : %s\n            Name : %s\n            Used GPU Memory : %s", pid, kind, name, memory)
+}
+
+func slice(index, gpuInstance, computeInstance int) string {
+	return fmt.Sprintf("\n    MIG Device\n        Index : %d\n        GPU Instance ID : %d\n        Compute Instance ID : %d\n        FB Memory Usage\n            Total : 9984 MiB\n            Used : 13 MiB",
+		index, gpuInstance, computeInstance)
 }
 
 const (
@@ -184,6 +192,13 @@ func TestProbe(t *testing.T) {
 			replies: []reply{
 				gpus("0, GPU-a, 81559, 900, P0, Enabled, H100"), apps("GPU-a, 7, 800, train"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)\n  MIG 1g.10gb Device 1: (UUID: MIG-y)")},
+			},
+		},
+		{
+			name: "two slices of one GPU instance", want: "0:0 MIG-x device=MIG-x 13/9984 pooled\n0:1 MIG-y device=MIG-y 13/9984 pooled\n0:2 MIG-z device=MIG-z 13/9984",
+			replies: []reply{
+				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100"), details("GPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 1, 1) + slice(2, 2, 0) + "\n    GPU UUID : GPU-a"),
+				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1c.2g.10gb Device 0: (UUID: MIG-x)\n  MIG 1c.2g.10gb Device 1: (UUID: MIG-y)\n  MIG 1g.10gb Device 2: (UUID: MIG-z)")},
 			},
 		},
 		{name: "ROCm 6", replies: amd("%s"), want: amdWant},
