@@ -144,7 +144,7 @@ func (d *daemon) admit(c *store.Change, r lease.Request) bool {
 	d.readLocks()
 	d.accrue(nil)
 	plan := lease.Schedule(d.snapshotOf([]lease.Waiter{{Request: r, Presence: lease.Present}}, nil), time.Now())
-	if len(plan.Grants) == 0 || len(plan.Expired) > 0 {
+	if len(plan.Grants) == 0 || len(plan.Expired) > 0 || holder.Stopped(r.Waiter) {
 		return false
 	}
 	h := plan.Grants[0]

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ const nvidiaSMI = `#!/bin/sh
 cd "${0%/*}"
 echo "$*" >>calls
 [ -e hang ] && exec sleep 600
+while [ -e slow ]; do sleep 0.01; done
 [ -e error ] && { cat error; exit 18; }
 case $1 in
 --query-gpu=*) cat gpus ;;
@@ -173,6 +175,22 @@ func TestToolThatFailsFromTheStartIsNoFallback(t *testing.T) {
 	b.write("tools/error", "No devices were found\n")
 	equal(t, "the state", b.card(0).State, lease.CardFault)
 	b.dibs(exitNotNow, "run", "--no-wait", "--", "true").says("No devices were found")
+}
+
+func TestRunThatIsStoppedBeforeItsRequestIsQueuedIsPassedOver(t *testing.T) {
+	b := newProbedBox(t, "DIBS_GPU_PROBE_TIMEOUT=1m")
+	b.status()
+	b.write("tools/slow", "")
+	b.write("tools/gpus", twoCards+"2, GPU-cccc, 24564, 3, P8, [N/A], NVIDIA GeForce RTX 4090\n")
+	before := b.probes()
+	stopped := b.run("stopped", "--gpu", "2")
+	b.await("its request waits for a probe to find the card", func() bool { return b.probes() > before })
+	b.signal(stopped.identity, syscall.SIGSTOP)
+	must(t, os.Remove(b.path("tools/slow")))
+	b.await("it is queued", func() bool { return b.queue() == "stopped" })
+	b.dibs(0, "run", "--gpu", "2", "--no-wait", "--", "true")
+	b.signal(stopped.identity, syscall.SIGCONT)
+	b.started("stopped")
 }
 
 func TestStatusAnswersWhileAProbeHangs(t *testing.T) {
