@@ -16,7 +16,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -180,8 +182,17 @@ func TestExternalEtcdThatForgetsFreesNothing(t *testing.T) {
 	must(t, errors.Join(os.RemoveAll(e.path("etcd-data")), os.Rename(e.path("etcd-copy"), e.path("etcd-data"))))
 	e.up()
 	holdsStay()
+	// The first box to come back must not take the other for one that has left.
+	late := atlas.coordinator()
+	atlas.signal(late, syscall.SIGSTOP)
 	_, err := e.client().Delete(t.Context(), "/gpus/", clientv3.WithPrefix())
 	must(t, err)
+	borg.await("it is back, and misses atlas", func() bool {
+		status := borg.status()
+		return status.Stale == nil && slices.Contains(status.Boxes, protocol.Box{Name: "atlas", State: protocol.BoxSilent, Queued: 1})
+	})
+	borg.stillWaits("waiter")
+	atlas.signal(late, syscall.SIGCONT)
 	holdsStay()
 
 	borg.dibs(0, "lab", "restore", "lab.dibs")

@@ -132,8 +132,9 @@ func (l *Link) enter(ctx context.Context, conn *Conn) (err error) {
 	m, self := l.membership.Load(), l.Identity()
 	if m.kind() == protocol.ExternalStore && conn.roster.Member(self.ID) == nil {
 		conn.roster, err = store.EditRoster(ctx, conn.Client, func(r *store.Roster) error {
+			// In an etcd that has been wiped, a box that is not back yet must not pass for one that has left.
 			if r.Lab == "" {
-				r.Lab = cmp.Or(m.Roster.Lab, store.LabID(rand.Text()))
+				r.Lab, r.Members, r.Removed = cmp.Or(m.Roster.Lab, store.LabID(rand.Text())), slices.Clone(m.Roster.Members), slices.Clone(m.Roster.Removed)
 			}
 			if m.Roster.Lab == r.Lab && slices.Contains(r.Removed, self.ID) {
 				return nil
