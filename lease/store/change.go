@@ -30,8 +30,9 @@ type write struct {
 // Begin starts a change.
 func (s *Store) Begin() *Change { return &Change{store: s} }
 
-// Roomy reports whether one more step is sure to fit. etcd's default limits are 128 writes, as many checks, and 1.5 MiB.
-func (c *Change) Roomy() bool { return max(len(c.writes), len(c.checks)) < 112 && c.bytes < 256<<10 }
+// Roomy reports whether one more step fits, even the restoring of a hold on the 56 slices of eight cards.
+// etcd's default limits are 128 writes, as many checks, and 1.5 MiB.
+func (c *Change) Roomy() bool { return max(len(c.writes), len(c.checks)) < 60 && c.bytes < 256<<10 }
 
 // Size is the number of keys that the change writes.
 func (c *Change) Size() int { return len(c.writes) }

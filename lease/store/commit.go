@@ -30,6 +30,10 @@ func (c *Change) Commit(ctx context.Context) error {
 		if err = s.reclaim(ctx, true); err == nil {
 			err = c.attempt(ctx)
 		}
+		// etcd applies the transaction that fills it, and then reports the lack of space. The conflict may be with that one.
+		if errors.Is(err, ErrConflict) {
+			err = errors.New("it was full for a moment")
+		}
 	}
 	switch {
 	case err == nil, errors.Is(err, ErrConflict):

@@ -105,6 +105,9 @@ func failed(action string, err error) error {
 	if refusal, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = refusal.Code()
 	}
+	if errors.Is(err, rpctypes.ErrTooManyRequests) {
+		code = codes.Unavailable
+	}
 	switch code {
 	case codes.OK:
 		return nil

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
@@ -162,6 +164,69 @@ func TestRepeatedWriteChangesNothing(t *testing.T) {
 	conflicts(t, s.try(end))
 	if endings := s.history(time.Time{}, 10); endings != "a" {
 		t.Fatalf("the history is %q", endings)
+	}
+}
+
+// filling answers its first transaction as etcd does the one that passes its quota: with an error, after applying it.
+type filling struct {
+	clientv3.KV
+	armed bool
+}
+
+func (f *filling) Txn(ctx context.Context) clientv3.Txn { return &fillingTxn{f.KV.Txn(ctx), f} }
+
+type fillingTxn struct {
+	clientv3.Txn
+	kv *filling
+}
+
+func (t *fillingTxn) If(checks ...clientv3.Cmp) clientv3.Txn { t.Txn.If(checks...); return t }
+func (t *fillingTxn) Then(ops ...clientv3.Op) clientv3.Txn   { t.Txn.Then(ops...); return t }
+func (t *fillingTxn) Else(ops ...clientv3.Op) clientv3.Txn   { t.Txn.Else(ops...); return t }
+
+func (t *fillingTxn) Commit() (*clientv3.TxnResponse, error) {
+	response, err := t.Txn.Commit()
+	if t.kv.armed {
+		t.kv.armed = false
+		return nil, rpctypes.ErrNoSpace
+	}
+	return response, err
+}
+
+func TestWriteThatFillsTheStoreIsNotCalledAConflict(t *testing.T) {
+	etcd := startEtcd(t)
+	kv := &filling{KV: etcd.KV}
+	etcd.KV = kv
+	s := open(t, etcd)
+	h := s.enqueue("a", gpu0)
+	kv.armed = true
+	if err := s.try(grant(h)); !errors.Is(err, store.ErrUnreachable) {
+		t.Fatalf("the grant, which is in the store, gave %v", err)
+	}
+	if _, held := s.state().Claims[h.ID]; !held {
+		t.Fatal("the next Sync does not find the grant")
+	}
+}
+
+func TestRoomyChangeHasRoomToRestoreEverySliceOfEightCards(t *testing.T) {
+	s := open(t, startEtcd(t))
+	h := lease.Hold{Request: lease.Request{ID: "wide"}}
+	for i := range 56 {
+		h.Cards = append(h.Cards, lease.Card{Box: gpu0.Box, Key: lease.CardKey(fmt.Sprint("MIG-", i))})
+	}
+	excuse := func(c *store.Change, n int) { c.Excuse(lease.HoldID(fmt.Sprint(n))) }
+	most := 0
+	for c := s.Begin(); c.Roomy(); most++ {
+		excuse(c, most)
+	}
+	s.do(func(c *store.Change) {
+		for n := range most - 1 {
+			excuse(c, n)
+		}
+		c.Restore(h)
+	})
+	if got := s.state().Claims[h.ID]; len(got.Cards) != len(h.Cards) {
+		t.Fatalf("the hold has %d cards", len(got.Cards))
 	}
 }
 

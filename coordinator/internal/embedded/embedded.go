@@ -18,7 +18,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
-	"go.etcd.io/etcd/server/v3/storage/wal"
 )
 
 // Options configure the server.
@@ -54,7 +53,11 @@ func Start(options Options) (s *Server, err error) {
 	}()
 	s = &Server{dir: options.Dir, stopServing: func() {}}
 	// etcd would begin a new log over the old database, and then skip every write as already applied.
-	if _, err := os.Stat(s.database()); err == nil && options.Used && !HasLog(options.Dir) {
+	logged, err := HasLog(options.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(s.database()); err == nil && options.Used && !logged {
 		return nil, errors.New("its write-ahead log is missing")
 	}
 	if s.etcd, err = embed.StartEtcd(configure(options)); err != nil {
@@ -110,7 +113,14 @@ func (s *Server) database() string { return filepath.Join(s.dir, "member", "snap
 func logFolder(dir string) string { return filepath.Join(dir, "member", "wal") }
 
 // HasLog reports whether a server has ever run in a folder, and its log is still there.
-func HasLog(dir string) bool { return wal.Exist(logFolder(dir)) }
+func HasLog(dir string) (bool, error) {
+	// Not wal.Exist, which takes a folder that it cannot read for an empty one.
+	entries, err := os.ReadDir(logFolder(dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, fmt.Errorf("cannot read the write-ahead log: %w", err)
+	}
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".wal" }), nil
+}
 
 // Intact fails once the log has been removed or replaced, for writes are then not durable.
 func (s *Server) Intact() error {

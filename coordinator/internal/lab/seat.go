@@ -83,7 +83,11 @@ func (l *Link) followSeat(ctx context.Context, m *membership) error {
 	}
 
 	dir := l.path(self.Seat.Name)
-	if !embedded.HasLog(dir) {
+	logged, err := embedded.HasLog(dir)
+	if err != nil {
+		return err
+	}
+	if !logged {
 		if m.Seated != "" {
 			return l.surrender(ctx, self.Seat)
 		}
