@@ -81,12 +81,16 @@ func TestFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestMistakeIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"crads: 2":                     `unknown key "crads"`,
-		"gpu: ollama":                  `unknown key "gpu"`,
-		"cards: two":                   "bad value for cards",
-		"cards: 257":                   "from 0 to 256",
-		"cards: [1, 2]":                "not a list",
-		"cards: 1\ncards: 2":           "already defined",
+		"crads: 2":              `unknown key "crads"`,
+		"gpu: ollama":           `unknown key "gpu"`,
+		"cards: two":            "bad value for cards",
+		"cards: 257":            "from 0 to 256",
+		"cards: [1, 2]":         "not a list",
+		"cards: 1\ncards: 2":    "already defined",
+		"cards: 1\n---\nbox: a": "both sides",
+		"queue:\n  limit: 5\nQueue:\n  order: fair": `"queue" twice`,
+		"queue.limit: 5\nqueue:\n  limit: 6":        `"queue.limit" twice`,
+		"legacy:\n  locks: [{path: /a, Path: /b}]":  `"legacy.locks.1.path" twice`,
 		"lease_ttl: 10":                "give a number and a unit",
 		"lane: 1.10":                   "put it in quotes",
 		"box: a/b":                     "bad value for box",

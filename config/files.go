@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/viper"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -99,17 +98,17 @@ func readFile(path string) (*viper.Viper, error) {
 	}
 	defer file.Close()
 
-	v := viper.New()
-	v.SetConfigType("yaml")
+	decode := decodeYAML
 	if strings.EqualFold(filepath.Ext(path), ".toml") {
-		v.SetConfigType("toml")
+		decode = decodeTOML
 	}
-	if err := v.ReadConfig(transform.NewReader(file, unicode.BOMOverride(transform.Nop))); err != nil {
-		if mistake, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := mistake.Position()
-			path = fmt.Sprintf("%s, line %d", path, line)
-		}
-		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	keys, err := decode(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	if err == nil {
+		err = checkSpellings(keys, "", map[string]bool{})
 	}
-	return v, nil
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	v := viper.New()
+	return v, v.MergeConfigMap(keys)
 }
