@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/host"
-
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -200,6 +198,5 @@ func damagedHold(entry journal.Entry) lease.Hold {
 
 // predatesBoot recognises an entry that a power cut left half written.
 func (d *daemon) predatesBoot(h lease.Hold) bool {
-	boot, err := host.BootTime()
-	return err == nil && h.Granted.Before(time.Unix(int64(boot), 0)) && d.newWatch(h).Examine().Verdict != lease.Alive
+	return h.Granted.Before(d.booted) && d.newWatch(h).Examine().Verdict != lease.Alive
 }

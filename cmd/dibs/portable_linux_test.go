@@ -3,6 +3,9 @@
 package main
 
 import (
+	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -20,8 +23,8 @@ const wrapperLearnsTheCode = false
 func TestOrphanIsFoundByAnyOneWitness(t *testing.T) {
 	t.Parallel()
 	for witness, orphan := range map[string]string{
-		"environment": `exec 100<&- 101<&- 102<&-; setsid job "$0" orphan`,
-		"group":       `exec 100<&- 101<&- 102<&-; exec env -i "$(command -v job)" "$0" orphan`,
+		"environment": `exec 50<&- 51<&- 52<&-; setsid job "$0" orphan`,
+		"group":       `exec 50<&- 51<&- 52<&-; exec env -i "$(command -v job)" "$0" orphan`,
 		"lifeline":    `env -i "$(command -v job)" "$0" orphan`,
 	} {
 		t.Run(witness, func(t *testing.T) {
@@ -33,6 +36,23 @@ func TestOrphanIsFoundByAnyOneWitness(t *testing.T) {
 			b.startsAlone("next")
 		})
 	}
+}
+
+func TestOrphanThatShowsNoMarkOutlastsItsKeeper(t *testing.T) {
+	b := newBox(t)
+	b.dibs(0, "run", "--", "bash", "-c", `echo $PPID >keeper; ( (exec 50<&- 51<&- 52<&-; exec env -i "$(command -v job)" "$0" orphan) & )`, b.jobs).says("stays held")
+	orphan := b.started("orphan")
+	b.await("the keeper has noted it", func() bool {
+		return strings.Contains(b.read("home/run/lifelines/"+string(b.card(0).Holders[0].Hold)), fmt.Sprintf(`"pid":%d`, orphan.Process.PID))
+	})
+	pid, err := strconv.Atoi(strings.TrimSpace(b.read("keeper")))
+	must(t, err)
+	keeper, err := holder.Identify(lease.PID(pid))
+	must(t, err)
+	b.kill(keeper)
+	b.enqueue("next").says("undecidable")
+	b.end("orphan")
+	b.startsAlone("next")
 }
 
 func TestNestedRunLeavesItsSiblingsAlone(t *testing.T) {

@@ -64,6 +64,7 @@ func (w *Watch) examineRun() Finding {
 	}
 	living, scanErr := tree.Scan()
 	living = Without(living, w.ignored)
+	doubted := slices.DeleteFunc(line.Doubted, func(p lease.Process) bool { return Judge(p).Verdict == lease.Dead })
 	// Seeing every process, we would have seen any marked one, whatever the lifeline says.
 	seesAll := seesProcessesOf(h.User.ID) && (local || seesEveryNamespace())
 
@@ -84,6 +85,8 @@ func (w *Watch) examineRun() Finding {
 		return Finding{Judgement: lease.Undecidable.Because("its keeper cannot be seen, and its lifeline says nothing: %v", lineErr)}
 	case line.Loose && !seesAll && (!local || !allInOurNamespace(line.Descendants)):
 		return Finding{Judgement: lease.Undecidable.Because("its keeper was killed in another pid namespace, and some of its processes did not hold the lifeline")}
+	case len(doubted) > 0:
+		return Finding{Judgement: lease.Undecidable.Because("its keeper was killed, and pid %s, which hides its environment, may be its", Name(doubted[0]))}
 	default:
 		return Finding{Judgement: lease.Dead.Because("its keeper is gone, its lifeline is unlocked, and none of its processes is left")}
 	}

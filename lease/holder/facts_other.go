@@ -3,6 +3,7 @@
 package holder
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -47,5 +48,7 @@ func nameOf(pid lease.PID) string {
 			return name
 		}
 	}
-	return "?"
+	// gopsutil looks into the process, which another user's may not allow.
+	s, _ := readStat(pid)
+	return cmp.Or(s.program, "?")
 }

@@ -22,6 +22,8 @@ type stat struct {
 	stopped, exited bool
 	// detached is true of every process that could be a detached coordinator or a job's keeper, and of few others.
 	detached bool
+	// program is a name that any user may know, off Linux. It can be empty or cut short.
+	program string
 }
 
 func (s stat) process() lease.Process {

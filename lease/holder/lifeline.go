@@ -34,6 +34,8 @@ type Record struct {
 	Descendants []lease.Process `json:"descendants,omitempty"`
 	// Loose says that some descendant does not hold the lock, so a free lock would not prove the tree dead.
 	Loose bool `json:"loose,omitempty"`
+	// Doubted are the orphans that show no mark, and may be descendants too.
+	Doubted []lease.Process `json:"doubted,omitempty"`
 }
 
 // LifelinePath is where the lifeline of a hold lies in dir.
@@ -43,7 +45,7 @@ func LifelinePath(dir string, id lease.HoldID) string { return filepath.Join(dir
 // pads, so the final record needs no new disk space.
 func (r Record) Write(lifeline *os.File) error {
 	r.Format = lifelineFormat
-	r.Descendants = r.Descendants[:min(len(r.Descendants), mostRecorded)]
+	r.Descendants, r.Doubted = r.Descendants[:min(len(r.Descendants), mostRecorded)], r.Doubted[:min(len(r.Doubted), mostRecorded/4)]
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -23,6 +23,7 @@ func statOf(k *unix.KinfoProc) stat {
 	const stopped, zombie, sessionLeader = 4, 5, 2 // SSTOP and SZOMB of sys/proc.h, and EPROC_SLEADER of sys/sysctl.h
 	return stat{
 		pid: lease.PID(k.Proc.P_pid), parent: lease.PID(k.Eproc.Ppid), start: uint64(k.Proc.P_starttime.Nano() / 1000),
+		program: unix.ByteSliceToString(k.Proc.P_comm[:]),
 		stopped: k.Proc.P_stat == stopped, exited: k.Proc.P_stat == zombie, detached: k.Eproc.Flag&sessionLeader != 0,
 	}
 }
@@ -82,13 +83,10 @@ const descriptorFolder = "/dev/fd"
 
 // Owner returns the real user of a process.
 func Owner(pid lease.PID) (lease.UserID, error) {
-	p, err := open(pid)
+	// Not gopsutil's Uids, which has only the effective one here.
+	k, err := unix.SysctlKinfoProc("kern.proc.pid", int(pid))
 	if err != nil {
-		return "", err
-	}
-	ids, err := p.Uids()
-	if err != nil || len(ids) == 0 {
 		return "", fmt.Errorf("cannot read the user of pid %d: %w", pid, err)
 	}
-	return lease.UserID(strconv.FormatUint(uint64(ids[0]), 10)), nil
+	return lease.UserID(strconv.FormatUint(uint64(k.Eproc.Pcred.P_ruid), 10)), nil
 }

@@ -89,7 +89,7 @@ func list() (listed []stat, err error) {
 		p := (*windows.SYSTEM_PROCESS_INFORMATION)(at)
 		program := p.ImageName.String()
 		s := stat{
-			pid: lease.PID(p.UniqueProcessID), parent: lease.PID(p.InheritedFromUniqueProcessID), start: uint64(p.CreateTime),
+			pid: lease.PID(p.UniqueProcessID), parent: lease.PID(p.InheritedFromUniqueProcessID), start: uint64(p.CreateTime), program: program,
 			detached: strings.EqualFold(program, "dibs.exe") || strings.EqualFold(program, ownProgram()),
 		}
 		// One with no thread has ended, or is only just being made.

@@ -5,6 +5,7 @@ package holder
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +41,11 @@ func Name(p lease.Process) string { return fmt.Sprintf("%d (%s)", p.PID, nameOf(
 // Without drops the processes whose program is one of names, with or without ".exe".
 func Without(processes []lease.Process, names []string) []lease.Process {
 	return slices.DeleteFunc(slices.Clone(processes), func(p lease.Process) bool {
-		name := nameOf(p.PID)
-		return slices.Contains(names, name) || slices.Contains(names, strings.TrimSuffix(name, ".exe"))
+		program := nameOf(p.PID)
+		return slices.ContainsFunc(names, func(name string) bool { return sameProgram(program, name) || sameProgram(program, name+".exe") })
 	})
+}
+
+func sameProgram(a, b string) bool {
+	return a == b || runtime.GOOS == "windows" && strings.EqualFold(a, b)
 }

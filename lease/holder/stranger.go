@@ -39,7 +39,7 @@ func ForeignShell(before time.Time) (lease.Process, bool) {
 	listed, _ := list()
 	for _, s := range listed {
 		if started, ok := Started(s.process()); ok && started.Earliest.Before(before) &&
-			slices.Contains([]string{"bash.exe", "sh.exe", "zsh.exe", "wsl.exe", "wslhost.exe"}, strings.ToLower(nameOf(s.pid))) {
+			slices.Contains([]string{"bash.exe", "sh.exe", "zsh.exe", "wsl.exe", "wslhost.exe"}, strings.ToLower(s.program)) {
 			return s.process(), true
 		}
 	}

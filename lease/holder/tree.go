@@ -28,9 +28,9 @@ type Tree struct {
 	// marked, if it is set, also admits a process that started at or after markedSince.
 	marked      mark
 	markedSince uint64
-	// conceals, if it is set, is true of an orphan that may be a member and shows no mark. doubtful says that the last scan found one.
+	// conceals, if it is set, is true of an orphan that may be a member and shows no mark. doubted are those that the last scan found.
 	conceals func(stat) bool
-	doubtful bool
+	doubted  []lease.Process
 	// keeper is no daemon to its own tree, though a job's is to any other.
 	keeper lease.PID
 }
@@ -107,21 +107,19 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		}
 	}
 	t.members = living
-	return slices.SortedFunc(maps.Values(living), func(a, b lease.Process) int {
-		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
-	}), err
+	return slices.SortedFunc(maps.Values(living), oldestFirst), err
 }
 
 // sortOut divides the processes that are no members into strangers, and those that have to be read again.
 func (t *Tree) sortOut(table map[lease.PID]sighting, members map[lease.PID]bool) {
 	var strangers []sighting
-	t.doubtful = false
+	t.doubted = nil
 	for pid, s := range table {
 		_, listed := table[s.parent]
 		switch _, strange := t.strangers[s.parent]; {
 		case members[pid]:
 		case t.conceals != nil && !s.exited && t.adrift(table, s) && t.conceals(s.stat):
-			t.doubtful = true
+			t.doubted = append(t.doubted, s.process())
 		// One whose parent has just vanished is about to get a new parent, which may be a member.
 		case listed || s.parent == 0 || strange:
 			strangers = append(strangers, s)
@@ -149,8 +147,14 @@ func (t *Tree) adrift(table map[lease.PID]sighting, s sighting) bool {
 	return true
 }
 
-// Doubtful reports whether the last Scan left out a process that may be a member. Such a process keeps a hold, but is never signalled.
-func (t *Tree) Doubtful() bool { return t.doubtful }
+// Doubted returns the processes that the last Scan left out, but that may be members. They keep a hold, but are never signalled.
+func (t *Tree) Doubted() []lease.Process {
+	return slices.SortedFunc(slices.Values(t.doubted), oldestFirst)
+}
+
+func oldestFirst(a, b lease.Process) int {
+	return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
+}
 
 // OrderedStarts says that a later process has a later start. Off Linux a start is by the wall clock, which can be set back.
 const OrderedStarts = runtime.GOOS == "linux"

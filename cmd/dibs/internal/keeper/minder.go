@@ -141,7 +141,7 @@ func (m *minder) survey() (counted []lease.Process, complete bool) {
 	}
 	ours := slices.DeleteFunc(slices.Clone(all), func(p lease.Process) bool { return slices.Contains(m.elders, p) })
 	counted = holder.Without(ours, m.Ignored)
-	return counted, err == nil && !m.tree.Doubtful() && (len(all) > 0 || m.tree.HasDaemon() || !m.line.inUse())
+	return counted, err == nil && len(m.tree.Doubted()) == 0 && (len(all) > 0 || m.tree.HasDaemon() || !m.line.inUse())
 }
 
 // review records the tree and acts on it. It reports whether the hold is over.
@@ -150,8 +150,8 @@ func (m *minder) review() bool {
 	if (m.outcome != nil || m.childless) && len(counted) == 0 && complete {
 		return true
 	}
-	loose := slices.ContainsFunc(counted, m.line.lostBy)
-	if record := (holder.Record{Descendants: counted, Loose: loose}); loose != m.recorded.Loose || !slices.Equal(counted, m.recorded.Descendants) {
+	record := holder.Record{Descendants: counted, Loose: slices.ContainsFunc(counted, m.line.lostBy), Doubted: m.tree.Doubted()}
+	if record.Loose != m.recorded.Loose || !slices.Equal(counted, m.recorded.Descendants) || !slices.Equal(record.Doubted, m.recorded.Doubted) {
 		if record.Write(m.line.record) == nil {
 			m.recorded = record
 		}
