@@ -99,7 +99,7 @@ func judge(l Line, from origin, s Setting) Ruling {
 	}
 	if s.Pin.Claim == l.claim() {
 		ruling := Ruling{Rule: Pinned, Judgement: holder.Judge(s.Pin.Process), Process: s.Pin.Process}
-		ruling.Reason += ", and is the process that the line was matched to"
+		ruling.Reason += ", and the line was matched to that process"
 		if ruling.Verdict != lease.Undecidable {
 			return ruling
 		}

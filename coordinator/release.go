@@ -220,7 +220,7 @@ func (d *daemon) authorize(who peer.Peer, r lease.Request, force bool) error {
 	if who.Admin {
 		return refusal.With("if you know that it is finished:  " + lease.ForceCommand(r.ID))
 	}
-	return refusal.With(fmt.Sprintf("ask %s to release it, or root:  %s", r.User.Name, lease.ForceCommand(r.ID)))
+	return refusal.With(fmt.Sprintf("ask %s to release it; an administrator can force it:  %s", r.User.Name, lease.ForceCommand(r.ID)))
 }
 
 func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.Release) (lease.Ending, error) {

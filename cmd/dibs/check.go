@@ -35,8 +35,13 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 			page := ""
 			for i, card := range checked.Cards {
 				sentence := card.ID + " is " + card.Reason
-				if check.Memory > 0 && card.MemoryRoomMiB != nil {
-					sentence += ", and has room for " + card.MemoryRoomMiB.String()
+				if checked.Answer == protocol.Yours {
+					sentence = card.ID + " is yours: " + card.Reason
+				}
+				if room := card.MemoryRoomMiB; check.Memory > 0 && room != nil && !usable && *room < check.Memory {
+					sentence += ", and has room for only " + room.String()
+				} else if check.Memory > 0 && room != nil {
+					sentence += ", and has room for " + room.String()
 				}
 				switch {
 				case usable:

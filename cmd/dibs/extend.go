@@ -28,7 +28,7 @@ func (a *app) extendCommand() *cobra.Command {
 				return err
 			}
 			for _, h := range changed.Holds {
-				cli.Say(fmt.Sprintf("%s is reserved until %s (%s)", strings.Join(h.Cards, ","), h.Deadline.Local().Format(time.DateTime), h.Hold))
+				cli.Say(fmt.Sprintf("reserved %s until %s (%s)", strings.Join(h.Cards, ","), h.Deadline.Local().Format(time.DateTime), h.Hold))
 			}
 			return show(a, changed, "")
 		}),

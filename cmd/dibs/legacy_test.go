@@ -85,7 +85,7 @@ func TestLiveLaneKeepsItsCardAndItsDeathLeavesTheFileAlone(t *testing.T) {
 	b.dibs(0, "legacy", "import", "gpu.lock")
 	b.dibs(exitNotNow, "run", "--no-wait", "--despite-busy", "--", "true").says("lane harness", "alive")
 	b.dibs(0, "stop")
-	contains(t, b.legacyHolder().Reason, "the process that the line was matched to")
+	contains(t, b.legacyHolder().Reason, "the line was matched to that process")
 
 	b.enqueue("next")
 	b.kill(process)

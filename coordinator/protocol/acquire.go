@@ -77,7 +77,7 @@ func (a Acquire) Validate() error {
 	case lifetimes != 1 || a.Kind == lease.Run && a.Holder.PID <= 0 || a.Holder.PID <= 0 && !a.Holder.IsZero():
 		return Errorf(InvalidRequest, "a run needs its keeper, and a reservation either a process or a duration")
 	case a.For < 0 || a.For > longestReservation:
-		return Errorf(InvalidRequest, "a reservation must last between a moment and 3650d")
+		return Errorf(InvalidRequest, "a reservation must last more than 0s, and at most 3650d")
 	case a.Tethered && a.For == 0, a.Timeout != 0 && a.Kind != lease.Run, !inRange(a.Timeout, a.Grace):
 		return Errorf(InvalidRequest, "only a timed reservation can be tethered, and only a run has a time limit, of at most 3650d")
 	case len(a.Program)+len(a.Within)+len(a.Holder.Namespace) > LongestNote:
@@ -195,7 +195,7 @@ type Extend struct {
 // Validate checks the duration.
 func (e Extend) Validate() error {
 	if e.For <= 0 || e.For > longestReservation {
-		return Errorf(InvalidRequest, "an extension must be between a moment and 3650d")
+		return Errorf(InvalidRequest, "an extension must be more than 0s, and at most 3650d")
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -180,7 +181,7 @@ type JobsQuery struct {
 func (q JobsQuery) Validate() error {
 	for _, state := range q.States {
 		if !slices.Contains(lease.JobStates(), state) {
-			return Errorf(InvalidRequest, "%.100q is no state of a job; the states are %v", state, lease.JobStates())
+			return Errorf(InvalidRequest, "%.100q is no state of a job; the states are %s", state, strings.Trim(fmt.Sprint(lease.JobStates()), "[]"))
 		}
 	}
 	if q.Skip < 0 || q.Limit < 0 || q.Limit > MostJobsListed {

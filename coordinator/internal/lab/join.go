@@ -102,7 +102,7 @@ func (l *Link) Invite(ctx context.Context, life time.Duration) (*protocol.Invita
 	// An old invitation is remembered for a while, so that its refusal can say why.
 	const remembered = 7 * 24 * time.Hour
 	if life <= 0 || life > protocol.LongestInvitation {
-		return nil, protocol.Errorf(protocol.InvalidRequest, "an invitation must last between a moment and 30d")
+		return nil, protocol.Errorf(protocol.InvalidRequest, "an invitation must last more than 0s, and at most 30d")
 	}
 	if err := l.needEmbedded("a box joins it by having the same store settings, with no token"); err != nil {
 		return nil, err

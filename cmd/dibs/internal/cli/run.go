@@ -75,6 +75,8 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 		return protocol.Errorf(protocol.Failed, "%w", err).With("free some space on that disk, then try again")
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("a run needs to write in " + lifelines + "; have its owner allow that with chmod 1777 or, in a container or sandbox, make it writable")
+	case errors.Is(err, syscall.EPIPE):
+		return errKeeperKilled
 	case err != nil:
 		return err
 	}
