@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -166,6 +167,21 @@ func TestJoinThatFailsHalfwayCanBeRunAgain(t *testing.T) {
 	join(exitUsage, loopback()).says("dibs lab set")
 	equal(t, "the holder", atlas.awaitCard("borg/0", lease.CardHeld).Holders[0].Lane, "kept")
 	equal(t, "the cards", len(atlas.status().Cards), 2)
+}
+
+func TestLearnersOutlastAMissedGreeting(t *testing.T) {
+	atlas, _ := newPair(t)
+	cray := atlas.sibling("cray").join(atlas, "--never-vote")
+	busy := cray.coordinator()
+	changes := func(role protocol.Role) int {
+		return strings.Count(atlas.read("home-atlas/logs/coordinator.log"), "role="+string(role))
+	}
+	cray.start("lab", "set", "--never-vote=false")
+	atlas.await("there is a learner", func() bool { return changes(protocol.Learner) > 0 })
+	cray.signal(busy, syscall.SIGSTOP)
+	atlas.throughout(3*time.Second, func() { equal(t, "the seats taken away", changes(protocol.Client), 0) })
+	cray.signal(busy, syscall.SIGCONT)
+	atlas.awaitRoles("atlas:voter borg:voter cray:voter")
 }
 
 func TestLeaveAndRemoveKeepTheVoterCountRight(t *testing.T) {

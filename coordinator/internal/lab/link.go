@@ -20,6 +20,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 // Options configure a Link.
@@ -62,6 +63,9 @@ type Link struct {
 	listening string
 	// problem says why the port or the member is not running.
 	problem atomic.Pointer[error]
+
+	// answered is when each box last answered the leader's greeting. Only steer uses it.
+	answered map[lease.BoxID]time.Time
 }
 
 // turn is a lock that serves callers in order, and that they can give up waiting for.
@@ -80,7 +84,7 @@ func (t turn) give() { <-t }
 
 // Open reads what the box knows of its lab, and starts its side of it. identity is zero on a box's first start.
 func Open(options Options, identity folders.Identity) (*Link, error) {
-	l := &Link{Options: options, moving: make(turn, 1), seating: make(turn, 1)}
+	l := &Link{Options: options, moving: make(turn, 1), seating: make(turn, 1), answered: map[lease.BoxID]time.Time{}}
 	l.identity.Store(&identity)
 	l.changed.Store(new(make(chan struct{})))
 	if err := l.load(); err != nil {

@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -31,6 +32,9 @@ func (l *Link) steer(ctx context.Context) {
 		}
 	}
 }
+
+// grace is how long a box that has stopped answering is still planned with. It is less than a leaving voter waits for its successor.
+const grace = 15 * time.Second
 
 var errOutdated = errors.New("the roster changed meanwhile")
 
@@ -91,11 +95,18 @@ func (l *Link) step(ctx context.Context, member *seated) (done bool, err error) 
 	}
 
 	calls := l.callRoll(ctx, roster.Members)
+	maps.DeleteFunc(l.answered, func(_ lease.BoxID, at time.Time) bool { return time.Since(at) > grace })
+	for _, c := range calls {
+		if c.err == nil {
+			l.answered[c.Box] = time.Now()
+		}
+	}
 	next := cluster{
 		members: roster.Members, leader: l.Identity().ID,
 		reachable: func(box lease.BoxID) bool {
 			return slices.ContainsFunc(calls, func(c call) bool { return c.Box == box && c.err == nil })
 		},
+		recent:  func(box lease.BoxID) bool { return !l.answered[box].IsZero() },
 		started: func(box lease.BoxID) bool { return peerOf(*roster.Member(box)).GetName() != "" },
 	}.next()
 	switch next.act {

@@ -17,6 +17,14 @@ type cluster struct {
 	leader  lease.BoxID
 	// reachable boxes answer on their ports. started ones have a member that has joined the cluster.
 	reachable, started func(lease.BoxID) bool
+	// recent boxes have answered a short while ago, if not now.
+	recent func(lease.BoxID) bool
+}
+
+// counts reports whether the leader may plan with a box. A busy one misses a greeting now and then,
+// most of all while its member starts, and the learners must not begin again each time.
+func (c cluster) counts(m store.Member) bool {
+	return c.reachable(m.Box) || !m.Seat.Votes && c.recent(m.Box)
 }
 
 // act is one kind of change to the cluster.
@@ -39,10 +47,10 @@ type move struct {
 // wanted chooses the voters. A silent one keeps its seat: it is most likely just rebooting.
 func (c cluster) wanted() []store.Member {
 	rank := func(m store.Member) int {
-		return slices.Index([]bool{m.Box == c.leader, m.Seat.Votes && c.reachable(m.Box), m.Seat.Name != "" && !m.Seat.Votes, m.Seat.Votes, true}, true)
+		return slices.Index([]bool{m.Box == c.leader, m.Seat.Votes && c.reachable(m.Box), m.Seat.Name != "" && !m.Seat.Votes, m.Seat.Votes, c.reachable(m.Box), true}, true)
 	}
 	candidates := slices.DeleteFunc(slices.Clone(c.members), func(m store.Member) bool {
-		return m.NeverVote || m.Leaving || !m.Seat.Votes && !c.reachable(m.Box)
+		return m.NeverVote || m.Leaving || !m.Seat.Votes && !c.counts(m)
 	})
 	slices.SortStableFunc(candidates, func(a, b store.Member) int { return rank(a) - rank(b) })
 	if len(candidates) >= fullBench {
@@ -50,7 +58,7 @@ func (c cluster) wanted() []store.Member {
 		slices.SortStableFunc(candidates, func(a, b store.Member) int { return order(b.Seat.Votes) - order(a.Seat.Votes) })
 		return candidates[:fullBench]
 	}
-	candidates = slices.DeleteFunc(candidates, func(m store.Member) bool { return !c.reachable(m.Box) })
+	candidates = slices.DeleteFunc(candidates, func(m store.Member) bool { return !c.counts(m) })
 	return candidates[:min(len(candidates), 1)]
 }
 
@@ -80,11 +88,11 @@ func (c cluster) next() move {
 	if successor >= 0 && !slices.ContainsFunc(wanted, func(m store.Member) bool { return m.Box == c.leader }) {
 		return move{handOver, wanted[successor]}
 	}
-	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return m.Seat.Name == "" }); i >= 0 {
+	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return m.Seat.Name == "" && c.reachable(m.Box) }); i >= 0 {
 		return move{addLearner, wanted[i]}
 	}
 	// No learner is promoted until all have joined, so the cluster passes through two voters in a moment.
-	if slices.ContainsFunc(wanted, func(m store.Member) bool { return !c.started(m.Box) }) {
+	if slices.ContainsFunc(wanted, func(m store.Member) bool { return !c.started(m.Box) || !m.Seat.Votes && !c.reachable(m.Box) }) {
 		return move{}
 	}
 	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return !m.Seat.Votes }); i >= 0 {

@@ -77,7 +77,7 @@ func TestVotersSettleAtOneOrThree(t *testing.T) {
 		m := &model{silent: map[lease.BoxID]bool{}}
 		m.members, m.leader = []store.Member{{Box: "0", Seat: store.Seat{Name: "0", Votes: true}}}, "0"
 		m.reachable = func(box lease.BoxID) bool { return !m.silent[box] }
-		m.started = m.reachable
+		m.started, m.recent = m.reachable, m.reachable
 		anyone := func(t *rapid.T) *store.Member { return &m.members[rapid.IntRange(0, len(m.members)-1).Draw(t, "box")] }
 		t.Repeat(map[string]func(*rapid.T){
 			"join": func(t *rapid.T) {
@@ -103,5 +103,36 @@ func TestVotersSettleAtOneOrThree(t *testing.T) {
 				}
 			},
 		})
+	})
+}
+
+func TestMissedGreetingsUndoNoStepTowardThreeVoters(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{silent: map[lease.BoxID]bool{}}
+		m.members, m.leader = []store.Member{{Box: "0", Seat: store.Seat{Name: "0", Votes: true}}}, "0"
+		for range rapid.IntRange(2, 4).Draw(t, "others") {
+			m.members = append(m.members, store.Member{Box: lease.BoxID(fmt.Sprint(len(m.members)))})
+		}
+		roster := store.Roster{Members: m.members}
+		m.reachable = func(box lease.BoxID) bool { return !m.silent[box] }
+		m.recent = func(lease.BoxID) bool { return true }
+		m.started = func(box lease.BoxID) bool { return roster.Member(box).Seat.Name != "" }
+		for range rapid.IntRange(1, 20).Draw(t, "rolls") {
+			for _, other := range m.members[1:] {
+				m.silent[other.Box] = rapid.Bool().Draw(t, "missed")
+			}
+			switch next := m.next(); {
+			case next.act == rest:
+			case next.act == addLearner && !m.silent[next.to.Box]:
+				roster.Member(next.to.Box).Seat.Name = string(next.to.Box)
+			case next.act == promote && !m.silent[next.to.Box]:
+				roster.Member(next.to.Box).Seat.Votes = true
+			default:
+				t.Fatalf("move %d is to %+v, with these silent: %v", next.act, next.to, m.silent)
+			}
+		}
+		if clear(m.silent); !m.steer(t) || m.voters() != fullBench {
+			t.Fatalf("every box answers, and yet there are %d voters", m.voters())
+		}
 	})
 }
