@@ -33,10 +33,15 @@ func (d *daemon) acquire(ctx context.Context, who peer.Peer, a *protocol.Acquire
 		return err
 	}
 
-	var expiry <-chan time.Time
+	// relay must not queue for a turn: a grant would lie unsent meanwhile, with the journal saying that it was told.
 	if a.Wait != nil {
-		expiry = time.After(time.Until(w.expires))
+		defer time.AfterFunc(time.Until(w.expires), func() { d.update(func() {}) }).Stop()
 	}
+	return d.relay(ctx, w, send)
+}
+
+// relay passes a waiter's news on to its client, until the last.
+func (d *daemon) relay(ctx context.Context, w *waiter, send func(protocol.Message)) error {
 	for {
 		select {
 		case last := <-w.outcome:
@@ -47,9 +52,11 @@ func (d *daemon) acquire(ctx context.Context, who peer.Peer, a *protocol.Acquire
 			return nil
 		case waiting := <-w.progress:
 			send(&protocol.Update{Waiting: &waiting})
-		case <-expiry:
-			d.update(func() {})
 		case <-ctx.Done():
+			// A coordinator that stops still says what it has decided.
+			if d.life.Err() != nil && len(w.outcome) > 0 {
+				continue
+			}
 			// When it is the coordinator that goes, this does nothing, and the request keeps its place.
 			d.update(func() { d.leave(w) })
 			return context.Cause(ctx)

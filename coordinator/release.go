@@ -46,7 +46,9 @@ func (d *daemon) release(ctx context.Context, who peer.Peer, r *protocol.Release
 	}
 	var ids []lease.HoldID
 	err := d.inTurn(ctx, func() (err error) {
-		ids, err = d.choose(who, r.Hold, r.Lane)
+		if ids, err = d.choose(who, r.Hold, r.Lane); lost == nil && len(ids) == 0 && d.outage != nil {
+			lost = d.outage.err // since catchUp, so the state may lack the hold
+		}
 		return err
 	})
 	if lost != nil && len(ids) == 0 {

@@ -268,3 +268,18 @@ func TestReservationThatItsClientNeverHeardOfIsGivenBack(t *testing.T) {
 	atlas.awaitCard("atlas/0", lease.CardFree)
 	contains(t, atlas.history()[1].Reason, "before it heard")
 }
+
+func TestReserveThatOutlivesItsCoordinatorNamesWhatMayBeLeft(t *testing.T) {
+	atlas := newBox(t).sibling("atlas").serve()
+	atlas.hold("first")
+	interrupted := atlas.start("reserve", "--for", "1d").says("waiting")
+	impatient := atlas.start("reserve", "--for", "1d", "--wait", "8s").says("waiting")
+	queue := atlas.status().Queue
+	equal(t, "the waiters", len(queue), 2)
+	atlas.crash()
+	impatient.exits(exitCannotDecide).says("dibs release " + string(queue[1].ID))
+	atlas.signal(interrupted.identity, syscall.SIGINT)
+	interrupted.says("dibs release " + string(queue[0].ID))
+	unsent := atlas.dibs(exitCannotDecide, "reserve", "--for", "1d")
+	equal(t, "a remedy for a request that was never sent", strings.Contains(unsent.stderr(), "dibs release"), false)
+}

@@ -77,6 +77,10 @@ func (s *soaker) reserve(name string) {
 	granted, failure := ask[reserved](b, "reserve", "--box", s.box().name(), "--lane", name, "--for", "1h", "--wait", "20s")
 	if failure == nil {
 		s.mark(granted.Cards[0], granted.Hold, name)
+	} else if _, doubted, ok := strings.Cut(strings.Join(failure.Remedies, "\n"), "once one runs:  dibs release "); ok {
+		granted.Hold = lease.HoldID(doubted)
+	}
+	if granted.Hold != "" {
 		s.insist("release "+name, func() bool {
 			_, failure := ask[protocol.Changed](b, "release", string(granted.Hold))
 			return failure == nil || failure.Code == protocol.NotFound

@@ -17,7 +17,7 @@ var prepareDecoding = sync.OnceFunc(func() { _, _ = json.Marshal(protocol.Update
 
 // Acquire waits in the queue until the request is granted, and calls waiting,
 // if it is not nil, when its place or blockers change. It keeps its place while
-// the coordinator restarts. If ctx ends first, nothing is left behind.
+// the coordinator restarts. If ctx ends first, the request is withdrawn.
 func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting func(protocol.Waiting)) (protocol.Grant, error) {
 	if request.ID == "" {
 		request.ID = protocol.NewHoldID()
@@ -37,7 +37,7 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	}
 
 	began := time.Now()
-	queued, told := false, false
+	queued, told, sent := false, false, false
 	// After a crash, those further back leave it to the front of the queue to start the next coordinator.
 	var startFrom time.Time
 	var deference time.Duration
@@ -55,16 +55,23 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 		if deference > 0 {
 			startFrom, deference = time.Now().Add(deference), 0
 		}
+		sent = sent || queued || cutOff(err)
 		expired := request.Wait != nil && time.Now().After(deadline)
 		switch {
 		case err == nil:
 			return grant, nil
 		case ctx.Err() != nil:
-			return protocol.Grant{}, errors.Join(context.Cause(ctx), c.abandon(ctx, request.ID))
+			doubt, failure := c.abandon(ctx, request, sent)
+			if doubt != "" {
+				c.options.Notice(doubt)
+			}
+			return protocol.Grant{}, errors.Join(context.Cause(ctx), failure)
 		case !protocol.HasCode(err, protocol.Unavailable):
 			return protocol.Grant{}, err
 		case queued && expired, !queued && (time.Since(began) > callTimeout || !cutOff(err) && !noCoordinator(err)):
-			_ = c.abandon(ctx, request.ID)
+			if doubt, _ := c.abandon(ctx, request, sent); doubt != "" {
+				err = protocol.AsError(err, protocol.Unavailable).With(doubt)
+			}
 			return protocol.Grant{}, err
 		case queued && !told && pause > 300*time.Millisecond && time.Since(startFrom) > time.Second:
 			told = true
@@ -102,15 +109,18 @@ func (c *Client) await(ctx context.Context, request *protocol.Acquire, mayStart 
 	}
 }
 
-// abandon withdraws a request whose outcome is unknown. With no coordinator
-// there is nothing to do: the next one drops a request whose waiter is gone.
-func (c *Client) abandon(ctx context.Context, id lease.HoldID) error {
+// abandon withdraws a request whose outcome is unknown. With no coordinator, the next one drops a request whose waiter is gone.
+// It keeps a reservation that the last one was about to announce, for it cannot know that nobody heard. doubt is the remedy for that.
+func (c *Client) abandon(ctx context.Context, request protocol.Acquire, sent bool) (doubt string, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 	defer cancel()
-	if err := c.Withdraw(ctx, id); !errors.Is(err, errLost) {
-		return err
+	if err := c.Withdraw(ctx, request.ID); !errors.Is(err, errLost) {
+		return "", err
 	}
-	return nil
+	if sent && request.Kind == lease.Reservation && !request.Self {
+		doubt = "if it was granted just as the coordinator went, give it back once one runs:  dibs release " + string(request.ID)
+	}
+	return doubt, nil
 }
 
 // Withdraw gives back the caller's own request or hold, and succeeds if it is
