@@ -88,11 +88,15 @@ func (c cluster) next() move {
 	if successor >= 0 && !slices.ContainsFunc(wanted, func(m store.Member) bool { return m.Box == c.leader }) {
 		return move{handOver, wanted[successor]}
 	}
-	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return m.Seat.Name == "" && c.reachable(m.Box) }); i >= 0 {
+	// A box that has just gone quiet keeps the seats as they are. It may be gone, so nothing more is built on it.
+	if slices.ContainsFunc(wanted, func(m store.Member) bool { return !m.Seat.Votes && !c.reachable(m.Box) }) {
+		return move{}
+	}
+	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return m.Seat.Name == "" }); i >= 0 {
 		return move{addLearner, wanted[i]}
 	}
 	// No learner is promoted until all have joined, so the cluster passes through two voters in a moment.
-	if slices.ContainsFunc(wanted, func(m store.Member) bool { return !c.started(m.Box) || !m.Seat.Votes && !c.reachable(m.Box) }) {
+	if slices.ContainsFunc(wanted, func(m store.Member) bool { return !c.started(m.Box) }) {
 		return move{}
 	}
 	if i := slices.IndexFunc(wanted, func(m store.Member) bool { return !m.Seat.Votes }); i >= 0 {

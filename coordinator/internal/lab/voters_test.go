@@ -136,3 +136,14 @@ func TestMissedGreetingsUndoNoStepTowardThreeVoters(t *testing.T) {
 		}
 	})
 }
+
+func TestNoLearnerIsAddedOnTheStrengthOfAQuietBox(t *testing.T) {
+	c := cluster{
+		members: []store.Member{{Box: "leader", Seat: store.Seat{Name: "leader", Votes: true}}, {Box: "up"}, {Box: "quiet"}}, leader: "leader",
+		reachable: func(box lease.BoxID) bool { return box != "quiet" },
+		recent:    func(lease.BoxID) bool { return true },
+	}
+	if next := c.next(); next.act != rest {
+		t.Fatalf("move %d is to %+v", next.act, next.to)
+	}
+}
