@@ -122,6 +122,10 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	if errors.Is(err, store.ErrUnreachable) {
 		err = d.steadily(ctx, func() error { return d.link.Leave(ctx, leave.Force) })
 	}
+	// The others may lock the box out before it hears that its last write, which struck it off, has committed.
+	if protocol.HasCode(err, protocol.NotAllowed) {
+		err = d.link.Leave(ctx, leave.Force)
+	}
 	return d.afterMove(ctx, who, err, notices...)
 }
 

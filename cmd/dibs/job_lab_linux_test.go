@@ -226,6 +226,7 @@ func TestKeyNamesOneJobThroughARestoreAndAJoin(t *testing.T) {
 
 	cray := atlas.sibling("cray").serve()
 	cray.dibs(0, "submit", "--id", "twice", "--", "true")
+	cray.dibs(0, "wait", "twice")
 	cray.dibs(0, "submit", "--id", "once", "--", "sleep", "600")
 	cray.dibs(exitFailed, "lab", "join", atlas.invite(), "--listen", cray.address()).says("the lab has a job with the same id")
 	cray.dibs(0, "cancel", "once")
