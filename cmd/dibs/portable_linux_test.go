@@ -3,7 +3,9 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -42,15 +44,22 @@ func TestOrphanThatShowsNoMarkOutlastsItsKeeper(t *testing.T) {
 	b := newBox(t)
 	b.dibs(0, "run", "--", "bash", "-c", `echo $PPID >keeper; ( (exec 50<&- 51<&- 52<&-; exec env -i "$(command -v job)" "$0" orphan) & )`, b.jobs).says("stays held")
 	orphan := b.started("orphan")
-	b.await("the keeper has noted it", func() bool {
-		return strings.Contains(b.read("home/run/lifelines/"+string(b.card(0).Holders[0].Hold)), fmt.Sprintf(`"pid":%d`, orphan.Process.PID))
-	})
+	lifeline := "home/run/lifelines/" + string(b.card(0).Holders[0].Hold)
+	b.await("the keeper has noted it", func() bool { return strings.Contains(b.read(lifeline), fmt.Sprintf(`"pid":%d`, orphan.Process.PID)) })
 	pid, err := strconv.Atoi(strings.TrimSpace(b.read("keeper")))
 	must(t, err)
 	keeper, err := holder.Identify(lease.PID(pid))
 	must(t, err)
 	b.kill(keeper)
-	b.enqueue("next").says("undecidable")
+	var record holder.Record
+	must(t, json.NewDecoder(strings.NewReader(b.read(lifeline))).Decode(&record))
+	verdict := lease.Undecidable
+	// Now and then the keeper looks before the orphan has shed its mark, and then knows it for its own.
+	if slices.Contains(record.Descendants, orphan.Process) {
+		verdict = lease.Alive
+	}
+	b.enqueue("next").says(verdict.String())
+	b.stillWaits("next")
 	b.end("orphan")
 	b.startsAlone("next")
 }
