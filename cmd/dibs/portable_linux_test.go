@@ -3,11 +3,10 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -42,23 +41,28 @@ func TestOrphanIsFoundByAnyOneWitness(t *testing.T) {
 
 func TestOrphanThatShowsNoMarkOutlastsItsKeeper(t *testing.T) {
 	b := newBox(t)
-	b.dibs(0, "run", "--", "bash", "-c", `echo $PPID >keeper; ( (exec 50<&- 51<&- 52<&-; exec env -i "$(command -v job)" "$0" orphan) & )`, b.jobs).says("stays held")
-	orphan := b.started("orphan")
-	lifeline := "home/run/lifelines/" + string(b.card(0).Holders[0].Hold)
-	b.await("the keeper has noted it", func() bool { return strings.Contains(b.read(lifeline), fmt.Sprintf(`"pid":%d`, orphan.Process.PID)) })
+	wrapper := b.start("run", "--", "bash", "-c",
+		`echo $PPID >keeper; job "$0" before; ( (exec 50<&- 51<&- 52<&-; exec env -i "$(command -v job)" "$0" orphan) & ); job "$0" after`, b.jobs)
+	hold := b.started("before").Hold
 	pid, err := strconv.Atoi(strings.TrimSpace(b.read("keeper")))
 	must(t, err)
 	keeper, err := holder.Identify(lease.PID(pid))
 	must(t, err)
+
+	// A keeper that saw the orphan with its parent or its mark would know it for its own.
+	b.signal(keeper, syscall.SIGSTOP)
+	b.end("before")
+	orphan := b.started("orphan")
+	b.started("after")
+	b.signal(keeper, syscall.SIGCONT)
+	b.end("after")
+	wrapper.exits(0).says("stays held")
+
+	b.await("the keeper has noted it", func() bool {
+		return strings.Contains(b.read("home/run/lifelines/"+string(hold)), fmt.Sprintf(`"pid":%d`, orphan.Process.PID))
+	})
 	b.kill(keeper)
-	var record holder.Record
-	must(t, json.NewDecoder(strings.NewReader(b.read(lifeline))).Decode(&record))
-	verdict := lease.Undecidable
-	// Now and then the keeper looks before the orphan has shed its mark, and then knows it for its own.
-	if slices.Contains(record.Descendants, orphan.Process) {
-		verdict = lease.Alive
-	}
-	b.enqueue("next").says(verdict.String())
+	b.enqueue("next").says("undecidable")
 	b.stillWaits("next")
 	b.end("orphan")
 	b.startsAlone("next")

@@ -19,8 +19,6 @@ type receiver struct {
 	setting string
 	mu      sync.Mutex
 	events  []protocol.Event
-	// heldOnly leaves out the events about cards that nobody holds.
-	heldOnly bool
 }
 
 func newReceiver(t *testing.T, answer func(call int, r *http.Request) int) *receiver {
@@ -46,9 +44,7 @@ func (rec *receiver) await(b *box, kind protocol.EventKind, n int) (events []pro
 	b.await(fmt.Sprint(n, " events of ", kind, " have come"), func() bool {
 		rec.mu.Lock()
 		defer rec.mu.Unlock()
-		events = slices.DeleteFunc(slices.Clone(rec.events), func(e protocol.Event) bool {
-			return e.Kind != kind || rec.heldOnly && e.Card != nil && len(e.Card.Holders) == 0
-		})
+		events = slices.DeleteFunc(slices.Clone(rec.events), func(e protocol.Event) bool { return e.Kind != kind })
 		return len(events) >= n
 	})
 	equal(b.t, "the number of events", len(events), n)
@@ -101,8 +97,12 @@ func TestWebhookThatRefusesIsReportedWithoutItsURL(t *testing.T) {
 
 func TestWebhookHearsOfASilentBoxFromOneOther(t *testing.T) {
 	rec := newReceiver(t, func(int, *http.Request) int { return http.StatusOK })
-	rec.heldOnly = true // on a busy machine, any box may really be silent for a moment
-	atlas, borg, cray := newLab(t, rec.setting)
+	// Only cray's lease can lapse, however busy the machine is.
+	atlas, borg := newPair(t, rec.setting, "DIBS_LEASE_TTL=1h")
+	cray := atlas.sibling("cray", labTTL).join(borg)
+	for _, b := range []*box{atlas, borg, cray} {
+		b.awaitRoles("atlas:voter borg:voter cray:voter")
+	}
 	cray.hold("first")
 	cray.crash()
 	event := rec.await(atlas, protocol.CardUndecidable, 1)[0]
