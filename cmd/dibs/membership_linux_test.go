@@ -101,43 +101,6 @@ func TestStrangersAreRefusedAndNothingIsWritten(t *testing.T) {
 	}
 }
 
-// lossyRelay passes connections on to an address. While lossy is set, it hangs up instead of passing back what follows the handshake.
-func lossyRelay(t *testing.T, to string, lossy *atomic.Bool) (address string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", loopback())
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	relay := func(caller net.Conn) {
-		defer func() { _ = caller.Close() }()
-		called, err := net.Dial("tcp", to)
-		if err != nil {
-			return
-		}
-		defer func() { _ = called.Close() }()
-		var turns atomic.Int32
-		go func() {
-			_, _ = io.Copy(writerFunc(func(data []byte) (int, error) { turns.Add(1); return called.Write(data) }), caller)
-			_ = called.Close()
-		}()
-		_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
-			if lossy.Load() && turns.Load() > 1 {
-				return 0, io.ErrClosedPipe
-			}
-			return caller.Write(data)
-		}), called)
-	}
-	go func() {
-		for caller, err := listener.Accept(); err == nil; caller, err = listener.Accept() {
-			go relay(caller)
-		}
-	}()
-	return listener.Addr().String()
-}
-
-type writerFunc func([]byte) (int, error)
-
-func (w writerFunc) Write(data []byte) (int, error) { return w(data) }
-
 func TestJoinThatFailsHalfwayCanBeRunAgain(t *testing.T) {
 	atlas := newBox(t, labTTL).sibling("atlas").serve()
 	var lossy atomic.Bool
@@ -217,6 +180,21 @@ func TestLeaveAndRemoveKeepTheVoterCountRight(t *testing.T) {
 	dell.dibs(0, "lab", "leave")
 	borg.awaitRoles("borg:client laptop:voter")
 	borg.dibs(0, "run", "--box", "laptop", "--", "true")
+}
+
+func TestLeaveFinishesThoughTheLockOutCutsOffItsReply(t *testing.T) {
+	atlas := newBox(t, labTTL).sibling("atlas").serve()
+	var slow atomic.Bool
+	atlas.dibs(0, "lab", "init", "--listen", atlas.address(), "--advertise", slowRelay(t, atlas.address(), &slow))
+	borg := atlas.sibling("borg").join(atlas)
+	borg.hold("stays")
+	slow.Store(true)
+	borg.dibs(0, "lab", "leave")
+	equal(t, "the roles", atlas.roles(), "atlas:voter")
+	borg.enqueue("next")
+	borg.stillWaits("next")
+	borg.end("stays")
+	borg.startsAlone("next")
 }
 
 func TestRemovedBoxIsLockedOutAndKeepsItsJobs(t *testing.T) {

@@ -33,6 +33,8 @@ type soaker struct {
 	*rand.Rand
 	// accepted are the keys of its jobs, and failures what went wrong that never should.
 	accepted, failures []string
+	// doubted counts the reserves that gave up and named an id to release, and unheard those of them that had been granted.
+	doubted, unheard int
 }
 
 func (s *soaker) box() *box { return s.boxes[s.IntN(len(s.boxes))] }
@@ -77,15 +79,21 @@ func (s *soaker) reserve(name string) {
 	granted, failure := ask[reserved](b, "reserve", "--box", s.box().name(), "--lane", name, "--for", "1h", "--wait", "20s")
 	if failure == nil {
 		s.mark(granted.Cards[0], granted.Hold, name)
-	} else if _, doubted, ok := strings.Cut(strings.Join(failure.Remedies, "\n"), "once one runs:  dibs release "); ok {
-		granted.Hold = lease.HoldID(doubted)
+		s.release(b, string(granted.Hold))
+	} else if _, id, ok := strings.Cut(strings.Join(failure.Remedies, "\n"), "once one runs:  dibs release "); ok {
+		s.doubted++
+		s.unheard += s.release(b, id)
 	}
-	if granted.Hold != "" {
-		s.insist("release "+name, func() bool {
-			_, failure := ask[protocol.Changed](b, "release", string(granted.Hold))
-			return failure == nil || failure.Code == protocol.NotFound
-		})
-	}
+}
+
+// release returns how many holds it ended.
+func (s *soaker) release(b *box, id string) (ended int) {
+	s.insist("release "+id, func() bool {
+		changed, failure := ask[protocol.Changed](b, "release", id)
+		ended = len(changed.Holds)
+		return failure == nil || failure.Code == protocol.NotFound
+	})
+	return ended
 }
 
 func (s *soaker) submit(name string) {
@@ -184,8 +192,9 @@ func TestSoak(t *testing.T) {
 			starts[m.lane]++
 		}
 	}
-	failures, jobs := tr.overlaps(), 0
+	failures, jobs, doubted, unheard := tr.overlaps(), 0, 0, 0
 	for _, s := range soakers {
+		doubted, unheard = doubted+s.doubted, unheard+s.unheard
 		failures, jobs = append(failures, s.failures...), jobs+len(s.accepted)
 		for _, key := range s.accepted {
 			if starts[key] != 1 {
@@ -194,6 +203,7 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	t.Logf("seed %d: %d holders, of which %d were jobs and %d legacy lines", *faultSeed, len(starts), jobs, strings.Count(l.spared.read("marks"), " legacy ")/2)
+	t.Logf("%d reserves gave up in doubt, and %d of them had been granted", doubted, unheard)
 	for i, name := range gaugeNames {
 		var peaks [3]float64
 		for n, g := range gauges {
