@@ -154,8 +154,8 @@ func (b *box) gauge(pid lease.PID) (g gauge) {
 }
 
 func TestSoak(t *testing.T) {
-	// The history is short, so that it is full within the first third.
-	l := wire(newBox(t, labTTL, acceptRemote, fmt.Sprint("DIBS_CARDS=", soakCards), "DIBS_HISTORY_KEEP=500", "DIBS_QUEUE_ORDER=fair").shared(), "borg", "cray")
+	// The history and the fair window are short, so that both are full within the first third. Each holder has a lane of its own.
+	l := wire(newBox(t, labTTL, acceptRemote, fmt.Sprint("DIBS_CARDS=", soakCards), "DIBS_HISTORY_KEEP=500", "DIBS_QUEUE_ORDER=fair", "DIBS_QUEUE_FAIR_WINDOW=1m").shared(), "borg", "cray")
 	l.spared = l.boxes[0]
 	for _, b := range l.boxes {
 		b.dibs(0, "legacy", "import", b.name()+".lock", "--gpu", "0")
