@@ -122,7 +122,7 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	if errors.Is(err, store.ErrUnreachable) {
 		err = d.steadily(ctx, func() error { return d.link.Leave(ctx, leave.Force) })
 	}
-	// The others may lock the box out before it hears that its last write, which struck it off, has committed.
+	// The write that struck the box off may commit after the first try has given up on it.
 	if protocol.HasCode(err, protocol.NotAllowed) {
 		err = d.link.Leave(ctx, leave.Force)
 	}

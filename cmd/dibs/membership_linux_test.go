@@ -188,13 +188,14 @@ func TestLeaveFinishesThoughTheLockOutCutsOffItsReply(t *testing.T) {
 	atlas.dibs(0, "lab", "init", "--listen", atlas.address(), "--advertise", slowRelay(t, atlas.address(), &slow))
 	borg := atlas.sibling("borg").join(atlas)
 	borg.hold("stays")
+	borg.enqueue("waits")
 	slow.Store(true)
 	borg.dibs(0, "lab", "leave")
 	equal(t, "the roles", atlas.roles(), "atlas:voter")
-	borg.enqueue("next")
-	borg.stillWaits("next")
+	equal(t, "the box took itself for removed", strings.Contains(atlas.read("home-borg/logs/coordinator.log"), "removed from its lab"), false)
+	borg.stillWaits("waits")
 	borg.end("stays")
-	borg.startsAlone("next")
+	borg.startsAlone("waits")
 }
 
 func TestRemovedBoxIsLockedOutAndKeepsItsJobs(t *testing.T) {

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,7 +49,7 @@ func (l *Link) Leave(ctx context.Context, force bool) error {
 			unjob:  func(c *store.Change, j lease.Job) { c.DropJob(j.Hold.ID) },
 		}.sweep(ctx, conn)
 		if err == nil && !last {
-			_, err = store.EditRoster(ctx, conn.Client, func(r *store.Roster) error { return strike(r, self) })
+			err = l.strikeSelf(ctx, conn)
 		}
 		if err != nil {
 			return err
@@ -57,6 +58,26 @@ func (l *Link) Leave(ctx context.Context, force bool) error {
 	})
 	if err != nil {
 		l.restoreVote(self)
+	}
+	return err
+}
+
+// strikeSelf takes this box off the roster. The others may lock it out before their reply arrives, so it then asks them.
+// The caller holds moving: a coordinator that connected meanwhile would take the box for removed, and turn its waiters away.
+func (l *Link) strikeSelf(ctx context.Context, conn *Conn) error {
+	const mostGreetings = 3
+	_, err := store.EditRoster(ctx, conn.Client, func(r *store.Roster) error { return strike(r, l.Identity().ID) })
+	if !errors.Is(err, store.ErrUnreachable) {
+		return err
+	}
+	for range mostGreetings {
+		if again, lost := l.reach(ctx, 2*time.Second); lost == nil {
+			again.Close()
+			return err
+		}
+		if l.membership.Load().Removed {
+			return nil
+		}
 	}
 	return err
 }
