@@ -167,7 +167,7 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, send func(protoco
 		if a.daemon.life.Err() != nil && errors.Is(a.daemon.gone(), errStopped) {
 			return errStopped
 		}
-		send(&protocol.Probe{Release: a.daemon.options.Release, PID: lease.PID(os.Getpid()), Ready: a.daemon.ready.Load()})
+		send(&protocol.Probe{Release: a.daemon.options.Release, PID: lease.PID(os.Getpid()), Ready: a.daemon.ready.Load(), Features: protocol.Supported()})
 		return nil
 	}
 	identify, _ := r.Context().Value(peerKey{}).(identifier)

@@ -33,7 +33,7 @@ func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Do
 		return nil, err
 	}
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), d.examineCards(), d.examineLegacy())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), d.examineReleases(), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
@@ -98,6 +98,19 @@ func examineLab(lab *protocol.Lab) []protocol.Finding {
 		f = finding("lab", protocol.Warning, strings.Join(ailing, "; "), "to see the voters:  dibs lab members")
 	}
 	return []protocol.Finding{f}
+}
+
+// examineReleases names the boxes that can do less than this one.
+func (d *daemon) examineReleases() (findings []protocol.Finding) {
+	for _, box := range d.others() {
+		up := d.state.Up[box.ID]
+		lacking := protocol.Supported().Without(protocol.Features(up.Features))
+		if lacking != "" && d.silence(box.ID, box.Name) == "" {
+			detail := fmt.Sprintf("%s runs an older dibs (%s), which lacks: %s", box.Name, up.Release, lacking)
+			findings = append(findings, finding("upgrade", protocol.Warning, detail, "install this version there, then run there (running jobs carry on):  dibs stop && dibs serve --detach"))
+		}
+	}
+	return findings
 }
 
 func (d *daemon) examineCards() []protocol.Finding {

@@ -18,7 +18,8 @@ func (d *daemon) tellLab(c *store.Change) {
 	}
 	if !d.store.Announced(d.id) {
 		c.Announce(d.id, store.Coordinator{
-			PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version, Notifies: d.webhook.Wants(protocol.CardUndecidable),
+			PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version,
+			Notifies: d.webhook.Wants(protocol.CardUndecidable), Features: string(protocol.Supported()),
 		})
 	}
 	v := &d.cards

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -49,6 +50,16 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 		return failed("coordinator", err)
 	}
 	diagnosis.Findings, diagnosis.Goroutines = append(diagnosis.Findings, theirs.Findings...), theirs.Goroutines
+	features, err := a.Client.Features(command.Context())
+	if err != nil {
+		return failed("coordinator", err)
+	}
+	if lacking := protocol.Supported().Without(features); lacking != "" {
+		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{
+			Subject: "upgrade", Level: protocol.Warning, Detail: fmt.Sprintf("the coordinator is older than this command, and lacks: %s", lacking),
+			Remedies: []string{"to restart it (running jobs carry on):  dibs stop && dibs serve --detach"},
+		})
+	}
 	if slices.ContainsFunc(diagnosis.Findings, func(f protocol.Finding) bool { return f.Level == protocol.Problem }) {
 		code = cli.ExitFailed
 	}

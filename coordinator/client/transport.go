@@ -128,13 +128,17 @@ func (c *Client) probe(ctx context.Context) error {
 		return c.lost(err)
 	}
 	var probe protocol.Probe
-	// Only the version is read, because another version may give the other fields other types.
+	// The version is read first, because another version may give the other fields other types.
 	if err := json.Unmarshal(data, &probe.Envelope); err != nil {
 		return protocol.Errorf(protocol.ProtocolMismatch, "what listens at %s does not speak protocol %d: %w", c.endpoint().Socket(), protocol.Version, err)
 	}
 	if err := probe.Preflight(); err != nil {
 		return err
 	}
+	if err := json.Unmarshal(data, &probe); err != nil {
+		return protocol.Errorf(protocol.ProtocolMismatch, "cannot read the probe of %s: %w", c.endpoint().Socket(), err)
+	}
+	c.features.Store(&probe.Features)
 	c.probed.Store(true)
 	return nil
 }

@@ -74,7 +74,8 @@ type Probe struct {
 	Release string    `json:"version"`
 	PID     lease.PID `json:"pid"`
 	// Ready is false while the store is starting.
-	Ready bool `json:"ready"`
+	Ready    bool     `json:"ready"`
+	Features Features `json:"features,omitempty"`
 }
 
 // Preflight is the client's side of the gate. After a mismatch it must send nothing more.

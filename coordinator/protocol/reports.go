@@ -59,9 +59,10 @@ type Box struct {
 	Queued int `json:"queued"`
 	// Draining is set while it makes no new grants.
 	Draining *Because `json:"draining,omitempty"`
-	// Release and Protocol are its coordinator's, while it is heard from.
-	Release  string `json:"version,omitempty"`
-	Protocol int    `json:"protocol_version,omitempty"`
+	// Release, Protocol and Features are its coordinator's, while it is heard from.
+	Release  string   `json:"version,omitempty"`
+	Protocol int      `json:"protocol_version,omitempty"`
+	Features Features `json:"features,omitempty"`
 }
 
 // Card is a card and whoever has it.

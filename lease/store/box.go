@@ -27,6 +27,8 @@ type Coordinator struct {
 	Protocol int       `json:"protocol"`
 	// Notifies says that it has a webhook for undecidable cards, and so can speak for a silent box.
 	Notifies bool `json:"notifies,omitempty"`
+	// Features names what it can do beyond the first release of its protocol, with spaces between the names.
+	Features string `json:"features,omitempty"`
 }
 
 // Sight is what a box tells the others of the things that only it can see.

@@ -1,0 +1,61 @@
+package protocol
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+// Feature names something that a coordinator of this protocol can do, and an earlier one cannot.
+// A coordinator refuses a field that it does not know, so a client sends a newer field only to one that announces its feature.
+type Feature string
+
+// The features. A name is never reused or withdrawn.
+const (
+	// InnerRuns tells nested runs that they share a card, and takes Follow.Inner.
+	InnerRuns Feature = "inner-runs"
+	// WorkByHand keeps a lane's runs and jobs off its reservation while work by hand is there, if other cards are free.
+	WorkByHand Feature = "work-by-hand"
+)
+
+// Supported are the features of this build.
+func Supported() Features { return featuresOf([]Feature{InnerRuns, WorkByHand}) }
+
+// Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.
+type Features string
+
+func featuresOf(list []Feature) Features {
+	words := make([]string, len(list))
+	for i, feature := range list {
+		words[i] = string(feature)
+	}
+	return Features(strings.Join(words, " "))
+}
+
+// List includes the features that only a later release knows.
+func (f Features) List() []Feature {
+	list := []Feature{}
+	for word := range strings.FieldsSeq(string(f)) {
+		list = append(list, Feature(word))
+	}
+	return list
+}
+
+// Has reports whether the set has a feature.
+func (f Features) Has(feature Feature) bool { return slices.Contains(f.List(), feature) }
+
+// Without returns the features that other lacks.
+func (f Features) Without(other Features) Features {
+	return featuresOf(slices.DeleteFunc(f.List(), other.Has))
+}
+
+// MarshalJSON writes a list of names.
+func (f Features) MarshalJSON() ([]byte, error) { return json.Marshal(f.List()) }
+
+// UnmarshalJSON reads a list of names.
+func (f *Features) UnmarshalJSON(data []byte) error {
+	var list []Feature
+	err := json.Unmarshal(data, &list)
+	*f = featuresOf(list)
+	return err
+}
