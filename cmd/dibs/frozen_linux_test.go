@@ -40,9 +40,9 @@ func (b *box) exchange(e exchange) exchange {
 	return e
 }
 
-func (b *box) thaw(folder string) {
+func (b *box) thaw(archive string) {
 	b.t.Helper()
-	archive, err := filepath.Abs(filepath.Join(folder, "data.tar.gz"))
+	archive, err := filepath.Abs(archive)
 	must(b.t, err)
 	b.spawn(b.command("tar", "--extract", "--no-same-owner", "--file", archive, "--directory", b.home)).exits(0)
 	if info, err := os.Stat(filepath.Join(b.home, "data")); err == nil && info.ModTime().After(time.Now()) {
@@ -91,26 +91,31 @@ func TestFrozenReleasesOpenWholeAndGetTheSameAnswers(t *testing.T) {
 	for _, folder := range folders {
 		t.Run(filepath.Base(folder), func(t *testing.T) {
 			b := newBox(t, "DIBS_CARDS=3", "DIBS_JOBS_KEEP_LOGS=3650d")
-			b.thaw(folder)
-			lines, err := os.ReadFile(filepath.Join(folder, "exchanges.jsonl"))
-			must(t, err)
-			for line := range bytes.Lines(lines) {
-				var then exchange
-				must(t, json.Unmarshal(line, &then))
-				now := b.exchange(then)
-				var old, fresh any
-				must(t, json.Unmarshal(then.Reply, &old))
-				must(t, json.Unmarshal(now.Reply, &fresh))
-				missing := lacks("", "", old, fresh)
-				// A new job's fingerprint covers the name of whoever runs the test.
-				missing = slices.DeleteFunc(missing, func(m string) bool {
-					return bytes.Contains(then.Request, []byte(newJob)) && strings.Contains(m, "fingerprint is")
-				})
-				if len(missing) > 0 || now.Status != then.Status {
-					t.Errorf("%s %s is answered with %d, and was with %d: %q", then.Route, then.Request, now.Status, then.Status, missing)
-				}
-			}
+			b.thaw(filepath.Join(folder, "data.tar.gz"))
+			b.replay(folder)
 		})
+	}
+}
+
+// replay repeats the calls that a release was asked, and compares the answers.
+func (b *box) replay(folder string) {
+	lines, err := os.ReadFile(filepath.Join(folder, "exchanges.jsonl"))
+	must(b.t, err)
+	for line := range bytes.Lines(lines) {
+		var then exchange
+		must(b.t, json.Unmarshal(line, &then))
+		now := b.exchange(then)
+		var old, fresh any
+		must(b.t, json.Unmarshal(then.Reply, &old))
+		must(b.t, json.Unmarshal(now.Reply, &fresh))
+		missing := lacks("", "", old, fresh)
+		// A new job's fingerprint covers the name of whoever runs the test.
+		missing = slices.DeleteFunc(missing, func(m string) bool {
+			return bytes.Contains(then.Request, []byte(newJob)) && strings.Contains(m, "fingerprint is")
+		})
+		if len(missing) > 0 || now.Status != then.Status {
+			b.t.Errorf("%s %s is answered with %d, and was with %d: %q", then.Route, then.Request, now.Status, then.Status, missing)
+		}
 	}
 }
 
