@@ -40,6 +40,15 @@ const (
 // tolerance allows for a birth in whole seconds. No system recycles a pid that fast.
 const tolerance = 2 * time.Second
 
+// clockSlack is how much later than a file's writing a process may seem to have started, and still have written it.
+// Linux counts a start from the boot, so a step of the clock moves the start and leaves the file's time alone.
+func clockSlack() time.Duration {
+	if runtime.GOOS == "linux" {
+		return 10 * time.Minute
+	}
+	return tolerance
+}
+
 // Ruling is the verdict on a line.
 type Ruling struct {
 	lease.Judgement
@@ -75,13 +84,24 @@ type origin struct {
 	// share is the kind of file system, if other machines can write to it. windows marks a Windows drive in WSL.
 	share   string
 	windows bool
-	changed time.Time
+	// written is when its text was last written. changed is also moved by a rename or a change of mode.
+	written, changed time.Time
 }
 
 // claim is what a pin is tied to. A heartbeat elsewhere in the line does not change it.
 func (l *Line) claim() string { return fmt.Sprintf("%d %.64s", l.PID, l.field(Born).Value) }
 
 func judge(l Line, from origin, s Setting) Ruling {
+	ruling := applyRules(l, from, s)
+	// Whatever is wrong with the rest of the line, its process may be the holder.
+	if ruling.Verdict == lease.Undecidable && l.PID != 0 && !s.Dialect.DistrustPID {
+		_, judgement := holder.Find(l.PID)
+		ruling.PIDExists = judgement.Verdict != lease.Dead
+	}
+	return ruling
+}
+
+func applyRules(l Line, from origin, s Setting) Ruling {
 	switch pid := l.field(PID); {
 	case l.Flaw != "":
 		return Flawed.says(lease.Undecidable, "%s", l.Flaw)
@@ -97,24 +117,35 @@ func judge(l Line, from origin, s Setting) Ruling {
 			return OtherHost.says(lease.Undecidable, "it names another host, %.64q", f.Value)
 		}
 	}
-	if s.Pin.Claim == l.claim() {
-		ruling := Ruling{Rule: Pinned, Judgement: holder.Judge(s.Pin.Process), Process: s.Pin.Process}
-		ruling.Reason += ", and the line was matched to that process"
-		if ruling.Verdict != lease.Undecidable {
-			return ruling
-		}
+	if ruling, decided := judgePinned(l, s.Pin); decided {
+		return ruling
 	}
 	if boundary := boundaryOf(l, from); boundary != "" {
 		return PIDBoundary.says(lease.Undecidable, "%s, so its pid may not be one of ours", boundary)
 	}
 
-	ruling := judgeProcess(l, s)
+	ruling := judgeProcess(l, from, s)
 	if ruling.Verdict == lease.Dead {
 		if doubt, ok := doubtDeath(l, from, s.Box); ok {
 			return doubt
 		}
 	}
 	return ruling
+}
+
+// judgePinned goes by the process that the same pid and birth were once matched to.
+func judgePinned(l Line, pin lease.Pin) (ruling Ruling, decided bool) {
+	if pin.Claim != l.claim() {
+		return Ruling{}, false
+	}
+	ruling = Ruling{Rule: Pinned, Judgement: holder.Judge(pin.Process), Process: pin.Process}
+	ruling.Reason += ", and the line was matched to that process"
+	if ruling.Verdict != lease.Dead {
+		return ruling, ruling.Verdict == lease.Alive
+	}
+	// A successor with the same pid may have written the same birth again, so its line is judged afresh.
+	_, successor := holder.Find(l.PID)
+	return ruling, successor.Verdict == lease.Dead
 }
 
 func isThisHost(name, box string) bool {
@@ -126,7 +157,7 @@ func isThisHost(name, box string) bool {
 
 func boundaryOf(l Line, from origin) string {
 	switch {
-	case from.windows, holder.InWSL() && (l.utf16 || l.Born.Notation == FileTime):
+	case from.windows, holder.InWSL() && l.fromWindows():
 		return "Windows may have written it, and this is WSL"
 	case runtime.GOOS == "windows" && l.PID%4 != 0:
 		return "Windows gives out no such pid, though Git Bash and WSL do"
@@ -150,7 +181,7 @@ func doubtDeath(l Line, from origin, box string) (Ruling, bool) {
 	if began, nested := holder.NamespaceBegan(); nested && !from.changed.After(began) {
 		return PIDBoundary.says(lease.Undecidable, "it was written before this pid namespace began, so its pid is not one of ours"), true
 	}
-	if shell, ok := holder.ForeignShell(from.changed.Add(tolerance)); ok && !l.utf16 && !l.crlf && l.Born.Notation != FileTime {
+	if shell, ok := holder.ForeignShell(from.changed.Add(tolerance)); ok && !l.fromWindows() {
 		return PIDBoundary.says(lease.Undecidable, "pid %s has pids of its own, and may have written it", holder.Name(shell)), true
 	}
 	pids, complete := holder.PIDs()
@@ -163,14 +194,14 @@ func doubtDeath(l Line, from origin, box string) (Ruling, bool) {
 		return CutShort.says(lease.Undecidable, "it ends at its pid with no line end, and may be cut short"), true
 	}
 	for _, namesake := range holder.Namesakes(l.PID) {
-		if started, ok := holder.Started(namesake); ok && started.Earliest.Before(from.changed.Add(tolerance)) {
+		if started, ok := holder.Started(namesake); ok && started.Earliest.Before(from.changed.Add(clockSlack())) {
 			return PIDBoundary.says(lease.Undecidable, "pid %d is known as pid %d in its container, and may have written it", namesake.PID, l.PID), true
 		}
 	}
 	return Ruling{}, false
 }
 
-func judgeProcess(l Line, s Setting) Ruling {
+func judgeProcess(l Line, from origin, s Setting) Ruling {
 	process, judgement := holder.Find(l.PID)
 	if judgement.Verdict == lease.Dead {
 		return Ruling{Rule: PIDGone, Judgement: judgement}
@@ -179,7 +210,7 @@ func judgeProcess(l Line, s Setting) Ruling {
 	if !known {
 		return Ruling{Rule: NoBirth, PIDExists: true, Judgement: lease.Undecidable.Because("pid %d exists, but its start cannot be read", l.PID)}
 	}
-	ruling := compareBirths(l, process, started, s)
+	ruling := compareBirths(l, process, started, from, s)
 	ruling.Started, ruling.PIDExists = started.Latest, true
 	if ruling.Verdict == lease.Alive {
 		ruling.Process = process
@@ -187,7 +218,7 @@ func judgeProcess(l Line, s Setting) Ruling {
 	return ruling
 }
 
-func compareBirths(l Line, process lease.Process, started holder.Start, s Setting) Ruling {
+func compareBirths(l Line, process lease.Process, started holder.Start, from origin, s Setting) Ruling {
 	if flaw := birthFlaw(l, process); flaw != "" {
 		return NoBirth.says(lease.Undecidable, "pid %d exists, but %s", l.PID, flaw)
 	}
@@ -198,10 +229,10 @@ func compareBirths(l Line, process lease.Process, started holder.Start, s Settin
 	case earlier > 0:
 		return OlderProcess.says(lease.Undecidable, "pid %d started %s before the line says, and a recycled pid cannot be older", l.PID, lease.Span(earlier))
 	}
-	if doubt := recyclingDoubt(l, started, s); doubt != "" {
+	if doubt := recyclingDoubt(l, started, from, s); doubt != "" {
 		return ClockInDoubt.says(lease.Undecidable, "pid %d started %s after the line says, but %s", l.PID, lease.Span(later), doubt)
 	}
-	return Recycled.says(lease.Dead, "pid %d started %s after the line says, so it is another process", l.PID, lease.Span(later))
+	return Recycled.says(lease.Dead, "pid %d started %s after the line says, and after the file was last written, so it is another process", l.PID, lease.Span(later))
 }
 
 func birthFlaw(l Line, process lease.Process) string {
@@ -230,13 +261,18 @@ func birthFlaw(l Line, process lease.Process) string {
 }
 
 // recyclingDoubt says why a later start does not prove that the pid was recycled.
-func recyclingDoubt(l Line, started holder.Start, s Setting) string {
+func recyclingDoubt(l Line, started holder.Start, from origin, s Setting) string {
 	born := l.field(Born)
 	// Ten or thirteen digits of a FILETIME read as a time in 2012, and "-03:30" cut to "-03" is half an hour early.
 	padded := ParseInstant((born.Value + strings.Repeat("0", fileTimeDigits))[:fileTimeDigits])
 	cutFileTime := padded.Notation == FileTime && padded.Time.Sub(started.Latest).Abs() < 10*time.Second+tolerance
 	cutZone := born.last && l.Born.Notation == ISO && strings.ContainsAny(born.Value[len(born.Value)-3:][:1], "+-")
 	switch {
+	// The text can be wrong in any way, as local time with a Z is. The file's own time cannot.
+	case !started.Earliest.After(from.written.Add(clockSlack())):
+		return "it may have been running when the file was written; the line's time may be wrong, as local time with a Z is"
+	case from.share != "":
+		return "the file's time is by the clock of a " + from.share + " share"
 	case l.Born.Notation == LocalTime:
 		return "a time with no zone cannot prove that"
 	case cutFileTime || cutZone:

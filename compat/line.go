@@ -47,7 +47,7 @@ var spellings = []spelling{
 	{Since, []string{"since", "acquired", "time", "start"}},
 	{Note, []string{"note", "for", "purpose", "what"}},
 	{PID, []string{"pid"}},
-	{Born, []string{"born", "birth", "pid_start", "start_time", "started"}},
+	{Born, []string{"born", "birth", "pid_start", "start_time", "starttime", "create_time", "createtime", "lstart", "started", "started_at", "startedat"}},
 	{Host, []string{"host", "hostname", "host_name", "machine", "server", "node", "computer", "computername", "box"}},
 }
 
@@ -85,7 +85,7 @@ type Line struct {
 	// Flaw says why nothing in the line can be relied on.
 	Flaw string
 
-	// utf16 says that Windows probably wrote it, and so, on Windows, does crlf.
+	// utf16 and crlf say how it was saved.
 	utf16, crlf bool
 }
 
@@ -156,6 +156,9 @@ func (l *Line) interpret() {
 		l.PID = lease.PID(pid)
 	}
 }
+
+// fromWindows reports whether its bytes or its times are of a kind that Windows programs write.
+func (l *Line) fromWindows() bool { return l.utf16 || l.crlf || l.Born.windows || l.Since.windows }
 
 // field returns the field that counts for a meaning, or the zero Field.
 func (l *Line) field(meaning Meaning) Field {

@@ -17,12 +17,11 @@ import (
 type contents struct {
 	present bool
 	// trouble says why a lock that is there, or may be, could not be read.
-	trouble  string
-	data     []byte
-	locked   bool
-	folder   bool
-	owner    lease.UserID
-	modified time.Time
+	trouble string
+	data    []byte
+	locked  bool
+	folder  bool
+	owner   lease.UserID
 	// instance tells a file, folder or link from one that is made in its place.
 	instance string
 	inode    uint64
@@ -95,11 +94,11 @@ func (l *Lock) Look(s Setting) Sighting {
 		return Sighting{Ruling: NoLock.says(lease.Undecidable, "nobody holds a lock on the file, which stays on disk when it is free")}
 	}
 
-	sighting := Sighting{Present: true, Digest: Digest(string(c.data)), Modified: c.modified, Owner: c.owner, Folder: c.folder}
+	sighting := Sighting{Present: true, Digest: Digest(string(c.data)), Modified: c.written, Owner: c.owner, Folder: c.folder}
 	if c.locked && s.NameLockers {
 		c.instance += lockersOf(c.inode)
 	}
-	sighting.Stamp = Digest(fmt.Sprint(sighting.Digest, c.modified.UnixNano(), c.locked, c.instance))
+	sighting.Stamp = Digest(fmt.Sprint(sighting.Digest, c.written.UnixNano(), c.locked, c.instance))
 	same := sighting.Stamp == l.last.Stamp && s.Dialect == l.dialect
 	own := slices.Contains(s.Own, sighting.Digest)
 	// Death is final, though the pid may be recycled later. A doubt about it takes a search of /proc, so it stands for a moment.

@@ -80,7 +80,8 @@ func (s *scene) fill(line string) string {
 		"BORN", iso(s.born, 0), "INDIA", iso(s.born, 330), "NEWFOUNDLAND", iso(s.born, -210), "NANO", s.born.Format(time.RFC3339Nano), "LOCAL", s.born.Format(time.DateTime),
 		"FILETIME", fileTime(s.born), "SECONDS", fmt.Sprint(s.born.Unix()), "MILLIS", fmt.Sprint(s.born.UnixMilli()), "PSUTIL", fmt.Sprint(psutil),
 		"EARLIER", iso(hourAgo, 0), "ZONELESS", hourAgo.Format(time.DateTime), "OLDFILE", fileTime(hourAgo), "FUTURE", iso(s.born.Add(time.Hour), 0),
-		"NOW", iso(time.Now(), 0), "PRESENT", fmt.Sprint(time.Now().Unix()), "PARENT", "1", "BASIC", s.born.Format("20060102T150405-0700"),
+		"NOW", iso(time.Now(), 0), "PRESENT", fmt.Sprint(time.Now().Unix()), "PARENT", "1", "LSTART", s.born.Format(time.ANSIC),
+		"FALSEZ", s.born.In(time.FixedZone("New York", -5*60*60)).Format("2006-01-02T15:04:05")+"Z", "BASIC", s.born.Format("20060102T150405-0700"),
 	).Replace(line)
 }
 
@@ -93,6 +94,13 @@ func (s *scene) look(setting compat.Setting) compat.Sighting {
 func (s *scene) judge(content string, setting compat.Setting) compat.Sighting {
 	s.t.Helper()
 	must(s.t, os.WriteFile(s.path, []byte(content), 0o644))
+	return s.look(setting)
+}
+
+// judgeAged is judge for a file that was last written so long before the live process started.
+func (s *scene) judgeAged(content string, age time.Duration, setting compat.Setting) compat.Sighting {
+	s.t.Helper()
+	must(s.t, errors.Join(os.WriteFile(s.path, []byte(content), 0o644), os.Chtimes(s.path, time.Time{}, s.born.Add(-age))))
 	return s.look(setting)
 }
 
@@ -160,6 +168,14 @@ var verdicts = map[string]string{
 	`{"pid": LIVE, "start_time": FILETIME, "tag": "a"}`:      "alive births-agree",
 	"lane=a pid=LIVE born=BORN note=non‑breaking hyphen, 你好": "alive births-agree",
 
+	"lane=a pid=LIVE born=LSTART":                          "alive births-agree",
+	`lane=a lstart="LSTART" pid=LIVE`:                      "alive births-agree",
+	"pid=LIVE StartTime=/Date(MILLIS)/ lane=a":             "alive births-agree",
+	`{"pid":LIVE,"StartTime":"\/Date(MILLIS)\/"}`:          "alive births-agree",
+	`{"pid":LIVE,"StartTime":"\/Date(MILLIS-0400)\/"}`:     "alive births-agree",
+	`{"pid":LIVE,"startedAt":"NANO"}`:                      "alive births-agree",
+	`{"pid":LIVE,"create_time":SECONDS.37,"lane":"judge"}`: "alive births-agree",
+
 	"lane=a pid=LIVE born=EARLIER":                  "dead recycled",
 	"lane=a since=EARLIER pid=LIVE started=OLDFILE": "dead recycled",
 	"lane=a since=NOW pid=LIVE born=EARLIER":        "undecidable clock-in-doubt",
@@ -175,7 +191,7 @@ var verdicts = map[string]string{
 	"lane=a pid=LIVE born=EARLIER started=MILLIS": "undecidable no-comparable-birth",
 }
 
-// Every row is also tried as people and Windows really save it.
+// Every row is in a file that is older than the live process, and is also tried as people and Windows really save it.
 func TestTableOfVerdicts(t *testing.T) {
 	s := newScene(t)
 	utf16 := func(order unicode.Endianness, text string) string {
@@ -194,7 +210,7 @@ func TestTableOfVerdicts(t *testing.T) {
 			text, crlf, "\ufeff" + crlf, utf16(unicode.LittleEndian, crlf), utf16(unicode.BigEndian, text), "\n \n" + text + "\n\n", strings.TrimSpace(text),
 			strings.ReplaceAll(strings.ToUpper(text), "NULL", "null"), strings.ToLower(text), "  " + strings.NewReplacer(" ", "   ", "=", " = ").Replace(text),
 		} {
-			s.expect(saved, s.judge(saved, compat.Setting{}), want)
+			s.expect(saved, s.judgeAged(saved, time.Hour, compat.Setting{}), want)
 		}
 	}
 }
@@ -210,7 +226,7 @@ func TestNoPartOfALiveLineIsDead(t *testing.T) {
 	for line, want := range verdicts {
 		for text := s.fill(line); strings.HasPrefix(want, "alive") && text != ""; {
 			text = text[:len(text)-1]
-			if got := s.judge(text, compat.Setting{}); !got.Blocks() {
+			if got := s.judgeAged(text, time.Hour, compat.Setting{}); !got.Blocks() {
 				t.Errorf("%q is %s", text, outcome(got))
 			}
 		}
@@ -236,7 +252,7 @@ func TestDialects(t *testing.T) {
 		{"pid=LIVE born=EARLIER\n", compat.Setting{ClockStepped: true}, "undecidable clock-in-doubt"},
 		{"pid=LIVE born=BORN\n", compat.Setting{Dialect: lease.Dialect{Flock: true}}, "none"},
 	} {
-		s.expect(c.line, s.judge(s.fill(c.line), c.setting), c.want)
+		s.expect(c.line, s.judgeAged(s.fill(c.line), time.Hour, c.setting), c.want)
 	}
 }
 
@@ -248,10 +264,10 @@ func TestPinOutlastsAChangeOfTheClock(t *testing.T) {
 	}
 	// Had the clock gone forward an hour since the match, the line would now look like this.
 	line := s.fill("pid=LIVE born=EARLIER beat=2\n")
-	s.expect("another claim", s.judge(line, compat.Setting{Pin: pin}), "dead recycled")
+	s.expect("another claim", s.judgeAged(line, time.Hour, compat.Setting{Pin: pin}), "dead recycled")
 	stepped, _ := s.judge(line, compat.Setting{}).Pin()
 	pin.Claim = stepped.Claim
-	s.expect("the pinned claim", s.judge(line, compat.Setting{Pin: pin}), "alive pinned")
+	s.expect("the pinned claim", s.judgeAged(line, time.Hour, compat.Setting{Pin: pin}), "alive pinned")
 	_, _ = s.live.Process.Kill(), s.live.Wait()
 	s.expect("the pinned claim", s.judge(line, compat.Setting{Pin: pin}), "dead pinned")
 }

@@ -56,7 +56,7 @@ func (w walker) look(c *contents, path, inner string) error {
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a regular file")
 	}
-	c.present, c.modified, c.changed = true, info.ModTime(), info.ModTime()
+	c.present, c.written, c.changed = true, info.ModTime(), info.ModTime()
 	file, err := w.open(c, path)
 	if errors.Is(err, fs.ErrNotExist) && !c.folder {
 		*c = contents{}
@@ -68,6 +68,12 @@ func (w walker) look(c *contents, path, inner string) error {
 	// On Windows a lock on a file keeps others from reading it.
 	if c.data, err = io.ReadAll(io.LimitReader(file, largestLine+1)); c.locked {
 		return nil
+	} else if err != nil {
+		return err
+	}
+	// Its time is read again after its text, so that a line which has just been written never has that of the one before.
+	if info, err = file.Stat(); err == nil {
+		c.written, c.changed = info.ModTime(), info.ModTime()
 	}
 	return err
 }

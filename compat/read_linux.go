@@ -80,11 +80,20 @@ func (w walker) readFile(c *contents, e entry) error {
 		return err
 	}
 	c.present, c.locked, c.inode = true, isLocked(e.fd), e.stat.Ino
-	c.owner, c.modified = lease.UserID(strconv.Itoa(int(e.stat.Uid))), time.Unix(e.stat.Mtim.Unix())
-	c.origin = origin{share: shares[uint32(system.Type)], windows: system.Type == unix.V9FS_MAGIC && holder.InWSL(), changed: time.Unix(e.stat.Ctim.Unix())}
-	var err error
-	c.data, err = io.ReadAll(io.LimitReader(descriptor(e.fd), largestLine+1))
-	return err
+	data, err := io.ReadAll(io.LimitReader(descriptor(e.fd), largestLine+1))
+	if err != nil {
+		return err
+	}
+	// Its times are read after its text, so that a line which has just been written never has those of the one before.
+	if err := unix.Fstat(e.fd, &e.stat); err != nil {
+		return err
+	}
+	c.data, c.owner = data, lease.UserID(strconv.Itoa(int(e.stat.Uid)))
+	c.origin = origin{
+		share: shares[uint32(system.Type)], windows: system.Type == unix.V9FS_MAGIC && holder.InWSL(),
+		written: time.Unix(e.stat.Mtim.Unix()), changed: time.Unix(e.stat.Ctim.Unix()),
+	}
+	return nil
 }
 
 // descriptor reads without an os.File, which would cost each look a visit to the poller.

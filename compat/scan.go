@@ -54,7 +54,7 @@ func unquote(text string) string {
 var grammar = sync.OnceValue(func() (g struct{ key, quoted, time *regexp.Regexp }) {
 	g.key = regexp.MustCompile(`^([A-Za-z_][\w.-]{0,63})[ \t\p{Zs}]*([=:])[ \p{Zs}]*`)
 	g.quoted = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”)`)
-	g.time = regexp.MustCompile(`^` + isoPattern)
+	g.time = regexp.MustCompile(`^(?:` + isoPattern + `|` + psPattern + `|` + dotNetPattern + `)`)
 	return g
 })
 
