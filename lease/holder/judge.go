@@ -1,6 +1,7 @@
 package holder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,14 @@ type stat struct {
 	detached bool
 	// program is a name that any user may know, off Linux. It can be empty or cut short.
 	program string
+	// inode is that of its folder in /proc, as list gives it on Linux.
+	inode uint64
 }
+
+// listing tells a listed process from an earlier one with its pid, without reading it. It is zero if it cannot.
+type listing uint64
+
+func (s stat) listing() listing { return listing(cmp.Or(s.start, s.inode)) }
 
 func (s stat) process() lease.Process {
 	return lease.Process{Boot: here().boot, Namespace: here().namespace, PID: s.pid, Start: s.start}

@@ -2,12 +2,16 @@ package holder
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -59,8 +63,8 @@ func readStat(pid lease.PID) (stat, error) {
 	return s, errors.Join(err1, err2, err3, err4)
 }
 
-// list gives only pids, and no start: the rest costs a read for each.
-func list() ([]stat, error) {
+// list gives no start, which costs a read for each process. It gives the inode instead: the kernel makes a new one when a pid is recycled.
+func list() (listed []stat, err error) {
 	if misplaced() {
 		return nil, errMisplaced
 	}
@@ -69,14 +73,34 @@ func list() ([]stat, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	names, err := dir.Readdirnames(-1)
-	listed := make([]stat, 0, len(names))
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			listed = append(listed, stat{pid: lease.PID(pid)})
+	// Package os keeps a directory entry's inode to itself.
+	buffer := make([]byte, 32<<10)
+	for {
+		size, err := unix.Getdents(int(dir.Fd()), buffer)
+		if size <= 0 {
+			return listed, err
 		}
+		listed = appendEntries(listed, buffer[:size])
 	}
-	return listed, err
+}
+
+// appendEntries adds the processes among some records of getdents(2).
+func appendEntries(listed []stat, records []byte) []stat {
+	const lengthAt, nameAt = unsafe.Offsetof(unix.Dirent{}.Reclen), unsafe.Offsetof(unix.Dirent{}.Name)
+	// The kernel gives this number where it could not make an inode.
+	const placeholder = 1
+	for len(records) > 0 {
+		length := binary.NativeEndian.Uint16(records[lengthAt:])
+		inode := binary.NativeEndian.Uint64(records)
+		if inode == placeholder {
+			inode = 0
+		}
+		if pid, err := strconv.Atoi(unix.ByteSliceToString(records[nameAt:length])); err == nil {
+			listed = append(listed, stat{pid: lease.PID(pid), inode: inode})
+		}
+		records = records[length:]
+	}
+	return listed
 }
 
 // procLine returns the words that follow label on a line of a /proc file.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -35,14 +36,11 @@ type Tree struct {
 	keeper lease.PID
 }
 
-// listing is a process's start as list gives it. Linux gives none, and is slow to recycle a pid.
-type listing uint64
-
 // sighting is a process as one scan found it.
 type sighting struct {
 	stat
-	listing listing
-	marked  bool
+	listed listing
+	marked bool
 }
 
 // OwnTree follows this process, which keeps a lifeline, its descendants, and any other processes that are known to be of that run.
@@ -72,6 +70,11 @@ var errChurn = errors.New("processes are starting too fast to list")
 // Scan returns the members that live, oldest first. An error means that some may be missing.
 func (t *Tree) Scan() ([]lease.Process, error) {
 	table, err := t.read()
+	// The children of whoever has a daemon's pid now are not that daemon's.
+	t.daemons = slices.DeleteFunc(t.daemons, func(p lease.Process) bool {
+		s, listed := table[p.PID]
+		return listed && s.process() != p
+	})
 	verdicts := map[lease.PID]bool{}
 	var belongs func(pid lease.PID) bool
 	belongs = func(pid lease.PID) bool {
@@ -126,7 +129,7 @@ func (t *Tree) sortOut(table map[lease.PID]sighting, members map[lease.PID]bool)
 		}
 	}
 	for _, s := range strangers {
-		t.strangers[s.pid] = s.listing
+		t.strangers[s.pid] = s.listed
 	}
 }
 
@@ -168,6 +171,7 @@ func (t *Tree) read() (map[lease.PID]sighting, error) {
 	const rounds = 50
 	table := map[lease.PID]sighting{}
 	tried := map[lease.PID]listing{}
+	var unread error
 	for range rounds {
 		listed, err := list()
 		if err != nil {
@@ -175,28 +179,40 @@ func (t *Tree) read() (map[lease.PID]sighting, error) {
 		}
 		news, strangers := false, make(map[lease.PID]listing, len(t.strangers))
 		for _, s := range listed {
-			now := listing(s.start)
-			if then, strange := t.strangers[s.pid]; strange && then == now {
+			now := s.listing()
+			if then, strange := t.strangers[s.pid]; strange && then == now && now != 0 {
 				strangers[s.pid] = now
-			} else if then, again := tried[s.pid]; !again || then != now {
-				tried[s.pid], news = now, true
-				if found, ok := t.sight(s); ok {
-					table[s.pid] = found
-				}
+				continue
+			}
+			if then, again := tried[s.pid]; again && then == now {
+				continue
+			}
+			found, err := t.sight(s)
+			// Some sandboxes number the inodes anew for each listing, so only the process itself says whether it is news.
+			news = news || err != nil || table[s.pid].process() != found.process()
+			if tried[s.pid] = now; err == nil {
+				table[s.pid] = found
+			} else if shortage(err) {
+				unread = err
 			}
 		}
 		if t.strangers = strangers; !news {
-			return table, nil
+			return table, unread
 		}
 	}
 	return table, errChurn
 }
 
-func (t *Tree) sight(listed stat) (found sighting, ok bool) {
-	var err error
-	if found = (sighting{stat: listed, listing: listing(listed.start)}); listed.start == 0 {
+// shortage is true of a failure that says nothing of the process which could not be read.
+func shortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
+}
+
+func (t *Tree) sight(listed stat) (found sighting, err error) {
+	found = sighting{stat: listed, listed: listed.listing()}
+	if listed.start == 0 {
 		found.stat, err = readStat(listed.pid)
 	}
 	found.marked = err == nil && t.marked != nil && (found.start >= t.markedSince || !OrderedStarts) && t.members[found.pid] != found.process() && t.marked(found.pid)
-	return found, err == nil
+	return found, err
 }
