@@ -64,7 +64,7 @@ func (d *daemon) withActivity(h lease.Hold) lease.Hold {
 func (d *daemon) amendHolds(c *store.Change) {
 	const saveEvery = time.Minute
 	for id, w := range d.watches {
-		if h, held := d.state.Claims[id]; held && w.untethered.Load() && !h.Overdue(time.Now()) {
+		if h, held := d.state.Claims[id]; held && w.untethered() && !h.Overdue(time.Now()) {
 			h.Deadline = time.Now().UTC()
 			c.Amend(h)
 			return

@@ -164,7 +164,7 @@ func (d *daemon) advance(ending *lease.Ending) (wrote bool, err error) {
 	plan := d.planGrants(ending)
 	if ending == nil && len(plan.Expired) > 0 {
 		h, judgement := d.state.Claims[plan.Expired[0]], lease.Dead.Because("its deadline passed")
-		if w := d.watches[h.ID]; w != nil && w.untethered.Load() {
+		if d.watches[h.ID].untethered() {
 			judgement.Reason = "the process that made it has ended"
 		}
 		return d.advance(&lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Expired, Judgement: judgement})

@@ -18,8 +18,6 @@ type watch struct {
 	latest    atomic.Pointer[holder.Finding]
 	examined  chan struct{}
 	cancel    context.CancelFunc
-	// untethered says that the process which a timed reservation is tied to has ended.
-	untethered atomic.Bool
 	// dealt is the card that the next nested run gets first. The daemon's turn guards it.
 	dealt int
 }
@@ -33,7 +31,7 @@ func (w *watch) examine() holder.Finding {
 	w.examining.Lock()
 	defer w.examining.Unlock()
 	last := w.latest.Load()
-	if last != nil && last.Verdict == lease.Dead {
+	if last != nil && (last.Verdict == lease.Dead || last.Untethered) {
 		return *last
 	}
 	finding := w.subject.Examine()
@@ -42,6 +40,11 @@ func (w *watch) examine() holder.Finding {
 		close(w.examined)
 	}
 	return finding
+}
+
+// untethered reports whether a timed reservation's deadline is to be brought forward. A nil watch is of another box's hold.
+func (w *watch) untethered() bool {
+	return w != nil && w.latest.Load() != nil && w.latest.Load().Untethered
 }
 
 // track keeps one watch for each holder on this box, also a forced one that may still live.
@@ -73,14 +76,11 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 	const quickly, slowly = 5 * time.Millisecond, time.Second
 	for changed := time.Now(); ctx.Err() == nil; {
 		finding := w.examine()
-		if finding.Judgement != known {
+		if finding.Judgement != known || finding.Untethered {
 			known, changed = finding.Judgement, time.Now()
 			d.update(func() {})
 		}
-		if h.Timed() && !h.Tether.IsZero() {
-			d.followTether(ctx, h.Tether, w)
-		}
-		if finding.Verdict == lease.Dead || h.Timed() {
+		if finding.Verdict == lease.Dead || finding.Untethered || h.Timed() && h.Tether.IsZero() {
 			return
 		}
 		pause := slowly
@@ -98,17 +98,6 @@ func (d *daemon) follow(ctx context.Context, h lease.Hold, w *watch, known lease
 		}
 		cancel()
 	}
-}
-
-func (d *daemon) followTether(ctx context.Context, tether lease.Process, w *watch) {
-	for ; holder.Judge(tether).Verdict != lease.Dead; time.Sleep(5 * time.Millisecond) {
-		waiting, cancel := context.WithTimeout(ctx, time.Second)
-		holder.AwaitExit(waiting, tether)
-		if cancel(); ctx.Err() != nil {
-			return
-		}
-	}
-	d.update(func() { w.untethered.Store(true) })
 }
 
 // awaitFindings gives each watch a moment for its first look, so that a restart shows no live hold as undecidable.

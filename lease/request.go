@@ -49,7 +49,7 @@ type Request struct {
 	// Holder is a run's keeper or an adopted process. A timed reservation has For instead.
 	Holder Process       `json:"holder,omitzero"`
 	For    time.Duration `json:"for_ns,omitempty"`
-	// Tether is the process whose end brings a timed reservation's deadline forward.
+	// Tether is the process whose end brings a timed reservation's deadline forward, once no process has the hold's variable.
 	Tether Process `json:"tether,omitzero"`
 	// Timeout is when a run or a job is sent TERM, and Grace is how much later it gets KILL.
 	Timeout time.Duration `json:"timeout_ns,omitempty"`

@@ -70,6 +70,8 @@ func (b *board) describeHold(h *Held) string {
 		return fmt.Sprintf("%s, undecidable (%s)", text, h.Judgement.Reason)
 	case h.Overdue(b.now):
 		return fmt.Sprintf("%s, overdue by %s until a probe shows the card idle", text, Span(b.now.Sub(h.Deadline)))
+	case h.Timed() && !h.Tether.IsZero():
+		return fmt.Sprintf("%s, %s left (%s)", text, Span(h.Deadline.Sub(b.now)), h.Judgement.Reason)
 	case h.Timed():
 		return fmt.Sprintf("%s, %s left", text, Span(h.Deadline.Sub(b.now)))
 	case h.Timeout > 0 && h.limit(b.now) > 0:

@@ -18,7 +18,7 @@ func (a *app) mcpCommand() *cobra.Command {
 		Short: "Serve a coding agent over the Model Context Protocol, on stdio",
 		Long: `Serve a coding agent over the Model Context Protocol, on stdio. The agent starts this command.
 
-Its reservations end when the agent does. Its jobs carry on.`,
+Its reservations end when the agent and the work that it started on them have. Its jobs carry on.`,
 		Example: "  claude mcp add dibs -- dibs mcp",
 		Args:    cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {

@@ -206,6 +206,48 @@ func TestWorkThatAnAgentLeavesRunningKeepsTheCard(t *testing.T) {
 	b.started("next")
 }
 
+func TestWorkerWithNoGPUMemoryYetKeepsItsAgentsReservation(t *testing.T) {
+	t.Parallel()
+	for name, newBox := range map[string]func(*testing.T) *box{
+		"probed":   func(t *testing.T) *box { return newProbedBox(t) },
+		"unprobed": func(t *testing.T) *box { return newBox(t) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBox(t)
+			a := b.agent()
+			hold := a.call("reserve", `"gpu":"0"`).Hold
+			b.with("DIBS_HOLD="+hold).outsider("worker", "-child", "hidden")
+			child := b.started("worker-child")
+			b.enqueue("next", "--gpu", "0")
+			keptBy := func(p lease.Process) {
+				b.await("the status names the worker", func() bool {
+					b.notStarted("next")
+					return strings.Contains(b.card(0).Reason, fmt.Sprintf("has ended, but pid %d (job)", p.PID))
+				})
+			}
+
+			must(t, a.server.Process.Kill())
+			keptBy(b.started("worker").Process)
+			b.crash()
+			keptBy(b.started("worker").Process)
+			// Its child has no environment.
+			b.end("worker")
+			keptBy(child.Process)
+			b.end("worker-child")
+			b.startsAlone("next")
+		})
+	}
+}
+
+func TestWorkerDoesNotKeepItsAgentsReservationPastTheDeadline(t *testing.T) {
+	b := newBox(t)
+	a := b.agent()
+	b.with("DIBS_HOLD=" + a.call("reserve", `"for":"2s"`).Hold).outsider("editor")
+	must(t, a.Close())
+	b.dibs(0, "run", "--", "true")
+	equal(t, "the end", b.history()[0].Reason, "its deadline passed")
+}
+
 func TestAgentSubmitsWaitsReadsAndCancels(t *testing.T) {
 	b := newBox(t, "WORD=old")
 	must(t, os.Mkdir(b.path("folder"), 0o755))

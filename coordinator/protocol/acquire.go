@@ -44,7 +44,7 @@ type Acquire struct {
 	Holder lease.Process `json:"holder,omitzero"`
 	Self   bool          `json:"self,omitempty"`
 	For    time.Duration `json:"for_ns,omitempty"`
-	// Tethered brings the deadline of a timed reservation forward to the end of the calling process.
+	// Tethered brings the deadline of a timed reservation forward to the end of the calling process, and of every process that has the hold's DIBS_HOLD.
 	Tethered bool `json:"tethered,omitempty"`
 	// Timeout and Grace are when a run's keeper sends TERM, and how much later KILL.
 	Timeout time.Duration `json:"timeout_ns,omitempty"`

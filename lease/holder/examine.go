@@ -8,13 +8,6 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-func (w *Watch) examine() Finding {
-	if w.hold.Adopts() {
-		return w.examineAdopted()
-	}
-	return w.examineRun()
-}
-
 func (w *Watch) examineAdopted() Finding {
 	root := w.hold.Holder
 	if w.adopted == nil {

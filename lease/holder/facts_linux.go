@@ -36,7 +36,7 @@ func Owner(pid lease.PID) (lease.UserID, error) {
 	return lease.UserID(ids[0]), nil
 }
 
-func environmentOf(pid lease.PID) []string { return procStrings(pid, "environ") }
+func readEnvironment(pid lease.PID) ([]string, error) { return procStrings(pid, "environ") }
 
 func nameOf(pid lease.PID) string {
 	const longestName = 15
@@ -47,7 +47,8 @@ func nameOf(pid lease.PID) string {
 	name := strings.TrimSuffix(string(data), "\n")
 	// The kernel may have cut it short.
 	if len(name) == longestName {
-		if whole := path.Base(procStrings(pid, "cmdline")[0]); strings.HasPrefix(whole, name) {
+		argv, _ := procStrings(pid, "cmdline")
+		if whole := path.Base(argv[0]); strings.HasPrefix(whole, name) {
 			return whole
 		}
 	}
@@ -55,7 +56,7 @@ func nameOf(pid lease.PID) string {
 }
 
 // procStrings has one empty string if the file cannot be read.
-func procStrings(pid lease.PID, file string) []string {
-	data, _ := os.ReadFile(procPath(pid, file))
-	return strings.Split(string(data), "\x00")
+func procStrings(pid lease.PID, file string) ([]string, error) {
+	data, err := os.ReadFile(procPath(pid, file))
+	return strings.Split(string(data), "\x00"), err
 }

@@ -35,11 +35,12 @@ func Describe(pid lease.PID) (Facts, error) {
 	return facts, nil
 }
 
-func environmentOf(pid lease.PID) (env []string) {
-	if p, err := open(pid); err == nil {
-		env, _ = p.Environ()
+func readEnvironment(pid lease.PID) ([]string, error) {
+	p, err := open(pid)
+	if err != nil {
+		return nil, err
 	}
-	return env
+	return p.Environ()
 }
 
 func nameOf(pid lease.PID) string {

@@ -27,13 +27,21 @@ func checkPID(pid lease.PID) error {
 	return nil
 }
 
+// environmentOf is empty for a process that has gone, or hides it.
+func environmentOf(pid lease.PID) []string {
+	env, _ := readEnvironment(pid)
+	return env
+}
+
 func hasVariable(pid lease.PID, assignment string) bool {
 	return slices.Contains(environmentOf(pid), assignment)
 }
 
 func hasHoldVariable(pid lease.PID, id lease.HoldID) bool {
-	return hasVariable(pid, lease.HoldVariable+"="+string(id))
+	return hasVariable(pid, holdAssignment(id))
 }
+
+func holdAssignment(id lease.HoldID) string { return lease.HoldVariable + "=" + string(id) }
 
 // Name returns a process as messages show it: "4120 (python)".
 func Name(p lease.Process) string { return fmt.Sprintf("%d (%s)", p.PID, nameOf(p.PID)) }

@@ -15,6 +15,8 @@ type Finding struct {
 	Living []lease.Process
 	// Record is the keeper's, if it saw its tree end.
 	Record Record
+	// Untethered says that a timed reservation's tether has ended, and so has the work that was started for it.
+	Untethered bool
 }
 
 // Watch examines one hold of this box, again and again. It is not safe for concurrent use.
@@ -24,6 +26,7 @@ type Watch struct {
 	ignored   []string
 	adopted   *Tree
 	marked    mark
+	workers   workers
 }
 
 // NewWatch watches a hold whose lifeline, if it has one, is in the folder
@@ -34,8 +37,14 @@ func NewWatch(hold lease.Hold, lifelines string, ignored []string) *Watch {
 
 // Examine judges the hold's whole process tree.
 func (w *Watch) Examine() Finding {
-	if w.hold.Timed() {
+	switch h := &w.hold; {
+	case h.Timed() && h.Tether.IsZero():
 		return Finding{Judgement: lease.Alive.Because("a reservation lasts until its deadline")}
+	case h.Timed():
+		return w.examineTethered()
+	case h.Adopts():
+		return w.examineAdopted()
+	default:
+		return w.examineRun()
 	}
-	return w.examine()
 }
