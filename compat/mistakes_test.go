@@ -23,7 +23,7 @@ func misspelt(t *rapid.T, truth time.Time) string {
 	moment := truth.Add(time.Duration(errors.Draw(t, "error")) * time.Second).In(zone)
 	return rapid.SampledFrom([]string{
 		moment.Format(time.RFC3339), moment.Format(time.RFC3339Nano), moment.Format(time.DateTime), moment.Format(time.ANSIC), moment.Format(time.UnixDate),
-		moment.Format("2006-01-02T15:04:05") + "Z", moment.Format(time.DateTime) + "Z", moment.Format("2006-02-01T03:04:05-07"), moment.Format("20060102T150405-0700"),
+		moment.Format("2006-01-02T15:04:05") + "Z", moment.Format(time.DateTime) + "Z", moment.Format("2006-01-02T03:04:05-07"), moment.Format("20060102T150405-0700"),
 		fileTime(moment), fmt.Sprint(moment.Unix()), fmt.Sprint(moment.UnixMilli()), fmt.Sprintf("/Date(%d)/", moment.UnixMilli()),
 	}).Draw(t, "notation")
 }

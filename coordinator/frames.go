@@ -69,7 +69,7 @@ func (d *daemon) sendFrames(ctx context.Context, _ peer.Peer, w *protocol.Watch,
 func (d *daemon) trustingPlan() lease.Plan {
 	now := time.Now()
 	aged := func(s lease.Slot) bool {
-		return now.Sub(s.Reading.Taken) > lease.ProbeLife/2 && now.Sub(s.Reading.Taken) < frameTrust
+		return now.Sub(s.Reading.Taken) > lease.ProbeLife/2 && now.Sub(s.Reading.Taken) < frameTrust+s.Reading.Lag
 	}
 	if !slices.ContainsFunc(d.cards.slots, func(s lease.Slot) bool { return s.Card.Vendor != lease.Unprobed && aged(s) }) {
 		return d.plan

@@ -67,6 +67,8 @@ func (d *daemon) land(result gpu.Result, answer models.Answer) {
 		slot := &result.Slots[i]
 		if j := slices.IndexFunc(v.slots, func(old lease.Slot) bool { return old.Card.Key == slot.Card.Key }); j >= 0 {
 			slot.Vacated, slot.Unloading = v.slots[j].Vacated, v.slots[j].Unloading
+			// The probe may have been under way at that departure.
+			slot.Vacated.Emptied = slot.Vacated.Emptied && !d.strays(*slot, "")
 		}
 		if d.config.Runtime.Uses(slot.Card.AnswersTo) {
 			slot.Models = answer.Models
@@ -83,16 +85,33 @@ func (d *daemon) rebindSlots() {
 	}
 }
 
-func (v *inventory) vacate(e lease.Ending) {
+// handOffLife is the age up to which a probe serves a hand-off. While anybody waits, a tool of ordinary speed keeps it younger.
+const handOffLife = 3 * time.Second
+
+// noteVacancy says whether the probe in hand will do for the next grant of the cards that a holder has left.
+func (d *daemon) noteVacancy(e lease.Ending) {
 	// Only a keeper has seen the whole tree. What ran beside it, or in the reservation around it, has not left with it.
 	emptied := e.Judgement.Verdict == lease.Dead && e.Hold.Kind.Kept() && !e.Hold.DespiteBusy && e.Hold.Parent == ""
-	for i, slot := range v.slots {
+	for i, slot := range d.cards.slots {
 		if e.Hold.Covers(slot.Card) {
 			// An earlier sharer may have left work behind, which no probe has told from its hold's yet.
 			unexamined := !slot.Vacated.Emptied && slot.Reading.Began.Before(slot.Vacated.At)
-			v.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied && !unexamined}
+			recent := time.Since(slot.Reading.Taken) <= handOffLife
+			d.cards.slots[i].Vacated = lease.Vacancy{At: time.Now(), Emptied: emptied && !unexamined && recent && !d.strays(slot, e.Hold.ID)}
 		}
 	}
+}
+
+// strays reports whether a process that the probe put down to a hold still lives, though that hold is leaving the card or never had it.
+// One outside the tree can have the hold's variable, and a job can ignore the cards that it was given.
+func (d *daemon) strays(slot lease.Slot, leaving lease.HoldID) bool {
+	return slices.ContainsFunc(slot.Reading.Uses, func(use lease.Use) bool {
+		if use.Hold == "" || use.Neighbour || use.Hold != leaving && d.state.Claims[use.Hold].Covers(slot.Card) {
+			return false
+		}
+		_, judgement := holder.Find(use.PID)
+		return judgement.Verdict != lease.Dead
+	})
 }
 
 func (v *inventory) catalog() catalog {
@@ -152,6 +171,7 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 		})
 		answer := d.runtime.Ask(d.life)
 		result := prober.Probe(d.life, answer.Memory)
+		answer = d.runtime.Confirm(d.life, answer)
 		_ = d.inTurn(d.life, func() error {
 			suspects = append(suspects, d.suspects()...)
 			return nil
@@ -178,7 +198,7 @@ func (d *daemon) suspects() []lease.Hold {
 	return holds
 }
 
-// attribute says whose each process on a card is. One that has just exited keeps the owner that it had before.
+// attribute says whose each process on a card is. One that has just exited keeps its owner for this one probe.
 func attribute(slots []lease.Slot, suspects []lease.Hold, before map[lease.PID]lease.HoldID) map[lease.PID]lease.HoldID {
 	owners := map[lease.PID]lease.HoldID{}
 	for _, slot := range slots {
@@ -187,8 +207,8 @@ func attribute(slots []lease.Slot, suspects []lease.Hold, before map[lease.PID]l
 			use.Hold = before[use.PID]
 			if facts, err := holder.Describe(use.PID); err == nil {
 				use.User, use.Since, use.Hold = facts.User, facts.Since, ownerOf(use.PID, suspects)
+				owners[use.PID] = use.Hold
 			}
-			owners[use.PID] = use.Hold
 		}
 	}
 	return owners

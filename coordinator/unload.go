@@ -19,7 +19,7 @@ func (d *daemon) modelsOn(cards []lease.Card) lease.Models {
 
 // vacate notes that a holder has left its cards, and that the next one may have to wait for an unload.
 func (d *daemon) vacate(e lease.Ending) {
-	d.cards.vacate(e)
+	d.noteVacancy(e)
 	if !d.config.Runtime.Unload || d.runtimeInUse(e.Hold.ID) {
 		return
 	}

@@ -127,7 +127,7 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 	}
 	var own []*seat
 	for _, s := range wanted {
-		if s.Card.Vendor != Unprobed && s.Reading.Began.Before(w.Since) && !w.Since.After(b.now) {
+		if s.Card.Vendor != Unprobed && w.follows(s.Reading.Began, b.now) {
 			return offer{cause: Probing, blockers: []*seat{s}, own: w.Needs()}, true
 		}
 		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {

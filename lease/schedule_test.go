@@ -19,7 +19,7 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 
 // TestTranscripts plays the scenarios in testdata. Each is a snapshot, a line of dashes, and the plan for it:
 //
-//	card INDEX [unprobed] [fault] [probed=AGE] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
+//	card INDEX [unprobed] [fault] [probed=AGE] [lag=DUR] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
 //	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
 //	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD] [job] [after=JOB]
 //	foreign [silent]
@@ -161,7 +161,7 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 
 func parseSlot(w words) lease.Slot {
 	probed := now.Add(-w.duration("probed"))
-	slot := lease.Slot{Card: card(w[1]), Reading: lease.Reading{Began: probed, Taken: probed, Unexplained: lease.MiB(w.number("memory"))}}
+	slot := lease.Slot{Card: card(w[1]), Reading: lease.Reading{Began: probed, Taken: probed, Lag: w.duration("lag"), Unexplained: lease.MiB(w.number("memory"))}}
 	if w.has("unprobed") {
 		slot.Card.Vendor, slot.Card.Key = lease.Unprobed, lease.CardKey("unprobed-"+w[1])
 	}

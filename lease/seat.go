@@ -64,14 +64,16 @@ const (
 func (s *seat) fitness(r *Request, now time.Time) fitness {
 	usable, stale := s.usage.fault == "" && (!s.usage.busy() || r.DespiteBusy), s.usage.stale
 	if portion := s.portion(r); portion > 0 && s.usage.fault == "" {
-		usable, stale = s.room(r) >= portion, now.Sub(s.Reading.Taken) > ProbeLife
+		usable, stale = s.room(r) >= portion, s.Reading.stale(now)
 		// The memory may be that of a holder who has left since.
 		if !usable && s.Reading.Began.Before(s.Vacated.At) {
 			return unsure
 		}
 	}
+	// Where the tool is always slow, a reading that is too old is all that can be had. It must at least be younger than the request.
+	excused := !s.Reading.stale(now) && now.Sub(s.Reading.Taken) > ProbeLife
 	switch {
-	case stale && (usable || s.Reading.Taken.Before(r.Since)):
+	case excused && r.follows(s.Reading.Taken, now), stale && (usable || s.Reading.Taken.Before(r.Since)):
 		return unsure
 	case usable:
 		return fit

@@ -101,7 +101,7 @@ func (b *board) describe(s *seat) CardStatus {
 	default:
 		c.State, c.Reason = CardFree, "free"
 	}
-	if s.division().divisible && s.usage.fault == "" && !s.closed && !s.Unloading && b.now.Sub(s.Reading.Taken) <= ProbeLife {
+	if s.division().divisible && s.usage.fault == "" && !s.closed && !s.Unloading && !s.Reading.stale(b.now) {
 		if c.Room = new(s.room(&Request{})); s.barred {
 			*c.Room = 0
 		}

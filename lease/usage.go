@@ -10,7 +10,10 @@ const ProbeLife = 2 * time.Second
 
 // Reading is what one probe saw on one card.
 type Reading struct {
+	// Began is the start of the probe. Taken is the start of the calls that read the card's use, so no fact is older.
 	Began, Taken time.Time
+	// Lag is how long those calls take each time. No reading of this box can be younger than that.
+	Lag time.Duration
 	// Fault says why the card cannot be used.
 	Fault       string
 	Total, Used *MiB
@@ -23,6 +26,8 @@ type Reading struct {
 	// RuntimeResident says that the configured runtime's processes have more than that baseline.
 	RuntimeResident bool
 }
+
+func (r Reading) stale(now time.Time) bool { return now.Sub(r.Taken) > ProbeLife+r.Lag }
 
 // Shareable reports whether the card has memory of its own, and of a known size.
 func (r Reading) Shareable() bool { return r.Total != nil && !r.Pooled }
@@ -74,7 +79,7 @@ func (s Slot) usage(now time.Time) usage {
 		return usage{}
 	}
 	r := s.Reading
-	u := usage{fault: r.Fault, unexplained: r.Unexplained, stale: now.Sub(r.Taken) > ProbeLife}
+	u := usage{fault: r.Fault, unexplained: r.Unexplained, stale: r.stale(now)}
 	u.uses = slices.DeleteFunc(slices.Clone(r.Uses), func(use Use) bool { return use.Neighbour && use.Hold != "" })
 	if r.Taken.IsZero() || r.Fault != "" || !r.Began.Before(s.Vacated.At) {
 		return u

@@ -23,6 +23,9 @@ case $1 in
 --query-gpu=*) cat gpus ;;
 --query-compute-apps=*) cat apps ;;
 esac
+kind=${1%%=*}
+while [ -e "stall$kind" ]; do : >stalled; sleep 0.01; done
+[ ! -e "delay$kind" ] || sleep "$(cat "delay$kind")"
 `
 
 const twoCards = "0, GPU-aaaa, 24564, 3, P8, [N/A], NVIDIA GeForce RTX 4090\n1, GPU-bbbb, 24564, 3, P8, [N/A], NVIDIA GeForce RTX 4090\n"

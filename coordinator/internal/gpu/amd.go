@@ -123,7 +123,7 @@ func amdCard(gpu amdEntry, all []amdEntry) lease.Card {
 
 // queryAMD reads the bare array of ROCm 6, and the object around it of ROCm 7.
 func (p *Prober) queryAMD(ctx context.Context, args ...string) ([]amdEntry, error) {
-	out, err := p.tools.Run(ctx, amdTool, append(args, "--json")...)
+	out, err := p.ask(ctx, amdTool, append(args, "--json")...)
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,11 @@ type Prober struct {
 	tools  *tool.Runner
 	// known are the cards that were last seen. They stay, as faults, when their tool fails.
 	known []lease.Card
+	// kept has the answers that one probe does not ask for twice, by command line. detour is the time that the last pass spent on those.
+	kept   map[string]answer
+	detour time.Duration
+	// lastPass is how long the last probe took to read the cards' use.
+	lastPass time.Duration
 }
 
 // NewProber returns a prober for a box on which known were last seen.
@@ -68,21 +73,10 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 		return Result{Slots: p.declared(p.config.Cards)}
 	}
 	began := time.Now()
-	var result Result
-	var devices []device
-	for _, v := range vendors {
-		found, err := p.probeVendor(ctx, v)
-		if err != nil {
-			found, result.Partial = p.failed(v, err), true
-		}
-		// Each vendor counts from 0, so on a mixed box the second one's indices carry its name.
-		for i, d := range found {
-			if len(devices) > 0 && !strings.HasPrefix(d.card.Index, string(v.vendor)) {
-				found[i].card.Index = string(v.vendor) + d.card.Index
-			}
-		}
-		devices = append(devices, found...)
-	}
+	devices, partial, taken := p.readFreshly(ctx)
+	took := time.Since(taken)
+	lag := min(took, p.lastPass)
+	p.lastPass = took
 	if len(devices) == 0 {
 		const noTool = "neither nvidia-smi nor amd-smi was found, so this box offers "
 		// Whoever restarts the coordinator may lack the variable, and the box must not shrink under its queue.
@@ -97,20 +91,39 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (for more, set DIBS_CARDS=N, or cards in the config)"}
 	}
 
-	taken := time.Now()
+	result := Result{Partial: partial}
 	p.known = nil
-	// The runtime's own figure counts only where its processes are not listed, as in a container.
-	if slices.ContainsFunc(devices, func(d device) bool { return slices.ContainsFunc(d.processes, p.isRuntime) }) {
+	// The runtime's own figure counts only where its processes have none, as in a container or on Windows.
+	measuredRuntime := func(proc process) bool { return p.isRuntime(proc) && proc.memory != nil }
+	if slices.ContainsFunc(devices, func(d device) bool { return slices.ContainsFunc(d.processes, measuredRuntime) }) {
 		models = 0
 	}
 	for _, d := range devices {
 		d.card.Box, d.card.BoxName = p.box, p.name
 		reading := p.read(d, models)
-		reading.Began, reading.Taken = began, taken
+		reading.Began, reading.Taken, reading.Lag = began, taken, lag
 		result.Slots = append(result.Slots, lease.Slot{Card: d.card, Reading: reading})
 		p.known = append(p.known, d.card)
 	}
 	return result
+}
+
+// pass reads every vendor's cards once.
+func (p *Prober) pass(ctx context.Context) (devices []device, partial bool) {
+	for _, v := range vendors {
+		found, err := p.probeVendor(ctx, v)
+		if err != nil {
+			found, partial = p.failed(v, err), true
+		}
+		// Each vendor counts from 0, so on a mixed box the second one's indices carry its name.
+		for i, d := range found {
+			if len(devices) > 0 && !strings.HasPrefix(d.card.Index, string(v.vendor)) {
+				found[i].card.Index = string(v.vendor) + d.card.Index
+			}
+		}
+		devices = append(devices, found...)
+	}
+	return devices, partial
 }
 
 func (p *Prober) probeVendor(ctx context.Context, v vendor) ([]device, error) {

@@ -107,6 +107,7 @@ func amd(wrap string) []reply {
 
 func TestProbe(t *testing.T) {
 	two := []lease.Card{{Key: "GPU-a", UUID: "GPU-a", Index: "0", Vendor: lease.NVIDIA}, {Key: "GPU-b", UUID: "GPU-b", Index: "1", Vendor: lease.NVIDIA}}
+	xwayland := details(processes + listed(25, "G", "/Xwayland", "Not available in WDDM driver model"))
 	for _, c := range []struct {
 		name    string
 		replies []reply
@@ -150,6 +151,31 @@ func TestProbe(t *testing.T) {
 				gpus("0, GPU-a, 8192, 3300, P5, [N/A], RTX"), apps(`GPU-a, 8, [N/A], C:\Program Files\Chat, Inc\chat.exe` + "\n" + `GPU-a, 9, [N/A], C:\Python\python.exe`),
 				details(processes + listed(8, "C+G", "chat.exe", "Not available") + listed(9, "C", "python.exe", "Not available")),
 			},
+		},
+		{
+			name: "an idle desktop under WSL", want: "0 GPU-a device=0 7000/24564",
+			replies: []reply{gpus("0, GPU-a, 24564, 7000, P5, [N/A], RTX"), xwayland},
+		},
+		{
+			name: "a mostly full card under WSL", want: "0 GPU-a device=0 22000/24564 unexplained=22000",
+			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], RTX"), xwayland},
+		},
+		{
+			name: "a small card that is mostly full", want: "0 GPU-a device=0 3300/8192\n1 GPU-b device=1 4200/8192 unexplained=4200",
+			replies: []reply{gpus("0, GPU-a, 8192, 3300, P5, [N/A], RTX\n1, GPU-b, 8192, 4200, P5, [N/A], RTX"), apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 8, [N/A], dwm.exe")},
+		},
+		{
+			name: "a large desktop with a baseline", want: "0 GPU-a device=0 11000/24564", config: config.Config{IdleMemory: []config.Baseline{{Memory: 12 * config.GiB}}},
+			replies: []reply{gpus("0, GPU-a, 24564, 11000, P5, [N/A], RTX"), xwayland},
+		},
+		{
+			name: "a program that only draws, and fills the card", want: "0 GPU-a device=0 20100/24564 unexplained=20100",
+			replies: []reply{gpus("0, GPU-a, 24564, 20100, P0, [N/A], RTX"), details(processes + listed(6, "G", "simulator", "20000 MiB"))},
+		},
+		{
+			name: "a runtime with no figure", config: config.Config{Runtime: config.Runtime{Command: "x", Programs: []string{"ollama*"}}}, models: 18000,
+			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], RTX"), apps("GPU-a, 7, [N/A], ollama.exe")},
+			want:    "0 GPU-a device=0 22000/24564",
 		},
 		{
 			name: "an exempt program and its memory", config: config.Config{Exempt: []string{"ollama*"}},

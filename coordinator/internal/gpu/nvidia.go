@@ -77,7 +77,7 @@ func gpuNumber(card lease.Card) int {
 
 func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, error) {
 	smi := func(args ...string) (string, error) {
-		out, err := p.tools.Run(ctx, nvidiaTool, append(args, only...)...)
+		out, err := p.ask(ctx, nvidiaTool, append(args, only...)...)
 		if at := strings.Index(out, lostCard); at >= 0 {
 			err = fmt.Errorf("%w: %s", errLostCard, tool.FirstLine(out[at:]))
 		}
@@ -102,13 +102,13 @@ func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, err
 	// Without it more counts as use, never less.
 	var details map[string]detail
 	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { r := p.read(g.device, 0); return g.mig || len(r.Uses) > 0 || r.Unexplained > 0 }) {
-		out, _ := smi("-q")
+		out, _ := p.askOnce(ctx, nvidiaTool, append([]string{"-q"}, only...)...)
 		details = parseDetails(out)
 	}
 	var list string
 	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { return g.mig }) {
 		// A lost card elsewhere fails -L, which still lists the healthy ones.
-		if list, err = p.tools.Run(ctx, nvidiaTool, "-L"); err != nil && !strings.Contains(list, lostCard) {
+		if list, err = p.askOnce(ctx, nvidiaTool, "-L"); err != nil && !strings.Contains(list, lostCard) {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // process is an entry of a tool's process list.
@@ -25,6 +26,8 @@ const (
 	defaultBaseline lease.MiB = 1024
 	// A program that both draws and computes is a browser or a compositor, unless it is this large.
 	largestDesktopProgram lease.MiB = 2048
+	// A whole desktop, with its browsers, can idle at several GB.
+	largestDesktop lease.MiB = 8192
 )
 
 // desktops are for tools that give no type.
@@ -68,27 +71,40 @@ func (p *Prober) isRuntime(proc process) bool { return proc.matches(p.config.Run
 // read decides which of a device's processes and memory count as use. models is memory that a runtime may have there unlisted.
 func (p *Prober) read(d device, models lease.MiB) lease.Reading {
 	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled}
-	var listed, resident lease.MiB
-	measured := true
+	var listed, drawn, resident lease.MiB
+	// WSL lists none of the Windows desktop that is on the same card.
+	unmeasured := holder.InWSL()
 	for _, proc := range d.processes {
 		memory := *cmp.Or(proc.memory, new(lease.MiB))
-		listed, measured = listed+memory, measured && proc.memory != nil
+		listed, unmeasured = listed+memory, unmeasured || proc.memory == nil
 		switch {
 		case p.isRuntime(proc):
 			resident += memory
-		case !proc.isDesktop() && !proc.matches(p.config.Exempt):
+		case proc.matches(p.config.Exempt):
+		case proc.isDesktop():
+			drawn += memory
+		default:
 			r.Uses = append(r.Uses, lease.Use{PID: proc.pid, Program: proc.program(), Memory: proc.memory, Neighbour: proc.neighbour})
 		}
 	}
 	if p.config.Runtime.Uses(d.card.AnswersTo) {
 		listed += models
 	}
-	// Windows gives no process a figure, and its desktop alone can use gigabytes. Only a configured baseline means anything there.
 	baseline, configured := p.baseline(d.card)
-	if d.used != nil && (measured || configured) && *d.used-listed > baseline {
-		r.Unexplained = *d.used - listed
-	}
 	r.RuntimeResident = resident > baseline
+	if d.used == nil {
+		return r
+	}
+	// Unless the config says what is normal, a desktop accounts for only so much, whether or not the tool gives its programs a figure.
+	desktop := min(largestDesktop, *cmp.Or(d.total, new(2*largestDesktop))/2)
+	switch unlisted := *d.used - listed; {
+	case !configured && (unmeasured || drawn > desktop):
+		if unlisted+drawn > desktop {
+			r.Unexplained = unlisted + drawn
+		}
+	case unlisted > baseline:
+		r.Unexplained = unlisted
+	}
 	return r
 }
 

@@ -57,6 +57,16 @@ type Answer struct {
 	ollama []string
 }
 
+// Confirm asks again after a slow probe, during which a model may have been loaded. Only "no model" can end a hold.
+// A runtime that is slow itself is not asked again, for that would outdate the probe.
+func (r *Runtime) Confirm(ctx context.Context, a Answer) Answer {
+	const moment = lease.ProbeLife / 2
+	if a.State == lease.NoModel && time.Since(a.Answered) > moment && a.Answered.Sub(a.Asked) < moment {
+		return r.Ask(ctx)
+	}
+	return a
+}
+
 // Ask returns within a few seconds. A nil Runtime answers that there is none.
 func (r *Runtime) Ask(ctx context.Context) Answer {
 	var a Answer
