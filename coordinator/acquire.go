@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -223,7 +224,16 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 	if h.Memory > 0 && h.Portion == 0 && h.Parent == "" {
 		grant.Notice = fmt.Sprintf("the size of %s is unknown, or its memory is another slice's too, so it cannot be shared, and is granted whole", lease.CardIDs(h.Cards))
 	}
+	if h.BesideWork {
+		grant.Notice = besideWork(h)
+	}
+	grant.Notice = cmp.Or(d.enterHold(h), grant.Notice)
 	return grant
+}
+
+func besideWork(h lease.Hold) string {
+	return fmt.Sprintf("no other card was free, so this %s was put beside work by hand on %s, in reservation %s of lane %s; to wait for a card of its own another time, give it another --lane",
+		h.Kind, lease.CardIDs(h.Cards), h.Parent, h.Lane)
 }
 
 // leave takes back the request of a client that hung up, and also a grant that it never heard of.

@@ -3,7 +3,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -122,45 +121,4 @@ func (d *daemon) resolve(r *lease.Request, want protocol.Want) error {
 
 func impossible(reason string) error {
 	return protocol.Errorf(protocol.Impossible, "%s", reason).With("ask for less; to see the cards:  dibs status", "if you have changed DIBS_CARDS or the config, restart the coordinator:  dibs stop")
-}
-
-// nest deals with a request made from inside a hold, which would otherwise wait for itself.
-// It returns a grant if the caller needs no hold of its own.
-func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
-	outer, inside := enclosing(lineage, d.ownHolds())
-	// A shell that holds a card for itself can still start a run that takes another.
-	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || !outer.Kind.Kept()) {
-		outer, inside = marked, false
-	} else if !inside {
-		r.Within = ""
-		return nil, nil
-	}
-	r.Within = outer.ID
-	if !outer.Kind.Kept() || !inside && !outer.BelongsTo(r.User, d.id) {
-		return nil, nil
-	}
-	if outer.Granter() != r.Granter() {
-		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has %s, and waiting for a card of another box could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
-			With("to use the outer hold, give the same --box", "to have cards of two boxes, first take one of them with:  dibs reserve")
-	}
-	cards := r.Pick(outer.Cards)
-	if cards == nil {
-		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s, and waiting for more could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
-			With("ask for all the cards in the outer command:  dibs run --gpus N -- ...")
-	}
-	if outer.Portion > 0 && r.Memory > outer.Portion {
-		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s of each card, and waiting for more could deadlock", outer.ID, outer.Portion).
-			With("ask for all the memory in the outer command:  dibs run --mem SIZE -- ...")
-	}
-	if !inside || r.Kind != lease.Run {
-		return nil, nil
-	}
-	if r.Count == 0 && len(r.Named) == 0 {
-		cards = outer.Cards
-	} else if w := d.watches[outer.ID]; w != nil && r.Count > 0 {
-		// Runs that a script starts side by side are dealt the outer cards in turn.
-		cards = r.Pick(slices.Concat(outer.Cards[w.dealt:], outer.Cards[:w.dealt]))
-		w.dealt = (w.dealt + r.Count) % len(outer.Cards)
-	}
-	return &protocol.Grant{Hold: outer.ID, Cards: cards, Memory: outer.Portion, Nested: true, Remote: outer.Granter() != d.id}, nil
 }

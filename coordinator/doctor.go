@@ -33,7 +33,7 @@ func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Do
 		return nil, err
 	}
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), d.examineReleases(), d.examineCards(), d.examineLegacy())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), examineReleases(lab), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
@@ -101,12 +101,10 @@ func examineLab(lab *protocol.Lab) []protocol.Finding {
 }
 
 // examineReleases names the boxes that can do less than this one.
-func (d *daemon) examineReleases() (findings []protocol.Finding) {
-	for _, box := range d.others() {
-		up := d.state.Up[box.ID]
-		lacking := protocol.Supported().Without(protocol.Features(up.Features))
-		if lacking != "" && d.silence(box.ID, box.Name) == "" {
-			detail := fmt.Sprintf("%s runs an older dibs (%s), which lacks: %s", box.Name, up.Release, lacking)
+func examineReleases(lab *protocol.Lab) (findings []protocol.Finding) {
+	for _, m := range lab.Members {
+		if lacking := protocol.Supported().Without(m.Features); lacking != "" && m.Release != "" {
+			detail := fmt.Sprintf("%s runs an older dibs (%s), which lacks: %s", m.Name, m.Release, lacking)
 			findings = append(findings, finding("upgrade", protocol.Warning, detail, "install this version there, then run there (running jobs carry on):  dibs stop && dibs serve --detach"))
 		}
 	}

@@ -8,20 +8,34 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // follower is a client that wants news of a hold.
 type follower struct {
 	hold lease.HoldID
+	// run is the client's own id. It differs from hold for a run that is nested in that.
+	run  lease.HoldID
 	news chan protocol.News
 }
 
-func (d *daemon) followHold(ctx context.Context, _ peer.Peer, request *protocol.Follow, send func(protocol.Message)) error {
-	f := &follower{hold: request.Hold, news: make(chan protocol.News, 16)}
+func (d *daemon) followHold(ctx context.Context, who peer.Peer, request *protocol.Follow, send func(protocol.Message)) error {
+	f := &follower{hold: request.Hold, run: request.Hold, news: make(chan protocol.News, 16)}
+	var run innerRun
+	if inner := request.Inner; inner != nil {
+		run = innerRun{id: inner.ID, keeper: holder.Localize(inner.Keeper, who.PID), lineage: holder.Lineage(who.PID), cards: inner.Cards}
+		f.run = inner.ID
+	}
 	err := d.inTurn(ctx, func() error {
 		d.followers[f] = struct{}{}
 		if d.current() {
 			d.dismissFollowers()
+		}
+		// Inner runs are not stored, so this is also how a new coordinator hears of them.
+		if outer, inside := enclosing(run.lineage, d.ownHolds()); inside && outer.ID == f.hold {
+			d.tellInner(f.run, d.enter(outer, run))
+		} else if request.Inner == nil {
+			d.tellInner(f.run, d.enterHold(d.state.Claims[f.hold]))
 		}
 		if a := d.activities[f.hold]; a != nil && a.warning != "" {
 			f.news <- protocol.News{Message: a.warning}
@@ -65,6 +79,15 @@ func (d *daemon) tell(id lease.HoldID, news protocol.News) {
 	for f := range d.followers {
 		if f.hold == id && len(f.news) < cap(f.news) {
 			f.news <- news
+		}
+	}
+}
+
+// tellInner tells one run that it shares its cards, unless the notice is empty. It leaves room for news of the hold's end.
+func (d *daemon) tellInner(run lease.HoldID, notice string) {
+	for f := range d.followers {
+		if f.run == run && notice != "" && len(f.news) < cap(f.news)/2 {
+			f.news <- protocol.News{Message: notice, Crowded: true}
 		}
 	}
 }

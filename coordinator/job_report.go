@@ -120,6 +120,9 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 		MemoryMiB: protocol.OrNull(h.Memory), EstimatedStart: protocol.OrNull(start),
 		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
 	}
+	if h.BesideWork {
+		report.Notices = append(report.Notices, besideWork(h))
+	}
 	if len(h.Cards) > 0 {
 		report.Box = &h.Cards[0].BoxName
 	} else if boxes := h.Queues(); len(boxes) == 1 {

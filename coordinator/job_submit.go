@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -94,6 +95,7 @@ func (d *daemon) file(ctx context.Context, b *submission) error {
 			job.Spec.After, job.Hold.After = first.Hold.ID, first.Hold.ID
 		}
 		job.Fingerprint = protocol.Fingerprint(*job)
+		job.Hold.Within = d.reservationIn(b.Environment)
 		if known, err = d.filed(*job); known || err != nil || b.Key == "" {
 			return err
 		}
@@ -130,6 +132,16 @@ func (d *daemon) file(ctx context.Context, b *submission) error {
 		_, err := d.filed(*job)
 		return err
 	})
+}
+
+// reservationIn returns the timed reservation that a job's environment names, if any. No job is nested in any other kind of hold.
+func (d *daemon) reservationIn(environment [][]byte) lease.HoldID {
+	for _, assignment := range environment {
+		if id, named := bytes.CutPrefix(assignment, []byte(lease.HoldVariable+"=")); named && d.state.Claims[lease.HoldID(id)].Timed() {
+			return lease.HoldID(id)
+		}
+	}
+	return ""
 }
 
 // filed reports whether the store has this job, and fails if it has another under its id.
@@ -261,7 +273,7 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 	reply := &protocol.JobReply{Unchanged: !b.spooled, Notices: b.notices}
 	err := d.await(ctx, patience, func() bool {
 		r, queued := d.state.Requests[id]
-		return !queued || !noWait && (len(r.Among) != 1 || d.silence(r.Among[0], "") != "")
+		return !queued || !noWait && !d.mayJoinWork(r) && (len(r.Among) != 1 || d.silence(r.Among[0], "") != "")
 	})
 	if err != nil {
 		return nil, err
@@ -273,6 +285,7 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 			return d.refuseJob(*record)
 		}
 		reply.Job = d.describeJob(b.who, *cmp.Or(record, &b.entry.Job), d.newExplainer())
+		reply.Notices = append(reply.Notices, reply.Job.Notices...)
 		if notice := d.strandedNotice(); notice != "" {
 			reply.Notices = append(reply.Notices, notice)
 		}
@@ -281,6 +294,12 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 		}
 		return nil
 	})
+}
+
+// mayJoinWork reports whether the next probe may put a job beside work by hand, which its submitter should hear of.
+func (d *daemon) mayJoinWork(r lease.Request) bool {
+	wait := d.plan.Find(r.ID)
+	return wait != nil && wait.Cause == lease.Probing && slices.ContainsFunc(d.claimsOn(d.id), func(h lease.Held) bool { return h.Timed() && h.Lane == r.Lane })
 }
 
 // refuseJob leaves no trace of a job that would not wait, so that its key can be submitted again.

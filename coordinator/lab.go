@@ -34,16 +34,25 @@ func (d *daemon) members(ctx context.Context, _ peer.Peer, _ *protocol.Envelope)
 	lost := d.catchUp(ctx)
 	var up []lease.BoxID
 	var s *store.Store
+	announced := map[string]store.Coordinator{}
 	err := d.inTurn(ctx, func() error {
 		if lost == nil {
 			up, s = slices.Collect(maps.Keys(d.state.Up)), d.store
 		}
+		for _, box := range up {
+			announced[d.nameOf(box)] = d.state.Up[box]
+		}
+		announced[d.name] = d.announcement()
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	report := d.link.Members(ctx, lost == nil, up)
+	for i := range report.Members {
+		m := &report.Members[i]
+		m.Release, m.Features = announced[m.Name].Release, protocol.Features(announced[m.Name].Features)
+	}
 	if lost != nil {
 		report.Notices = append([]string{lost.Error()}, protocol.AsError(lost, protocol.Unavailable).Remedies...)
 	} else if size, ok := s.Size(ctx); ok {

@@ -129,6 +129,7 @@ func (d *daemon) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *pro
 			changed.Holds = append(changed.Holds, holderOf(lease.Held{Hold: lease.Hold{Request: request, Granted: request.Since}}))
 			return d.dequeue(who, request, r.Force)
 		}
+		d.leaveOuter(id)
 		// The last known state may lack it.
 		if d.outage != nil {
 			return d.outage.err

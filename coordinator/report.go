@@ -77,12 +77,11 @@ func (d *daemon) describeLab(plan lease.Plan, asked map[lease.BoxID]int64, liste
 		}
 		status.Boxes = append(status.Boxes, about)
 	}
-	add(d.id, protocol.Box{Name: d.name, PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Release: d.options.Release, Protocol: protocol.Version, Features: protocol.Supported()}, plan)
+	add(d.id, protocol.Box{Name: d.name, PID: new(lease.PID(os.Getpid())), Notice: d.notice(), Release: d.options.Release, Protocol: protocol.Version}, plan)
 	for _, box := range d.others() {
 		about := protocol.Box{Name: box.Name}
 		if up := d.state.Up[box.ID]; d.stateOf(box.ID) != protocol.BoxSilent {
 			about.PID, about.Release, about.Protocol, about.Notice = &up.PID, up.Release, up.Protocol, cmp.Or(d.silence(box.ID, box.Name), d.state.Sights[box.ID].Notice)
-			about.Features = protocol.Features(up.Features)
 		}
 		add(box.ID, about, d.planOf(box, asked[box.ID]))
 	}

@@ -17,10 +17,7 @@ func (d *daemon) tellLab(c *store.Change) {
 		return
 	}
 	if !d.store.Announced(d.id) {
-		c.Announce(d.id, store.Coordinator{
-			PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version,
-			Notifies: d.webhook.Wants(protocol.CardUndecidable), Features: string(protocol.Supported()),
-		})
+		c.Announce(d.id, d.announcement())
 	}
 	v := &d.cards
 	if ask := d.state.Asked(d.id); v.declared && ask > v.answered {
@@ -36,6 +33,13 @@ func (d *daemon) tellLab(c *store.Change) {
 		c.PutSight(d.id, sight)
 	} else {
 		v.news = false
+	}
+}
+
+func (d *daemon) announcement() store.Coordinator {
+	return store.Coordinator{
+		PID: lease.PID(os.Getpid()), Boot: holder.Boot(), Release: d.options.Release, Protocol: protocol.Version,
+		Notifies: d.webhook.Wants(protocol.CardUndecidable), Features: string(protocol.Supported()),
 	}
 }
 

@@ -18,7 +18,8 @@ type watch struct {
 	latest    atomic.Pointer[holder.Finding]
 	examined  chan struct{}
 	cancel    context.CancelFunc
-	// dealt is the card that the next nested run gets first. The daemon's turn guards it.
+	// inner are the runs that are nested in the hold, and dealt is the card that the next one gets first. The daemon's turn guards both.
+	inner map[lease.HoldID]innerRun
 	dealt int
 }
 
@@ -52,7 +53,7 @@ func (d *daemon) track() {
 	start := func(h lease.Hold) {
 		if h.Box == d.id && d.watches[h.ID] == nil && !h.StandIn {
 			ctx, cancel := context.WithCancel(d.life)
-			d.watches[h.ID] = &watch{subject: d.newWatch(h), examined: make(chan struct{}), cancel: cancel}
+			d.watches[h.ID] = &watch{subject: d.newWatch(h), examined: make(chan struct{}), cancel: cancel, inner: map[lease.HoldID]innerRun{}}
 			go d.follow(ctx, h, d.watches[h.ID], d.state.Vouches[h.ID])
 		}
 	}

@@ -17,6 +17,8 @@ type Hold struct {
 	Parent HoldID `json:"parent,omitempty"`
 	// Others are more such holds, where one reservation had too few.
 	Others []HoldID `json:"others,omitempty"`
+	// BesideWork says that work by hand was on those cards, and that no others were free.
+	BesideWork bool `json:"beside_work,omitempty"`
 	// Portion is the memory that it has on each card, and Share how much of a card that is. Both are zero for whole cards.
 	Portion MiB     `json:"portion_mib,omitempty"`
 	Share   float64 `json:"share,omitempty"`

@@ -13,6 +13,8 @@ type offer struct {
 	parent *Held
 	others []HoldID
 	own    int
+	// besideWork says that a granted card has work by hand on it.
+	besideWork bool
 
 	cause    Cause
 	excuse   string
@@ -40,7 +42,17 @@ func (b *board) offer(w *Waiter) offer {
 	if b.silence != "" {
 		return offer{blockers: wanted}
 	}
+	worked, unseen := b.workByHand(w, wanted)
+	if unseen != nil {
+		return offer{cause: Probing, blockers: unseen, own: w.Needs()}
+	}
+	if worked != nil {
+		if o, ok := b.offerAround(w, wanted, worked); ok {
+			return b.quota.apply(w, o)
+		}
+	}
 	o, ok := b.offerOwn(w, wanted)
+	o.besideWork = slices.ContainsFunc(o.granted, func(s *seat) bool { return slices.Contains(worked, s) })
 	if !ok {
 		o, ok = b.offerAdopted(w, wanted)
 	}
@@ -166,6 +178,8 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 	for _, h := range own {
 		seats := b.under(h.Hold)
 		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
+		// Runs inside a run do not wait for each other, so they are spread over its cards.
+		slices.SortStableFunc(usable, func(a, b *seat) int { return len(a.family(h)) - len(b.family(h)) })
 		enough := len(usable) >= w.Needs()
 		switch vacant := h.Kind.Kept() || !slices.ContainsFunc(seats, func(s *seat) bool { return !s.vacantFor(h) }); {
 		case vacant && enough:

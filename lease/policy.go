@@ -124,6 +124,19 @@ func (q *quota) count(r *Request, cards int) {
 	}
 }
 
+// allows reports whether the waiter could have so many more cards now. Unlike apply, it changes nothing.
+func (q *quota) allows(w *Waiter, cards int) bool {
+	if q == nil || cards <= 0 {
+		return true
+	}
+	for _, a := range w.accounts() {
+		if limit, _ := q.limit(a); q.stopped[a] != "" || q.held[a]+q.pledged[a]+cards > limit {
+			return false
+		}
+	}
+	return true
+}
+
 // apply takes an offer back if it would put the waiter over a limit.
 func (q *quota) apply(w *Waiter, o offer) offer {
 	cards := w.Needs() - o.own

@@ -129,7 +129,7 @@ func (b *board) keep(w *Waiter, o offer) {
 }
 
 func (b *board) grant(w *Waiter, o offer) Hold {
-	h := Hold{Request: w.Request, Cards: cardsOf(o.granted), Granted: b.now.UTC()}
+	h := Hold{Request: w.Request, Cards: cardsOf(o.granted), Granted: b.now.UTC(), BesideWork: o.besideWork}
 	if o.parent != nil {
 		h.Parent, h.Others, h.Portion, h.Share = o.parent.ID, o.others, o.parent.Portion, o.parent.Share
 	} else if h.Share = shareOf(&w.Request, o.granted); h.Share > 0 {

@@ -63,6 +63,9 @@ func describe(plan lease.Plan) string {
 		if h.Parent != "" {
 			line += " in " + string(h.Parent)
 		}
+		if h.BesideWork {
+			line += " beside work"
+		}
 		if h.Passed != "" {
 			line += " ahead of " + string(h.Passed)
 		}

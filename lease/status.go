@@ -156,6 +156,11 @@ func (b *board) warnings(s *seat) []string {
 	if len(s.holders) > 0 && s.usage.fault != "" {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
 	}
+	for _, h := range s.holders {
+		if h.BesideWork && slices.ContainsFunc(s.holders, func(outer *Held) bool { return outer.Timed() && s.workedByHand(outer) }) {
+			warnings = append(warnings, fmt.Sprintf("%s %s runs beside work by hand, because no other card was free", h.Kind, h.ID))
+		}
+	}
 	for _, use := range s.usage.uses {
 		// What a legacy lane or a timed reservation's owner starts by hand is in no tree, and neither is a server that another box calls.
 		byHand := len(s.holders) == 0 || slices.ContainsFunc(s.holders, func(h *Held) bool {

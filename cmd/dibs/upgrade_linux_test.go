@@ -25,7 +25,7 @@ func (b *box) upgrade() {
 // upgraded reports whether the coordinator of a box announces all that this build can do.
 func (b *box) upgraded(name string) bool {
 	b.t.Helper()
-	return slices.ContainsFunc(b.status().Boxes, func(box protocol.Box) bool { return box.Name == name && box.Features == protocol.Supported() })
+	return slices.ContainsFunc(b.members().Members, func(m protocol.Member) bool { return m.Name == name && m.Features == protocol.Supported() })
 }
 
 func TestUpgradeOfABoxUnderLiveWork(t *testing.T) {
@@ -168,7 +168,7 @@ func TestUpgradeOfALabBoxByBox(t *testing.T) {
 		b.upgrade()
 		b.dibs(0, "stop")
 		b.serve().await("the lab is whole", func() bool { return *b.members().Survives == 1 })
-		b.await("it announces its features", func() bool { return b.upgraded(b.name()) && boxes[0].upgraded(b.name()) })
+		b.await("it announces its features", func() bool { return boxes[0].upgraded(b.name()) })
 		if i+1 < len(boxes) {
 			b.await("doctor names the next box", func() bool {
 				return strings.Contains(b.dibs(0, "doctor").stdout(), next(i).name()+" runs an older dibs")

@@ -135,20 +135,29 @@ func (c *Client) Withdraw(ctx context.Context, id lease.HoldID) error {
 // Follow reports news of a hold until the hold or ctx ends. It waits out a
 // missing coordinator, which ends no hold, and starts none.
 func (c *Client) Follow(ctx context.Context, id lease.HoldID, report func(protocol.News)) {
-	for !c.follow(ctx, id, report) {
+	c.FollowFrom(ctx, id, nil, report)
+}
+
+// FollowFrom is Follow for a run that is nested in the hold, unless inner is nil. That run also hears when another has its cards, if the coordinator can tell.
+func (c *Client) FollowFrom(ctx context.Context, id lease.HoldID, inner *protocol.Inner, report func(protocol.News)) {
+	for !c.follow(ctx, protocol.Follow{Hold: id, Inner: inner}, report) {
 		select {
 		case <-time.After(time.Second):
+			c.probed.Store(false) // the next coordinator may be of another release
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (c *Client) follow(ctx context.Context, id lease.HoldID, report func(protocol.News)) (ended bool) {
+func (c *Client) follow(ctx context.Context, request protocol.Follow, report func(protocol.News)) (ended bool) {
 	if c.connect(ctx, false) != nil {
 		return false
 	}
-	body, err := c.post(ctx, protocol.RouteFollow, &protocol.Follow{Hold: id})
+	if !c.features.Load().Has(protocol.InnerRuns) {
+		request.Inner = nil
+	}
+	body, err := c.post(ctx, protocol.RouteFollow, &request)
 	if err != nil {
 		return false
 	}

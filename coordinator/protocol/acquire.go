@@ -148,6 +148,15 @@ type Withdraw struct {
 type Follow struct {
 	Envelope
 	Hold lease.HoldID `json:"hold"`
+	// Inner says that the caller is a run that is nested in Hold. It needs the feature InnerRuns.
+	Inner *Inner `json:"inner,omitempty"`
+}
+
+// Inner is a nested run: the id and the holder that it asked with, and the cards that it got.
+type Inner struct {
+	ID     lease.HoldID    `json:"id"`
+	Keeper lease.Process   `json:"keeper"`
+	Cards  []lease.CardKey `json:"cards"`
 }
 
 // News is one line of the reply to Follow. Ended is the last.
@@ -157,6 +166,8 @@ type News struct {
 	Ended   bool   `json:"ended,omitempty"`
 	// Over says that the hold ended because its holder did.
 	Over bool `json:"over,omitempty"`
+	// Crowded says that the caller and another run inside the same hold have a card in common. It may come more than once.
+	Crowded bool `json:"crowded,omitempty"`
 }
 
 // Release ends holds.

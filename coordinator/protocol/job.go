@@ -132,6 +132,8 @@ type Job struct {
 	ExitCode *int           `json:"exit_code"`
 	// Reason says what it waits for, what is known of its processes, or why it ended as it did.
 	Reason string `json:"reason"`
+	// Notices are what its user should know of how it runs.
+	Notices []string `json:"notices,omitempty"`
 	// Verdict is that on a running job.
 	Verdict *lease.Verdict `json:"verdict"`
 	// Box is where it runs, or nil while that is still to be chosen. From is where it was submitted.

@@ -157,6 +157,9 @@ type Member struct {
 	Self      bool     `json:"self,omitempty"`
 	Leader    bool     `json:"leader,omitempty"`
 	NeverVote bool     `json:"never_vote,omitempty"`
+	// Release and Features are its coordinator's, while it is heard from.
+	Release  string   `json:"version,omitempty"`
+	Features Features `json:"features,omitempty"`
 	// Problem says why the box's port does not answer.
 	Problem string `json:"problem,omitempty"`
 }

@@ -59,10 +59,9 @@ type Box struct {
 	Queued int `json:"queued"`
 	// Draining is set while it makes no new grants.
 	Draining *Because `json:"draining,omitempty"`
-	// Release, Protocol and Features are its coordinator's, while it is heard from.
-	Release  string   `json:"version,omitempty"`
-	Protocol int      `json:"protocol_version,omitempty"`
-	Features Features `json:"features,omitempty"`
+	// Release and Protocol are its coordinator's, while it is heard from.
+	Release  string `json:"version,omitempty"`
+	Protocol int    `json:"protocol_version,omitempty"`
 }
 
 // Card is a card and whoever has it.

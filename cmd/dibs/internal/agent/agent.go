@@ -62,7 +62,7 @@ func Serve(ctx context.Context, options Options) error {
 		add(s, server, reads, "check", "Say whether a card could be used now. It takes nothing, so reserve or submit before you use one.", s.check),
 		add(s, server, adds, "reserve", "Hold cards for work by hand, until you release them, their time is up, or you end. "+
 			"Each call that is granted takes more cards. If the result has a position, you hold nothing yet: call it again within 2 minutes to keep your place. "+
-			"Your jobs run inside your reservation, one at a time, so do not reserve for them.", s.reserve),
+			"Your jobs run inside your reservation, one at a time, unless you are working there by hand. Do not reserve for them.", s.reserve),
 		add(s, server, adds, "extend", "Move the deadline of your reservations later.", s.extend),
 		add(s, server, ends, "release", "Give back your reservations, and leave the queue. End your work on the cards first.", s.release),
 		add(s, server, ends, "submit", "Queue a command as a job. It gets its cards and gives them back by itself, and carries on if you end.", s.submit),

@@ -19,7 +19,6 @@ func schemaOf[T any]() (*jsonschema.Schema, error) {
 	enumerate(words, protocol.Yours, protocol.Free, protocol.Taken, protocol.CannotDecide)
 	enumerate(words, protocol.Stdout, protocol.Stderr)
 	enumerate(words, granted, waiting, taken, undecidable)
-	words[reflect.TypeFor[protocol.Features]()] = &jsonschema.Schema{Type: "array", Items: &jsonschema.Schema{Type: "string"}}
 	// A job has a verdict only while it runs. A holder's type rules null out.
 	verdict := words[reflect.TypeFor[lease.Verdict]()]
 	verdict.Enum = append(verdict.Enum, nil)

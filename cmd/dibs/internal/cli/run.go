@@ -98,7 +98,7 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 	}
 
 	start.Hold, start.Environment = grant.Hold, a.Environment(grant)
-	stopFollowing := a.follow(ctx, grant)
+	stopFollowing := a.follow(ctx, request, grant)
 	outcome := k.Run(start, signals)
 	stopFollowing()
 	if len(outcome.Leftovers) == 0 {
@@ -156,11 +156,24 @@ func (a *App) giveBack(ctx context.Context, id lease.HoldID, lifelines string) {
 }
 
 // follow tells the user of what happens to the hold while the command runs. A short command is spared the connection.
-func (a *App) follow(ctx context.Context, grant protocol.Grant) (stop func()) {
+func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protocol.Grant) (stop func()) {
+	var inner *protocol.Inner
+	if grant.Nested {
+		inner = &protocol.Inner{ID: request.ID, Keeper: request.Holder}
+		for _, card := range grant.Cards {
+			inner.Cards = append(inner.Cards, card.Key)
+		}
+	}
 	ctx, cancel := context.WithCancel(ctx)
+	said := grant.Notice
 	timer := time.AfterFunc(200*time.Millisecond, func() {
-		a.Client.Follow(ctx, grant.Hold, func(news protocol.News) {
-			if news.Over || grant.Nested {
+		a.Client.FollowFrom(ctx, grant.Hold, inner, func(news protocol.News) {
+			if news.Crowded && news.Message != said {
+				said = news.Message
+				Say(said)
+			}
+			// The outer run tells of what happens to the hold.
+			if news.Crowded || news.Over || grant.Nested {
 				return
 			}
 			if news.Ended {

@@ -83,6 +83,9 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	line("job", string(j.ID))
 	line("key", j.Key)
 	line("state", state+": "+j.Reason)
+	for _, notice := range j.Notices {
+		line("notice", notice)
+	}
 	line("exit code", number(j.ExitCode))
 	line("command", commandOf(j))
 	line("folder", j.Dir)

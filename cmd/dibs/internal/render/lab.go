@@ -12,7 +12,7 @@ func Lab(lab protocol.Lab, style Style) string {
 	if lab.Store == protocol.OwnStore {
 		return Text(lab.Members[0].Name) + " is in no lab\n" + indented(lab.Notices)
 	}
-	t := newTable(1, "BOX", "STATE", "ROLE", "ADDRESS", "")
+	t := newTable(1, "BOX", "STATE", "ROLE", "ADDRESS", "VERSION", "")
 	for _, m := range lab.Members {
 		role, self := string(m.Role), ""
 		if m.Leader {
@@ -24,7 +24,7 @@ func Lab(lab protocol.Lab, style Style) string {
 		if m.Self {
 			self = "this box"
 		}
-		if t.add(m.Name, string(m.State), role, *cmp.Or(m.Address, new("")), self); m.Problem != "" {
+		if t.add(m.Name, string(m.State), role, *cmp.Or(m.Address, new("")), m.Release, self); m.Problem != "" {
 			t.note(m.Problem)
 		}
 	}

@@ -1,0 +1,148 @@
+package coordinator
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// nest deals with a request made from inside a hold, which would otherwise wait for itself.
+// It returns a grant if the caller needs no hold of its own.
+func (d *daemon) nest(r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
+	outer, inside := enclosing(lineage, d.ownHolds())
+	// A shell that holds a card for itself can still start a run that takes another.
+	if marked, ok := d.state.Claims[r.Within]; ok && (!inside || !outer.Kind.Kept()) {
+		outer, inside = marked, false
+	} else if !inside {
+		r.Within = ""
+		return nil, nil
+	}
+	r.Within = outer.ID
+	if !outer.Kind.Kept() || !inside && !outer.BelongsTo(r.User, d.id) {
+		return nil, nil
+	}
+	if err := checkFits(r, outer); err != nil || !inside || r.Kind != lease.Run {
+		return nil, err
+	}
+	run := innerRun{id: r.ID, keeper: r.Holder, lineage: lineage}
+	cards := d.deal(r, outer, run)
+	run.cards = keysOf(cards)
+	return &protocol.Grant{Hold: outer.ID, Cards: cards, Memory: outer.Portion, Nested: true, Remote: outer.Granter() != d.id, Notice: d.enter(outer, run)}, nil
+}
+
+func checkFits(r *lease.Request, outer lease.Hold) error {
+	switch {
+	case outer.Granter() != r.Granter():
+		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has %s, and waiting for a card of another box could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
+			With("to use the outer hold, give the same --box", "to have cards of two boxes, first take one of them with:  dibs reserve")
+	case r.Pick(outer.Cards) == nil:
+		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s, and waiting for more could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
+			With("ask for all the cards in the outer command:  dibs run --gpus N -- ...")
+	case outer.Portion > 0 && r.Memory > outer.Portion:
+		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s of each card, and waiting for more could deadlock", outer.ID, outer.Portion).
+			With("ask for all the memory in the outer command:  dibs run --mem SIZE -- ...")
+	}
+	return nil
+}
+
+// deal picks an inner run's cards. Runs that ask for a number get the outer cards in turn, those that no other has first.
+func (d *daemon) deal(r *lease.Request, outer lease.Hold, run innerRun) []lease.Card {
+	w := d.watches[outer.ID]
+	switch {
+	case r.Count == 0 && len(r.Named) == 0:
+		return outer.Cards
+	case r.Count == 0 || w == nil:
+		return r.Pick(outer.Cards)
+	}
+	others := d.innerRuns(outer)
+	var vacant, used []lease.Card
+	for _, card := range slices.Concat(outer.Cards[w.dealt:], outer.Cards[:w.dealt]) {
+		run.cards = []lease.CardKey{card.Key}
+		if slices.ContainsFunc(others, run.crowds) {
+			used = append(used, card)
+		} else {
+			vacant = append(vacant, card)
+		}
+	}
+	cards := r.Pick(append(vacant, used...))
+	w.dealt = (slices.Index(outer.Cards, cards[len(cards)-1]) + 1) % len(outer.Cards)
+	return cards
+}
+
+// innerRun uses cards of the run or job around it.
+type innerRun struct {
+	id     lease.HoldID
+	keeper lease.Process
+	// lineage has its ancestors, among which may be other inner runs' keepers.
+	lineage []lease.Process
+	cards   []lease.CardKey
+}
+
+func innerRunOf(h lease.Hold) innerRun {
+	return innerRun{id: h.ID, keeper: h.Holder, lineage: holder.Lineage(h.Holder.PID), cards: keysOf(h.Cards)}
+}
+
+func keysOf(cards []lease.Card) (keys []lease.CardKey) {
+	for _, card := range cards {
+		keys = append(keys, card.Key)
+	}
+	return keys
+}
+
+// crowds reports whether two runs have a card in common, and neither is inside the other.
+func (r innerRun) crowds(other innerRun) bool {
+	common := slices.ContainsFunc(r.cards, func(key lease.CardKey) bool { return slices.Contains(other.cards, key) })
+	return common && r.id != other.id && !slices.Contains(r.lineage, other.keeper) && !slices.Contains(other.lineage, r.keeper)
+}
+
+// innerRuns lists those that have not ended. One that only has the outer hold's variable, and is not in its tree, has a hold of its own.
+func (d *daemon) innerRuns(outer lease.Hold) (runs []innerRun) {
+	if w := d.watches[outer.ID]; w != nil {
+		maps.DeleteFunc(w.inner, func(_ lease.HoldID, run innerRun) bool { return holder.Judge(run.keeper).Verdict == lease.Dead })
+		runs = slices.Collect(maps.Values(w.inner))
+	}
+	for _, h := range d.state.Claims {
+		if h.Parent == outer.ID && h.Box == d.id && !h.Timed() {
+			runs = append(runs, innerRunOf(h))
+		}
+	}
+	return runs
+}
+
+// enter notes an inner run, and tells those that it crowds. It returns what to tell that run itself, if anything.
+func (d *daemon) enter(outer lease.Hold, run innerRun) (notice string) {
+	for _, other := range d.innerRuns(outer) {
+		if run.crowds(other) {
+			notice = crowding(outer)
+			d.tellInner(other.id, notice)
+		}
+	}
+	if w := d.watches[outer.ID]; w != nil && !d.live(run.id) {
+		w.inner[run.id] = run
+	}
+	return notice
+}
+
+// enterHold is enter for a hold that may have been granted inside a run or a job.
+func (d *daemon) enterHold(h lease.Hold) (notice string) {
+	if outer := d.state.Claims[h.Parent]; outer.Kind.Kept() && !h.Timed() && h.Box == d.id {
+		return d.enter(outer, innerRunOf(h))
+	}
+	return ""
+}
+
+// leaveOuter is for a keeper whose end cannot be seen from here.
+func (d *daemon) leaveOuter(id lease.HoldID) {
+	for _, w := range d.watches {
+		delete(w.inner, id)
+	}
+}
+
+func crowding(outer lease.Hold) string {
+	return fmt.Sprintf("this run shares a card with another, because both are inside hold %s, which has only %s, and inner runs do not take turns; "+
+		"run them one after another, queue each with dibs submit, or give the outer command --gpus N and at most N inner runs --gpus 1 each", outer.ID, lease.CardIDs(outer.Cards))
+}
