@@ -2,17 +2,31 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
-	"strings"
+	"syscall"
 	"testing"
 )
 
 func TestRunAndItsKeeperSkipTheInitialisersThatTheyDoNotNeed(t *testing.T) {
 	b := newBox(t)
 	b.status()
-	trace := b.with("GODEBUG=inittrace=1").dibs(0, "run", "--", "true").stderr()
+	// The runtime writes each word of its trace by itself, and the two processes write at once. This kind of socket keeps the writes apart.
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_SEQPACKET|syscall.SOCK_CLOEXEC, 0)
+	must(t, err)
+	ours, theirs := os.NewFile(uintptr(pair[0]), "trace"), os.NewFile(uintptr(pair[1]), "stderr")
+	defer ours.Close()
+	command := b.with("GODEBUG=inittrace=1").command("dibs", "run", "--", "true")
+	command.Stdout, command.Stderr = theirs, theirs
+	run := b.spawn(command)
+	must(t, theirs.Close())
+	written, word := map[string]int{}, make([]byte, 1024)
+	for n, err := ours.Read(word); err == nil; n, err = ours.Read(word) {
+		written[string(word[:n])]++
+	}
+	run.exits(0)
 	for name, processes := range map[string]int{"os": 2, "net": 1, "go.etcd.io/etcd/server/v3/etcdserver": 0} {
-		equal(t, "the number of processes that initialise "+name, strings.Count(trace, "init "+name+" @"), processes)
+		equal(t, "the number of processes that initialise "+name, written[name], processes)
 	}
 }
 
