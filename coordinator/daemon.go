@@ -65,6 +65,7 @@ type daemon struct {
 	journal *journal.Journal
 	// journaled has an entry for each file in the journal.
 	journaled map[lease.HoldID]journalMark
+	cleaning  cleaning
 	// released are the endings that wait for the store.
 	released map[lease.HoldID]lease.Ending
 	// abandoned are the requests whose clients have left without a grant.
@@ -152,6 +153,7 @@ func newDaemon(tenancy *folders.Tenancy, options Options) *daemon {
 		takes:         newTakes(),
 		retracted:     map[lease.HoldID]bool{},
 		booted:        holder.Booted(),
+		cleaning:      cleaning{renewed: time.Now()},
 		runtime:       models.New(options.Config.Runtime),
 		policy:        policyOf(options.Config.Sharing),
 		activities:    map[lease.HoldID]*activity{},
@@ -304,6 +306,7 @@ func (d *daemon) tick() {
 	d.announce()
 	d.probeIfDue()
 	_ = d.journal.Flush() // the entries stay, for the next tick
+	d.outlastCleaners()
 	if !d.current() {
 		return
 	}
@@ -330,6 +333,9 @@ func (d *daemon) close() {
 	if d.ready.Load() {
 		if d.remember(true); len(d.recollections) > 0 {
 			(<-d.recollections)()
+		}
+		if err := d.leaveJournal(); err != nil {
+			d.log.Error("cannot leave the journal whole", "error", err)
 		}
 	}
 	for _, l := range d.locks {

@@ -33,7 +33,7 @@ func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Do
 		return nil, err
 	}
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), examineLab(lab), examineReleases(lab), d.examineCards(), d.examineLegacy())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCleaning(), examineLab(lab), examineReleases(lab), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }

@@ -54,6 +54,7 @@ func (d *daemon) startJob(h lease.Hold) {
 		// The job may have been submitted on a box with another home, and must talk to this one.
 		Variables: append(lease.Environment(h.ID, h.Cards, entry.Manner.ByUUID), lease.Variable{Name: "DIBS_HOME", Value: d.config.Home}),
 		Timeout:   spec.Timeout, Grace: entry.Manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: entry.Manner.Ignored, LogLimit: d.logLimit(),
+		Lifelines: d.folders.Run.Lifelines(),
 	}
 	j.started, j.hold, j.filed, j.keeper, j.orders = true, &h, true, nil, j.orders+1
 	d.workers.Go(func() {

@@ -37,6 +37,8 @@ type Order struct {
 	KillLeftovers  bool
 	Ignored        []string
 	LogLimit       int64
+	// Lifelines is the folder of the job's lifeline, in the run folder.
+	Lifelines string
 }
 
 // Result is what a job's keeper has put on disk. Unlike the lifeline, it outlasts a reboot.

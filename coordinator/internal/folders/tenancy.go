@@ -23,6 +23,9 @@ var ErrOccupied = errors.New("a coordinator is already running")
 // ErrSucceeded means that the box has become the system service's.
 var ErrSucceeded = errors.New("the system service has taken over")
 
+// ErrRemoved means that a folder or the socket has been taken from under the coordinator.
+var ErrRemoved = errors.New("was removed or replaced while the coordinator ran")
+
 // Tenancy is one coordinator's exclusive use of a box's folders.
 type Tenancy struct {
 	Layout
@@ -166,7 +169,7 @@ func (t *Tenancy) Intact() error {
 	}
 	for _, f := range t.fixtures {
 		if now, err := os.Stat(f.path); errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.info) {
-			return fmt.Errorf("%s was removed or replaced while the coordinator ran", f.path)
+			return fmt.Errorf("%s %w", f.path, ErrRemoved)
 		}
 	}
 	return nil

@@ -20,7 +20,7 @@ func (j *Journal) PutDrain(d store.Drain) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(j.keep(drainName, data), j.run.write(drainName, data))
+	return errors.Join(j.keep(drainName, data), j.put(drainName, data))
 }
 
 // Drain returns the latest note, or the zero Drain.
@@ -29,6 +29,9 @@ func (j *Journal) Drain() (latest store.Drain) {
 		var entry drainEntry
 		if _, err := f.read(drainName, &entry, &entry.Format); err == nil && entry.Drain.Serial > latest.Serial {
 			latest = entry.Drain
+			if f == j.run {
+				j.copies[drainName], _ = json.Marshal(entry) // it has just been read from JSON
+			}
 		}
 	}
 	return latest

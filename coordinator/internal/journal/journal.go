@@ -43,6 +43,9 @@ type Journal struct {
 	run, kept folder
 	// unflushed are the entries that are still to be written to kept.
 	unflushed map[string][]byte
+	// copies are the entries that run should have. granted are the holds whose requests may still be there too.
+	copies  map[string][]byte
+	granted map[lease.HoldID]bool
 }
 
 // Open opens the journal in an existing run folder, and makes the folder kept.
@@ -50,7 +53,7 @@ func Open(run, kept string) (j *Journal, err error) {
 	if err := os.MkdirAll(kept, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot open the journal: %w", err)
 	}
-	j = &Journal{unflushed: map[string][]byte{}}
+	j = &Journal{unflushed: map[string][]byte{}, copies: map[string][]byte{}, granted: map[lease.HoldID]bool{}}
 	if j.run, err = openFolder(run); err != nil {
 		return nil, err
 	}
@@ -76,12 +79,17 @@ func (j *Journal) Put(h lease.Hold, self lease.BoxID) error {
 		return err
 	}
 	if len(h.Cards) == 0 {
+		delete(j.granted, h.ID)
 		return j.run.write(string(h.ID)+queuedSuffix, data)
 	}
 	if h.Timed() || h.Box != self {
 		j.unflushed[string(h.ID)] = data
 	}
-	return j.run.write(string(h.ID), data)
+	if err := j.put(string(h.ID), data); err != nil {
+		return err
+	}
+	j.granted[h.ID] = true
+	return nil
 }
 
 // Flush makes the entries durable that outlast a reboot.
@@ -108,11 +116,13 @@ func (j *Journal) keep(name string, data []byte) error {
 
 // Remove deletes an entry, if it exists.
 func (j *Journal) Remove(id lease.HoldID) error {
+	delete(j.granted, id)
 	return errors.Join(j.run.remove(string(id)+queuedSuffix), j.remove(string(id)))
 }
 
 func (j *Journal) remove(name string) error {
 	delete(j.unflushed, name)
+	delete(j.copies, name)
 	return errors.Join(j.run.remove(name), j.kept.remove(name))
 }
 
@@ -133,6 +143,9 @@ func (j *Journal) Entries() ([]Entry, error) {
 				continue
 			}
 			entries[id] = f.entry(file.Name(), id, queued)
+			if f == j.run && len(entries[id].Hold.Cards) > 0 {
+				j.copies[name], _ = json.Marshal(entries[id]) // it has just been read from JSON
+			}
 		}
 	}
 	return slices.Collect(maps.Values(entries)), nil

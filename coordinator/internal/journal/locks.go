@@ -33,7 +33,7 @@ func (j *Journal) PutLock(l lease.Lock) error {
 		return err
 	}
 	j.unflushed[lockName(l.Path)] = data
-	return j.run.write(lockName(l.Path), data)
+	return j.put(lockName(l.Path), data)
 }
 
 // RemoveLock deletes a lock's entry, if it exists.

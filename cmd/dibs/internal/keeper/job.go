@@ -28,7 +28,7 @@ func keepJob(args []string) int {
 		m.finish()
 		return 1
 	}
-	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored}
+	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored}
 	m.result, m.began = result, time.Now()
 	if err := enter(order); err != nil {
 		m.outcome = &Outcome{Code: 1, Failure: err.Error()}

@@ -36,8 +36,9 @@ const (
 // Start is the order to start the command.
 type Start struct {
 	Hold lease.HoldID
-	// Lifeline differs from Hold in a run that is nested in another. Run sets it.
+	// Lifeline differs from Hold in a run that is nested in another. Lifelines is its folder. Run sets both.
 	Lifeline    lease.HoldID
+	Lifelines   string
 	Environment []lease.Variable
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration

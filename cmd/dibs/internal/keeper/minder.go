@@ -41,11 +41,18 @@ type minder struct {
 	// killAt is when KILL follows the TERM that has been sent.
 	killAt   time.Time
 	recorded holder.Record
+	entry    journalEntry
 
 	// result is nil unless the command is a job's. A job has no wrapper to tell.
 	result     *os.File
 	terminated bool
 	fatal      syscall.Signal
+}
+
+// journalEntry is the hold's entry in the journal as it was last seen. touched is when the lifeline was last made young.
+type journalEntry struct {
+	data          []byte
+	seen, touched time.Time
 }
 
 // child is news of a process that has stopped or exited.
@@ -106,6 +113,7 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 			m.terminate()
 			hurry()
 		case <-scan.C:
+			m.outlastCleaners()
 			if m.review() {
 				return
 			}

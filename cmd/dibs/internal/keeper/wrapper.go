@@ -19,6 +19,7 @@ type Keeper struct {
 	Process lease.Process
 
 	id      lease.HoldID
+	dir     string
 	child   offspring
 	link    link
 	reports <-chan report
@@ -42,7 +43,7 @@ func Spawn(dir string, id lease.HoldID, argv []string) (*Keeper, error) {
 		return nil, err
 	}
 	defer lock.Close()
-	k := &Keeper{id: id, line: lifeline{record: record}}
+	k := &Keeper{id: id, dir: dir, line: lifeline{record: record}}
 	if k.child, err = k.spawn(lock, argv); err == nil {
 		k.Process, err = holder.Identify(k.child.pid())
 	}
@@ -77,7 +78,7 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 	// Should the keeper be killed, its children become ours.
 	_ = adoptOrphans()
 	began := time.Now()
-	start.Lifeline = k.id
+	start.Lifeline, start.Lifelines = k.id, k.dir
 	send(k.link, order{Start: &start})
 	k.child.resume() // it was stopped with us, and we may have been resumed alone
 

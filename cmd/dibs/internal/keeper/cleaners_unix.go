@@ -1,0 +1,72 @@
+//go:build unix
+
+package keeper
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// outlastCleaners keeps a long run's files from a cleaner of /tmp. A coordinator does so too, but there may be none for weeks,
+// and the next one may be another user's, which knows of the hold only from its entry in the journal.
+func (m *minder) outlastCleaners() {
+	if m.Lifelines == "" {
+		return
+	}
+	now := time.Now()
+	if now.Sub(m.began) > time.Hour && now.Sub(m.entry.touched) > time.Hour {
+		m.entry.touched = now
+		_ = os.Chtimes(holder.LifelinePath(m.Lifelines, m.Lifeline), now, now) // without its lifeline, a run is judged by its keeper and its marks
+	}
+	if m.Hold != m.Lifeline {
+		return // the outer run's keeper has the entry
+	}
+	run := filepath.Dir(m.Lifelines)
+	path := filepath.Join(run, "journal", string(m.Hold))
+	switch data, err := readEntry(path); {
+	case err == nil:
+		m.entry.data, m.entry.seen = data, now
+	case !errors.Is(err, fs.ErrNotExist) || m.entry.data == nil:
+	// A coordinator that runs puts back at once what it has not removed itself, as it does after a force.
+	case !restoreEntry(run, path, m.entry.data) && now.Sub(m.entry.seen) > 5*time.Second:
+		m.entry.data = nil
+	}
+}
+
+func readEntry(path string) ([]byte, error) {
+	const largest = 1 << 20
+	// Any user may have put a link or a FIFO there.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, largest))
+}
+
+// restoreEntry writes nothing while a coordinator has the run folder. Its own lock keeps the next one from reading the journal meanwhile.
+func restoreEntry(run, path string, data []byte) (restored bool) {
+	folder, err := os.Open(run)
+	if err != nil {
+		return false
+	}
+	defer folder.Close()
+	if served, err := holder.Locked(folder); served || err != nil {
+		return false
+	}
+	draft, err := os.OpenFile(path+"."+strconv.Itoa(os.Getpid()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return false
+	}
+	defer os.Remove(draft.Name()) //nolint:errcheck // it is gone after the rename
+	_, err = draft.Write(data)
+	return errors.Join(err, draft.Chmod(0o644), draft.Close()) == nil && os.Rename(draft.Name(), path) == nil
+}
