@@ -80,11 +80,11 @@ func (d *daemon) mayEnclose(ctx context.Context) bool {
 func (d *daemon) join(w *waiter, r lease.Request, lineage []lease.Process) error {
 	known, resuming := d.state.Requests[r.ID]
 	if h, held := d.state.Claims[r.ID]; held {
-		known, resuming = h.Request, true
+		known, resuming, w.returning = h.Request, true, !d.untold(h)
 	}
 	_, forced := d.state.Forced[r.ID]
 	switch {
-	case known.Kind == lease.JobKind:
+	case known.Kind == lease.JobKind, d.jobs[r.ID] != nil:
 		return protocol.Errorf(protocol.InvalidRequest, "%s is the id of a job", r.ID)
 	case resuming && (known.Box != d.id || known.User.ID != r.User.ID):
 		return protocol.Errorf(protocol.NotAllowed, "request %s is another user's", r.ID)
@@ -177,11 +177,12 @@ func (d *daemon) deliver(h lease.Hold) {
 		err = compat.ErrChanged
 	}
 	switch {
-	case errors.Is(err, compat.ErrChanged) && !d.untold(h) && !h.Remote():
+	case errors.Is(err, compat.ErrChanged) && (w.returning || !d.untold(h) && !h.Remote()):
 		// An earlier coordinator may have told the client, so the hold stays.
 		d.answer(h.ID, protocol.Update{Failure: failure(protocol.Errorf(protocol.Unavailable, "%s is granted, but cannot start yet: %w", h.ID, err))})
 		return
 	case errors.Is(err, compat.ErrChanged):
+		d.log.Info("taking a grant back", "hold", h.ID, "lane", h.Lane, "waiter_stopped", w.stopped)
 		w.requeuing = h.Granted
 		err = d.write(func(c *store.Change) {
 			if _, held := d.state.Claims[h.ID]; held {
@@ -199,7 +200,9 @@ func (d *daemon) deliver(h lease.Hold) {
 	}
 	if err != nil {
 		d.answer(h.ID, protocol.Update{Failure: failure(explainDisk(err))})
-		d.abandon(h.ID, "its grant could not be recorded: "+err.Error())
+		if !w.returning {
+			d.abandon(h.ID, "its grant could not be recorded: "+err.Error())
+		}
 		return
 	}
 	d.answer(h.ID, protocol.Update{Grant: d.grantOf(h)})
@@ -240,7 +243,9 @@ func besideWork(h lease.Hold) string {
 func (d *daemon) leave(w *waiter) {
 	if d.waiters[w.id] == w || w.answered && len(w.outcome) > 0 && (<-w.outcome).Grant != nil {
 		delete(d.waiters, w.id)
-		d.abandon(w.id, leftEarly)
+		if !w.returning {
+			d.abandon(w.id, leftEarly)
+		}
 	}
 }
 

@@ -33,7 +33,10 @@ func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
 	case a.Holder.PID > 0:
 		r.Holder = holder.Localize(a.Holder, who.PID)
 	}
-	if r.Kind == lease.Reservation && r.For == 0 {
+	if r.Kind == lease.Run {
+		return r, checkKeeper(who, r.Holder)
+	}
+	if r.For == 0 {
 		if err := checkAdoption(who, r.Holder); err != nil {
 			return r, err
 		}
@@ -45,6 +48,21 @@ func draft(who peer.Peer, a *protocol.Acquire) (lease.Request, error) {
 func checkPriority(who peer.Peer, want protocol.Want) error {
 	if want.Priority > 0 && !who.Admin {
 		return protocol.Errorf(protocol.NotAllowed, "only root and the coordinator's user may raise a priority above 0").With("leave out --priority, or give a negative one")
+	}
+	return nil
+}
+
+// checkKeeper refuses a run that names another user's process, whoever asks. That user's own runs would be nested in it, and all share its cards.
+func checkKeeper(who peer.Peer, keeper lease.Process) error {
+	// The pid of one in another namespace is some other process's here.
+	if local, _ := holder.Find(keeper.PID); local.Namespace != keeper.Namespace {
+		return nil
+	}
+	// The socket gives the caller's effective user, and a process is listed under its real one.
+	caller, _ := holder.Owner(who.PID)
+	if owner, err := holder.Owner(keeper.PID); err == nil && owner != who.User.ID && owner != caller {
+		return protocol.Errorf(protocol.NotAllowed, "pid %d belongs to %s, and a run's holder must be a process of your own", keeper.PID, peer.Named(owner).Name).
+			With("to run a command:  dibs run -- ...")
 	}
 	return nil
 }

@@ -235,9 +235,19 @@ func ownerOf(pid lease.PID, suspects []lease.Hold) lease.HoldID {
 // enclosing returns the innermost hold whose tree a process with this lineage is in.
 func enclosing(lineage []lease.Process, holds []lease.Hold) (lease.Hold, bool) {
 	for _, p := range lineage {
-		if i := slices.IndexFunc(holds, func(h lease.Hold) bool { return h.Holder == p || slices.Contains(h.Descendants, p) }); i >= 0 {
+		heads := func(h lease.Hold) bool { return h.Holder == p && !misnamed(h) || slices.Contains(h.Descendants, p) }
+		if i := slices.IndexFunc(holds, heads); i >= 0 {
 			return holds[i], true
 		}
 	}
 	return lease.Hold{}, false
+}
+
+// misnamed is true of a run whose holder is another user's process. A coordinator that could not see that, or did not look, may have granted it.
+func misnamed(h lease.Hold) bool {
+	if h.Kind != lease.Run {
+		return false
+	}
+	owner, err := holder.Owner(h.Holder.PID)
+	return err == nil && owner != h.User.ID
 }

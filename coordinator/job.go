@@ -91,6 +91,8 @@ func (d *daemon) adoptEntry(entry spool.Entry) *job {
 	}
 	d.jobs[entry.Job.Hold.ID] = j
 	delete(d.retracted, entry.Job.Hold.ID)
+	// What became of an earlier request with this id says nothing of the job.
+	delete(d.abandoned, entry.Job.Hold.ID)
 	return j
 }
 

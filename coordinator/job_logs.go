@@ -35,6 +35,8 @@ func (d *daemon) readLog(ctx context.Context, who peer.Peer, q *protocol.LogQuer
 	if protocol.HasCode(err, protocol.Unavailable) && find() == nil {
 		err = nil
 	}
+	request := &logRequest{LogQuery: *q, User: job.Hold.User.Name}
+	request.Job = string(job.Hold.ID)
 	switch id := job.Hold.ID; {
 	case err != nil:
 		return nil, err
@@ -44,13 +46,12 @@ func (d *daemon) readLog(ctx context.Context, who peer.Peer, q *protocol.LogQuer
 		}
 		return &protocol.LogChunk{Data: []byte{}, Finished: job.State.Finished(), Unstarted: true}, err
 	case local:
-		return d.serveLog(ctx, "", &protocol.LogQuery{JobQuery: protocol.JobQuery{Job: string(id)}, Stream: q.Stream, Offset: q.Offset, Follow: q.Follow})
+		return d.serveLog(ctx, "", request)
 	}
 	ctx, cancel := context.WithTimeout(ctx, followPatience+boxPatience)
 	defer cancel()
-	forwarded, chunk := *q, &protocol.LogChunk{}
-	forwarded.Job = string(job.Hold.ID)
-	if err := d.link.Call(ctx, job.Hold.Box, routeLog, &forwarded, chunk); err != nil {
+	chunk := &protocol.LogChunk{}
+	if err := d.link.Call(ctx, job.Hold.Box, routeLog, request, chunk); err != nil {
 		failure := protocol.AsError(err, protocol.Failed)
 		return nil, protocol.Errorf(failure.Code, "cannot read the logs of job %s on %s: %w", job.Hold.ID, job.Hold.Cards[0].BoxName, err).With(failure.Remedies...)
 	}
@@ -67,16 +68,24 @@ func (d *daemon) locateLogs(who peer.Peer, name string) (lease.Job, error) {
 			return lease.Job{Hold: h}, nil
 		}
 	}
-	if h, held := d.state.Claims[job.Hold.ID]; held {
+	h, held := d.state.Claims[job.Hold.ID]
+	if !held {
+		h = d.state.Forced[job.Hold.ID].Hold
+	}
+	if isJobs(h.Request, job) {
 		job.Hold = h
-	} else if force, forced := d.state.Forced[job.Hold.ID]; forced {
-		job.Hold = force.Hold
 	}
 	return job, err
 }
 
+// logRequest asks the box that has a log. User is the job's, and is empty from a box that does not say.
+type logRequest struct {
+	protocol.LogQuery
+	User string `json:"user,omitempty"`
+}
+
 // serveLog reads a log of this box. Another box that asks has checked its user already.
-func (d *daemon) serveLog(ctx context.Context, _ lease.BoxID, q *protocol.LogQuery) (*protocol.LogChunk, error) {
+func (d *daemon) serveLog(ctx context.Context, _ lease.BoxID, q *logRequest) (*protocol.LogChunk, error) {
 	id := lease.HoldID(q.Job)
 	if !id.Valid() || q.Stream != protocol.Stdout && q.Stream != protocol.Stderr {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "that names no log")
@@ -86,7 +95,8 @@ func (d *daemon) serveLog(ctx context.Context, _ lease.BoxID, q *protocol.LogQue
 	}
 	for deadline := time.Now().Add(followPatience); ; time.Sleep(25 * time.Millisecond) {
 		chunk, err := d.spool.ReadLog(id, q.Stream, q.Offset, d.logLimit())
-		if errors.Is(err, fs.ErrNotExist) {
+		// A store that was restored may still have the record of an earlier job with this id.
+		if user := d.spool.UserOf(id); errors.Is(err, fs.ErrNotExist) || user != "" && q.User != "" && user != q.User {
 			return nil, protocol.Errorf(protocol.NotFound, "the logs of job %s are gone; they are kept for %s (jobs.keep_logs)", id, lease.Span(d.config.Jobs.KeepLogs))
 		} else if err != nil {
 			return nil, protocol.Errorf(protocol.Failed, "cannot read the log: %w", err)

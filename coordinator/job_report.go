@@ -19,14 +19,14 @@ import (
 func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 	const shortestPrefix = 4
 	prefix := strings.ToLower(strings.TrimSpace(name))
-	ids := []lease.HoldID{protocol.KeyedJobID(who.User.Name, name)}
-	if lease.HoldID(prefix).Valid() {
-		ids = slices.Insert(ids, 0, lease.HoldID(prefix))
-	}
-	for _, id := range ids {
+	if id := lease.HoldID(prefix); id.Valid() {
 		if record, err := d.stored(id); err != nil || record != nil {
 			return *cmp.Or(record, &lease.Job{}), err
 		}
+	}
+	// Another user may have chosen the id that the key stands for.
+	if record, err := d.stored(protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
+		return *cmp.Or(record, &lease.Job{}), err
 	}
 	if len(prefix) >= shortestPrefix && len(prefix) <= protocol.LongestKey {
 		switch ids, err := d.store.JobIDs(d.life, prefix); {
@@ -50,6 +50,11 @@ func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 
 func (d *daemon) mayHandle(who peer.Peer, job lease.Job) bool {
 	return who.Admin || job.Hold.BelongsTo(who.User, d.id)
+}
+
+// isJobs reports whether a request or a hold under a job's id is that job's. Anybody may choose any id for a run or a reservation.
+func isJobs(r lease.Request, job lease.Job) bool {
+	return r.Kind == lease.JobKind && r.User.Name == job.Hold.User.Name && !job.State.Finished()
 }
 
 // explainer says why jobs wait. It plans for another box only once, and only if it is asked about one of that box's.
@@ -92,19 +97,19 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 	force, forced := d.state.Forced[id]
 	switch {
 	case job.State.Finished():
-	case queued:
+	case queued && isJobs(r, job):
 		job.Hold, job.State = lease.Hold{Request: r}, lease.Queued
 		job.Reason, _ = reasons.explain(&r)
 		if plan, wait := reasons.locate(&r); wait != nil {
 			start = plan.Start(*wait)
 		}
-	case held:
+	case held && isJobs(h.Request, job):
 		judgement := d.held(h).Judgement
 		job.Hold, job.State, job.Reason, verdict = h, lease.Running, judgement.Reason, &judgement.Verdict
 		if result, _ := d.spool.Result(id); h.Box == d.id && result.ExitCode != nil && result.Ended.IsZero() {
 			job.Reason = fmt.Sprintf("its command has exited with code %d, and has left processes behind, which keep the card; %s", *result.ExitCode, job.Reason)
 		}
-	case forced:
+	case forced && isJobs(force.Hold.Request, job):
 		job.Hold, job.State, job.Reason, verdict = force.Hold, lease.Running, endingNews(force)+"; its processes may still run", new(lease.Undecidable)
 	default:
 		job.State, job.Reason, verdict = lease.Running, "its box has still to tell the store what became of it", new(lease.Undecidable)
@@ -131,9 +136,18 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 	if d.mayHandle(who, job) {
 		report.Command, report.Dir, report.Key = job.Spec.Command, job.Spec.Dir, job.Spec.Key
 	} else {
-		report.Reason = strings.Replace(report.Reason, "folder "+job.Spec.Dir, "folder (not shown)", 1)
+		// With the fingerprint, a guess at the command could be checked.
+		report.Reason, report.Fingerprint = publicReason(job), ""
 	}
 	return report
+}
+
+// publicReason leaves out why a job could not be started, which names its command or its folder. It goes by the text, which is all that a stored job has.
+func publicReason(job lease.Job) string {
+	if job.State == lease.Failed && (strings.HasPrefix(job.Reason, "cannot ") || strings.Contains(job.Reason, " has no folder ")) {
+		return "it could not be started; only its owner and administrators see why"
+	}
+	return job.Reason
 }
 
 func (d *daemon) jobStatus(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {

@@ -149,6 +149,7 @@ func (d *daemon) requeueJob(h lease.Hold) error {
 	if err := d.unrecord(h.ID); err != nil {
 		return err
 	}
+	d.log.Info("taking a grant back", "job", h.ID, "lane", h.Lane)
 	h.Holder, j.started, j.hold = lease.Process{}, false, nil
 	c.Requeue(h)
 	if entry, err := d.spool.Entry(h.ID); err == nil {

@@ -60,7 +60,7 @@ type submission struct {
 
 func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 	r := lease.Request{
-		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: laneOf(who, s.Lane), Note: s.Note, Program: fmt.Sprintf("%.255s", filepath.Base(s.Command[0])),
+		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: laneOf(who, s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
 		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
 	}
 	if s.Key != "" {
@@ -80,6 +80,14 @@ func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 		Umask:   *cmp.Or(s.Umask, new(0o022)),
 		Manner:  manner,
 	}
+}
+
+// programOf is all of a command that every user sees. A first word such as TOKEN=secret, or a whole shell line, is a mistake that must not show more.
+func programOf(first string) string {
+	if end := strings.IndexAny(first, "= "); end > 0 && !strings.ContainsAny(first[:end], `/\`) {
+		first = first[:end]
+	}
+	return fmt.Sprintf("%.255s", filepath.Base(first))
 }
 
 // file is safe to repeat.
@@ -159,6 +167,8 @@ func (d *daemon) filed(job lease.Job) (bool, error) {
 		return false, cmp.Or(d.trouble, errDisconnected)
 	case record == nil:
 		return false, nil
+	case record.Hold.User.Name != job.Hold.User.Name:
+		return true, protocol.Errorf(protocol.JobIDConflict, "%s is the id of another user's job", id).With("to submit this one, give it another --id")
 	case !record.State.Finished() && record.Spec.Version != protocol.Version:
 		return true, protocol.CheckActionable(*record)
 	case record.Fingerprint != job.Fingerprint:
@@ -199,7 +209,7 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 	want.Wait, r.Among = nil, nil
 	ownRefusal := d.place(ctx, r, want)
 	if ownRefusal == nil && !r.Remote() {
-		ownRefusal = checkFolder(b.entry.Job.Origin, b.Dir)
+		ownRefusal = checkFolder(b.entry.Job.Origin, b.entry.Account, b.Dir)
 	}
 	if ownRefusal != nil && (!b.Anywhere || !protocol.HasCode(ownRefusal, protocol.Impossible)) {
 		return ownRefusal
@@ -307,7 +317,7 @@ func (d *daemon) refuseJob(record lease.Job) error {
 	// Another box may still have its entry, and would queue it again if it found no record.
 	if record.Hold.Box == d.id && len(record.Hold.Among) != 1 {
 		d.forgetJob(record.Hold.ID)
-		d.spool.Erase(record.Hold.ID)
+		_ = d.spool.Erase(record.Hold.ID)                         // the next job with this id tries again
 		_ = d.write(func(c *store.Change) { c.EraseJob(record) }) // otherwise it stays, as cancelled
 	}
 	return protocol.Errorf(protocol.Busy, "%s", strings.TrimPrefix(record.Reason, waitRanOut)).With("to let it wait, leave out --no-wait")

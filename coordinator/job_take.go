@@ -103,7 +103,7 @@ func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err
 	case unmet != "" && !cards.partial:
 		return account, protocol.Errorf(protocol.Impossible, "on %s, %s", name, unmet)
 	}
-	return account, checkFolder(name, o.Dir)
+	return account, checkFolder(name, account, o.Dir)
 }
 
 func rootRefusal(box string) error {
@@ -115,11 +115,11 @@ func notRoot(box string) error {
 		With("use dibs run, or have root run the coordinator there:  sudo dibs service install")
 }
 
-// checkFolder leaves a refusal to look to the job's keeper: root may be refused on a network disk where the user is not.
-func checkFolder(box, dir string) error {
+// checkFolder looks as the job's user. It leaves a refusal to look to the job's keeper, which says the same whether or not the folder is there.
+func checkFolder(box string, as launch.Account, dir string) error {
 	missing := make(chan bool, 1)
 	go func() {
-		info, err := os.Stat(dir)
+		info, err := as.Stat(dir)
 		missing <- errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.IsDir()
 	}()
 	select {
@@ -274,6 +274,10 @@ func (d *daemon) receive(r lease.Request, entry spool.Entry, environment [][]byt
 func (d *daemon) cannotTake(r lease.Request, cause error) {
 	code := protocol.AsError(cause, protocol.Failed).Code
 	s := setback{reason: fmt.Sprintf("%s cannot take it: %v", d.name, cause), until: time.Now().Add(time.Second)}
+	// Every user sees why a job waits, and this cause may name its folder.
+	if code == protocol.Impossible {
+		s.reason = d.name + " cannot run it"
+	}
 	if errors.Is(cause, errHungFolder) {
 		s.until = time.Now().Add(time.Minute)
 	}

@@ -23,6 +23,8 @@ type waiter struct {
 	progress chan protocol.Waiting
 
 	stopped, answered, told bool
+	// returning says that its request was granted, and perhaps told, before this connection. Work may have started under it.
+	returning bool
 	// position and gist are what the client was last told.
 	position int
 	gist     string
@@ -47,7 +49,9 @@ func (d *daemon) answer(id lease.HoldID, last protocol.Update) {
 
 // refuse tells a waiter why it gets nothing. The next pass takes its request out of the queue.
 func (d *daemon) refuse(id lease.HoldID, cause error) {
-	d.abandon(id, leftEarly)
+	if w := d.waiters[id]; w == nil || !w.returning {
+		d.abandon(id, leftEarly)
+	}
 	d.answer(id, protocol.Update{Failure: failure(cause)})
 }
 

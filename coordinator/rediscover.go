@@ -29,7 +29,7 @@ func (d *daemon) rediscover() error {
 	}
 	var requests []lease.Request
 	for _, h := range entries {
-		if j := d.jobs[h.ID]; j != nil && len(h.Cards) > 0 && h.Box == d.id {
+		if j := d.jobs[h.ID]; j != nil && len(h.Cards) > 0 && h.Box == d.id && h.User.ID == j.user {
 			j.hold = &h
 		}
 		e, ended := endings[h.ID]

@@ -146,6 +146,35 @@ func TestPackageTakesOverFromUsersCoordinatorsAndHandsBack(t *testing.T) {
 	equal(t, "the jobs that ran", len(strings.Fields(root.order())), 7)
 }
 
+// The service's store has holds from before it was uninstalled. Only those that a user's coordinator has since ended for certain may go.
+func TestPackagedServiceDropsOnlyTheHoldsThatEndedWhileItWasAway(t *testing.T) {
+	root := newMachine(t)
+	anas, _ := root.users()
+	root.installPackage()
+	root.sh("echo 'cards: 4' >>/etc/dibs/config.yaml; systemctl restart dibs")
+	released := anas.reserve("--for", "1h", "--gpu", "0", "--lane", "released")
+	forced := anas.reserve("--for", "1h", "--gpu", "1", "--lane", "forced")
+	_, live := anas.hold("live", "--gpu", "2")
+	unjournaled := anas.reserve("--for", "1h", "--gpu", "3", "--lane", "unjournaled")
+
+	root.sh("dpkg --purge dibs")
+	spare := anas.spare()
+	spare.dibs(0, "release", released)
+	spare.dibs(0, "release", forced, "--force", "--reason", "she has left")
+	spare.dibs(0, "release", string(live.Hold), "--force", "--reason", "it seems stuck")
+	spare.dibs(0, "stop")
+	root.sh(`rm /tmp/dibs/journal/"$0"* /home/ana/.local/state/dibs/*/data/journal/"$0"`, unjournaled)
+
+	root.installPackage()
+	var holders []string
+	for _, card := range root.status().Cards {
+		for _, h := range card.Holders {
+			holders = append(holders, h.Lane)
+		}
+	}
+	equal(t, "the holders", strings.Join(holders, " "), "live unjournaled")
+}
+
 func TestInheritedJobCannotBorrowRootsRights(t *testing.T) {
 	root := newMachine(t)
 	anas, bobs := root.users()

@@ -125,7 +125,7 @@ type JobReply struct {
 	Logs *Logs `json:"logs,omitempty"`
 }
 
-// Job is a job as it is now. Command, Dir and Key are only for its owner and administrators.
+// Job is a job as it is now. Command, Dir, Key and Fingerprint are only for its owner and administrators.
 type Job struct {
 	ID       lease.HoldID   `json:"id"`
 	State    lease.JobState `json:"state"`

@@ -23,7 +23,7 @@ func CreateLifeline(dir string, id lease.HoldID) (record, lock *os.File, err err
 	}
 	// Whatever the umask, another user's coordinator has to read it.
 	if err = errors.Join(record.Chmod(0o644), Record{}.Write(record)); err == nil {
-		lock, err = os.Open(path)
+		lock, err = reopen(record)
 	}
 	if err == nil {
 		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
@@ -33,6 +33,20 @@ func CreateLifeline(dir string, id lease.HoldID) (record, lock *os.File, err err
 		return nil, nil, fmt.Errorf("cannot create a lifeline: %w", err)
 	}
 	return record, lock, nil
+}
+
+// reopen opens a file again for reading. The owner of its folder could have put another in its place, which root would then hand to a job.
+func reopen(file *os.File) (*os.File, error) {
+	again, err := os.OpenFile(file.Name(), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	was, err1 := file.Stat()
+	is, err2 := again.Stat()
+	if err1 != nil || err2 != nil || !os.SameFile(was, is) {
+		return nil, errors.Join(fmt.Errorf("%s has been replaced", file.Name()), again.Close())
+	}
+	return again, nil
 }
 
 // readLifeline may find the lock held even when it returns an error for the record.

@@ -1,9 +1,12 @@
 package spool
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
+	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
@@ -45,10 +48,22 @@ func (s Spool) Finish(j lease.Job, logLimit int64) {
 }
 
 // Erase removes all that is kept of a job.
-func (s Spool) Erase(id lease.HoldID) {
+func (s Spool) Erase(id lease.HoldID) error {
 	for _, path := range s.keptFiles(id) {
-		_ = os.Remove(path)
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
+	return nil
+}
+
+// UserOf returns the name of the user whose job has the logs under an id, or "" if no record here says.
+func (s Spool) UserOf(id lease.HoldID) string {
+	// The entry is read first: a job that finishes meanwhile has its copy by the time that this is gone.
+	if e, err := s.Entry(id); err == nil {
+		return e.Job.Hold.User.Name
+	}
+	return cmp.Or(s.Finished(id), &lease.Job{}).Hold.User.Name
 }
 
 func (s Spool) keptFiles(id lease.HoldID) []string {
@@ -103,7 +118,7 @@ func (s Spool) Sweep(ctx context.Context, before time.Time) {
 	}
 	for _, id := range s.keptIDs() {
 		if ctx.Err() == nil && !s.Active(id) && !slices.ContainsFunc(s.keptFiles(id), recent) {
-			s.Erase(id)
+			_ = s.Erase(id) // the next sweep tries again
 		}
 	}
 }

@@ -70,6 +70,10 @@ func (s Spool) active(id lease.HoldID, suffix string) string {
 // Add makes a new job durable, or leaves nothing of it.
 func (s Spool) Add(e Entry, environment [][]byte) error {
 	id := e.Job.Hold.ID
+	// An id is free again once the store has trimmed its job, whose logs may still be here.
+	if err := s.Erase(id); err != nil {
+		return fmt.Errorf("cannot remove the logs of an earlier job with that id: %w", err)
+	}
 	err := os.WriteFile(s.active(id, resultSuffix), holder.Result{}.Bytes(), 0o600)
 	if err == nil {
 		err = folders.Replace(s.active(id, environmentSuffix), func(w io.Writer) error {

@@ -100,7 +100,9 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 		line("ran for", spanOf(j, now))
 	}
 	line("ended", moment(j.Ended))
-	line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))
+	if j.Fingerprint != "" {
+		line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))
+	}
 	line("archive", j.Archive)
 	return page.String() + claims("job", j.Checks, style)
 }
