@@ -239,9 +239,9 @@ func besideWork(h lease.Hold) string {
 		h.Kind, lease.CardIDs(h.Cards), h.Parent, h.Lane)
 }
 
-// leave takes back the request of a client that hung up, and also a grant that it never heard of.
+// leave takes back the request of a client that hung up. A grant that was answered stays, even unsent: the client may have heard of it on a new connection.
 func (d *daemon) leave(w *waiter) {
-	if d.waiters[w.id] == w || w.answered && len(w.outcome) > 0 && (<-w.outcome).Grant != nil {
+	if d.waiters[w.id] == w {
 		delete(d.waiters, w.id)
 		if !w.returning {
 			d.abandon(w.id, leftEarly)

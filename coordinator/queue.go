@@ -22,7 +22,7 @@ type waiter struct {
 	outcome  chan protocol.Update
 	progress chan protocol.Waiting
 
-	stopped, answered, told bool
+	stopped, told bool
 	// returning says that its request was granted, and perhaps told, before this connection. Work may have started under it.
 	returning bool
 	// position and gist are what the client was last told.
@@ -42,7 +42,6 @@ func newWaiter(id lease.HoldID, wait *time.Duration) *waiter {
 func (d *daemon) answer(id lease.HoldID, last protocol.Update) {
 	if w := d.waiters[id]; w != nil {
 		delete(d.waiters, id)
-		w.answered = true
 		w.outcome <- last
 	}
 }

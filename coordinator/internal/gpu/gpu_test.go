@@ -173,6 +173,13 @@ func TestProbe(t *testing.T) {
 			replies: []reply{gpus("0, GPU-a, 24564, 20100, P0, [N/A], RTX"), details(processes + listed(6, "G", "simulator", "20000 MiB"))},
 		},
 		{
+			name: "work that is named like a desktop, beside a large one", want: "0 GPU-a device=0 7000/24564 x(7)",
+			replies: []reply{
+				gpus("0, GPU-a, 24564, 7000, P0, [N/A], RTX"), apps("GPU-a, 7, 4000, ./x\nGPU-a, 5, 2900, gnome-shell"),
+				details(processes + listed(7, "C", "./x", "4000 MiB") + listed(5, "C+G", "gnome-shell", "2900 MiB")),
+			},
+		},
+		{
 			name: "a runtime with no figure", config: config.Config{Runtime: config.Runtime{Command: "x", Programs: []string{"ollama*"}}}, models: 18000,
 			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], RTX"), apps("GPU-a, 7, [N/A], ollama.exe")},
 			want:    "0 GPU-a device=0 22000/24564",

@@ -54,15 +54,16 @@ func (p process) matches(patterns []string) bool {
 }
 
 func (p process) isDesktop() bool {
+	large := p.memory != nil && *p.memory >= largestDesktopProgram
 	switch p.kind {
 	case "G":
 		return true
 	case "C+G":
 		// A simulator that renders, driven from Python, is somebody's run.
-		large := p.memory != nil && *p.memory >= largestDesktopProgram
 		return p.matches(desktops) || !large && !p.matches([]string{"python*"})
 	default:
-		return p.matches(desktops)
+		// A name alone is weak evidence: somebody's program may be called x, or cosmic-rays.
+		return p.matches(desktops) && !large
 	}
 }
 
