@@ -50,11 +50,11 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 		return failed("coordinator", err)
 	}
 	diagnosis.Findings, diagnosis.Goroutines = append(diagnosis.Findings, theirs.Findings...), theirs.Goroutines
-	features, err := a.Client.Features(command.Context())
+	probe, err := a.Client.Probe(command.Context())
 	if err != nil {
 		return failed("coordinator", err)
 	}
-	if lacking := protocol.Supported().Without(features); lacking != "" {
+	if lacking := protocol.Supported().Without(probe.Features); lacking != "" {
 		diagnosis.Findings = append(diagnosis.Findings, protocol.Finding{
 			Subject: "upgrade", Level: protocol.Warning, Detail: fmt.Sprintf("the coordinator is older than this command, and lacks: %s", lacking),
 			Remedies: []string{"to restart it (running jobs carry on):  dibs stop && dibs serve --detach"},

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"flag"
 	"os"
+	"runtime"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -12,6 +15,8 @@ import (
 
 // TestMain puts this binary on the PATH as the real dibs, as a job for it to run, and as the parts of a migration.
 func TestMain(m *testing.M) {
+	// The tests spend most of their time waiting, so more of them than there are cores can run at once. -parallel still overrides this.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(4, runtime.GOMAXPROCS(0))))
 	testscript.Main(m, map[string]func(){"dibs": main, "job": jobMain, "old-helper": oldHelperMain, "migrate-and-die": migrateAndDie})
 }
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -352,6 +353,7 @@ func TestWindowsLineIsUndecidableInWSL(t *testing.T) {
 	b.write("gpu.lock", "pid=4194999 started=134331088210000000\n")
 	equal(t, "the rule", wsl.inspect(exitCannotDecide).Rule, "pid-boundary")
 	b.write("gpu.lock", fmt.Sprintf("pid=%d born=2020-01-01T00:00:00Z\n", os.Getpid()))
+	b.ageLock(24 * time.Hour)
 	equal(t, "the rule", wsl.inspect(exitCannotDecide).Rule, "clock-in-doubt")
 	equal(t, "the rule outside WSL", b.inspect(0).Rule, "recycled")
 }

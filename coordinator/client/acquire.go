@@ -154,7 +154,7 @@ func (c *Client) follow(ctx context.Context, request protocol.Follow, report fun
 	if c.connect(ctx, false) != nil {
 		return false
 	}
-	if !c.features.Load().Has(protocol.InnerRuns) {
+	if !c.answer.Load().Features.Has(protocol.InnerRuns) {
 		request.Inner = nil
 	}
 	body, err := c.post(ctx, protocol.RouteFollow, &request)

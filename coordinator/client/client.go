@@ -38,8 +38,8 @@ type Client struct {
 	http, confiding *http.Client
 	// probed is true while the coordinator that answers is the one that passed the probe.
 	probed atomic.Bool
-	// features are what that one announced.
-	features atomic.Pointer[protocol.Features]
+	// answer is that one's.
+	answer atomic.Pointer[protocol.Probe]
 }
 
 // New returns a client. It connects when it is first used.
@@ -67,13 +67,13 @@ func (c *Client) Close() { c.http.CloseIdleConnections() }
 // Connect probes the coordinator, first starting one if that is needed and allowed. Every other call does so by itself.
 func (c *Client) Connect(ctx context.Context) error { return c.connect(ctx, !c.options.NoAutostart) }
 
-// Features returns what the coordinator can do beyond the first release of its protocol. One that was not restarted after an upgrade has fewer than protocol.Supported.
-func (c *Client) Features(ctx context.Context) (protocol.Features, error) {
+// Probe asks the coordinator to describe itself. One that was not restarted after an upgrade has fewer features than protocol.Supported.
+func (c *Client) Probe(ctx context.Context) (protocol.Probe, error) {
 	c.probed.Store(false)
 	if err := c.Connect(ctx); err != nil {
-		return "", err
+		return protocol.Probe{}, err
 	}
-	return *c.features.Load(), nil
+	return *c.answer.Load(), nil
 }
 
 // Status describes every card, holder and waiter.

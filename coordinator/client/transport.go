@@ -138,7 +138,7 @@ func (c *Client) probe(ctx context.Context) error {
 	if err := json.Unmarshal(data, &probe); err != nil {
 		return protocol.Errorf(protocol.ProtocolMismatch, "cannot read the probe of %s: %w", c.endpoint().Socket(), err)
 	}
-	c.features.Store(&probe.Features)
+	c.answer.Store(&probe)
 	c.probed.Store(true)
 	return nil
 }
