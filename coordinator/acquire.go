@@ -235,7 +235,7 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 }
 
 func besideWork(h lease.Hold) string {
-	return fmt.Sprintf("no other card was free, so this %s was put beside work by hand on %s, in reservation %s of lane %s; to wait for a card of its own another time, give it another --lane",
+	return fmt.Sprintf("no other card that it may use was free, so this %s was put beside work by hand on %s, in reservation %s of lane %s; to wait for a card of its own another time, give it another --lane and any card",
 		h.Kind, lease.CardIDs(h.Cards), h.Parent, h.Lane)
 }
 

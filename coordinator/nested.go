@@ -129,8 +129,18 @@ func (d *daemon) enter(outer lease.Hold, run innerRun) (notice string) {
 
 // enterHold is enter for a hold that may have been granted inside a run or a job.
 func (d *daemon) enterHold(h lease.Hold) (notice string) {
-	if outer := d.state.Claims[h.Parent]; outer.Kind.Kept() && !h.Timed() && h.Box == d.id {
+	outer := d.state.Claims[h.Parent]
+	switch {
+	case !outer.Kind.Kept() || h.Box != d.id:
+		return ""
+	case !h.Timed():
 		return d.enter(outer, innerRunOf(h))
+	}
+	for _, other := range d.state.Claims {
+		if other.Parent == outer.ID && other.ID != h.ID && other.Timed() && slices.ContainsFunc(h.Cards, other.Covers) {
+			return fmt.Sprintf("this reservation shares a card with reservation %s, because both are inside hold %s, which has only %s; for a card of its own, reserve from outside that hold",
+				other.ID, outer.ID, lease.CardIDs(outer.Cards))
+		}
 	}
 	return ""
 }
@@ -144,5 +154,5 @@ func (d *daemon) leaveOuter(id lease.HoldID) {
 
 func crowding(outer lease.Hold) string {
 	return fmt.Sprintf("this run shares a card with another, because both are inside hold %s, which has only %s, and inner runs do not take turns; "+
-		"run them one after another, queue each with dibs submit, or give the outer command --gpus N and at most N inner runs --gpus 1 each", outer.ID, lease.CardIDs(outer.Cards))
+		"run them one after another, dibs submit each from outside that hold, or give the outer command --gpus N and at most N inner runs --gpus 1 each", outer.ID, lease.CardIDs(outer.Cards))
 }

@@ -1,54 +1,79 @@
 package lease
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A lane's runs and jobs use its timed reservation. Its owner may be working there by hand, though,
 // and a request that lacks the reservation's id was made somewhere else, perhaps without a thought of that.
 
-// workByHand lists the wanted cards of such a request's reservations on which a probe has seen work by hand, and those that a new probe must look at first.
-func (b *board) workByHand(w *Waiter, wanted []*seat) (worked, unseen []*seat) {
+// lingering is how long a driver may go on showing the memory of a process that has ended.
+const lingering = 3 * time.Second
+
+// handwork is what probes have seen of that work, among the cards that a request wants.
+type handwork struct {
+	// worked have the work. near are all the cards of their reservations, which the owner's shell sees too.
+	worked, near []*seat
+	// unseen are those that a new probe must look at first.
+	unseen []*seat
+}
+
+func (b *board) workByHand(w *Waiter, wanted []*seat) (found handwork) {
 	if outer := b.hold(w.Within); !w.Kind.Kept() || outer != nil && !outer.Timed() {
-		return nil, nil
+		return found
 	}
 	for _, h := range b.holds {
 		if !h.Timed() || h.ID == w.Within || !b.related(w, h) {
 			continue
 		}
 		for _, s := range b.under(h.Hold) {
-			switch {
+			switch ownerless := s.ownerlessWork(h); {
 			case s.Card.Vendor == Unprobed, s.usage.fault != "", !slices.Contains(wanted, s):
-			case s.workedByHand(h):
-				worked = append(worked, s)
-			case s.vacantFor(h) && (s.usage.stale || w.follows(s.Reading.Began, b.now)):
-				unseen = append(unseen, s)
+			case s.ownersWork(h), ownerless && s.Reading.Began.Sub(s.Vacated.At) > lingering:
+				found.worked, found.near = append(found.worked, s), append(found.near, b.under(h.Hold)...)
+			case ownerless, s.vacantFor(h) && (s.usage.stale || w.follows(s.Reading.Began, b.now)):
+				found.unseen = append(found.unseen, s)
 			}
 		}
 	}
-	return worked, unseen
+	return found
 }
 
 // workedByHand reports whether the last probe saw work in a reservation that is no run's or job's.
-func (s *seat) workedByHand(h *Held) bool {
-	byHand := func(use Use) bool {
-		switch {
-		case use.Neighbour:
-			return false
-		case use.Hold == h.ID:
-			return true
-		case h.Portion > 0:
-			// A share may have been granted beside other people's processes.
-			return use.Hold == "" && use.User == h.User.Name
-		default:
-			// In a container, a run's own processes are put down to nobody.
-			return use.Hold == "" && (use.User != "" || s.vacantFor(h))
-		}
-	}
-	return slices.ContainsFunc(s.usage.uses, byHand) || s.usage.unexplained > 0 && len(s.holders) == 1
+func (s *seat) workedByHand(h *Held) bool { return s.ownersWork(h) || s.ownerlessWork(h) }
+
+func (s *seat) ownersWork(h *Held) bool {
+	return slices.ContainsFunc(s.usage.uses, func(use Use) bool {
+		// A share may have been granted beside other people's processes.
+		owners := use.User != "" && (h.Portion == 0 || use.User == h.User.Name)
+		return !use.Neighbour && (use.Hold == h.ID || use.Hold == "" && owners)
+	})
 }
 
-// offerAround looks for cards without those that are worked on. It fails unless they can be had now, or after a probe.
-func (b *board) offerAround(w *Waiter, wanted, worked []*seat) (offer, bool) {
-	rest := slices.DeleteFunc(slices.Clone(wanted), func(s *seat) bool { return slices.Contains(worked, s) })
+// ownerlessWork is true of use that is put down to nobody, as all use is in a container, and is more than the card's other holders account for.
+func (s *seat) ownerlessWork(h *Held) bool {
+	memory, listed := s.usage.unexplained, false
+	for _, use := range s.usage.uses {
+		if !use.Neighbour && use.Hold == "" && use.User == "" {
+			memory, listed = memory+orZero(use.Memory), true
+		}
+	}
+	for _, other := range s.holders {
+		switch {
+		case other.ID == h.ID:
+		case other.Portion == 0:
+			return false
+		default:
+			memory, listed = memory-other.Portion, false
+		}
+	}
+	return listed || memory > 0
+}
+
+// offerAround looks for cards without some. It fails unless they can be had now, or after a probe.
+func (b *board) offerAround(w *Waiter, wanted, spared []*seat) (offer, bool) {
+	rest := slices.DeleteFunc(slices.Clone(wanted), func(s *seat) bool { return slices.Contains(spared, s) })
 	// A card that is busy with somebody else's work would be no better.
 	careful := *w
 	careful.DespiteBusy = false

@@ -42,17 +42,19 @@ func (b *board) offer(w *Waiter) offer {
 	if b.silence != "" {
 		return offer{blockers: wanted}
 	}
-	worked, unseen := b.workByHand(w, wanted)
-	if unseen != nil {
-		return offer{cause: Probing, blockers: unseen, own: w.Needs()}
+	hand := b.workByHand(w, wanted)
+	if hand.unseen != nil {
+		return offer{cause: Probing, blockers: hand.unseen, own: w.Needs()}
 	}
-	if worked != nil {
-		if o, ok := b.offerAround(w, wanted, worked); ok {
-			return b.quota.apply(w, o)
+	if hand.worked != nil {
+		for _, spared := range [][]*seat{hand.near, hand.worked} {
+			if o, ok := b.offerAround(w, wanted, spared); ok {
+				return b.quota.apply(w, o)
+			}
 		}
 	}
 	o, ok := b.offerOwn(w, wanted)
-	o.besideWork = slices.ContainsFunc(o.granted, func(s *seat) bool { return slices.Contains(worked, s) })
+	o.besideWork = slices.ContainsFunc(o.granted, func(s *seat) bool { return slices.Contains(hand.worked, s) })
 	if !ok {
 		o, ok = b.offerAdopted(w, wanted)
 	}

@@ -158,7 +158,7 @@ func (b *board) warnings(s *seat) []string {
 	}
 	for _, h := range s.holders {
 		if h.BesideWork && slices.ContainsFunc(s.holders, func(outer *Held) bool { return outer.Timed() && s.workedByHand(outer) }) {
-			warnings = append(warnings, fmt.Sprintf("%s %s runs beside work by hand, because no other card was free", h.Kind, h.ID))
+			warnings = append(warnings, fmt.Sprintf("%s %s runs beside work by hand, because no other card that it may use was free", h.Kind, h.ID))
 		}
 	}
 	for _, use := range s.usage.uses {

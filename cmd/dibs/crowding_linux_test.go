@@ -22,7 +22,7 @@ func TestWorkByHandKeepsItsLanesOtherWorkOffTheReservationWhileACardIsFree(t *te
 	equal(t, "the job's card", b.started("elsewhere").Cards, "atlas/1")
 	equal(t, "its notices", len(b.show("elsewhere").Notices), 0)
 
-	b.dibs(0, "run", "--lane", "mine", "--", "true").says("no other card was free", besideWork, id, "another --lane")
+	b.dibs(0, "run", "--lane", "mine", "--", "true").says("no other card that it may use was free", besideWork, id, "another --lane")
 	b.dibs(0, "submit", "--id", "joined", "--lane", "mine", "--", "job", b.jobs, "joined").says(besideWork)
 	equal(t, "the second job's card", b.started("joined").Cards, "atlas/0")
 	contains(t, b.dibs(0, "status").stdout(), "warning: job "+string(b.show("joined").ID)+" runs "+besideWork)
@@ -110,4 +110,37 @@ func TestRunsThatHaveOnlyTheOuterVariableAreToldToo(t *testing.T) {
 	equal(t, "the cards, and what they were told", one.Cards+" "+two.Cards+first.stderr()+second.stderr(), "atlas/0 atlas/1")
 	tmux.run("third").says(crowded)
 	first.says(crowded)
+}
+
+func TestTimedReservationsInsideARunAreToldOfEachOther(t *testing.T) {
+	b := newBox(t, "DIBS_CARDS=4")
+	b.dibs(0, "run", "--", "sh", "-c", "dibs reserve --for 10m --lane a 2>a.said && dibs reserve --for 10m --lane b").says("this reservation shares a card")
+	equal(t, "that the first was told", strings.Contains(b.read("a.said"), "shares a card"), false)
+}
+
+func TestWorkByHandIsSparedInAContainer(t *testing.T) {
+	for name, apps := range map[string]string{"a foreign pid": "GPU-aaaa, 4100000, 8990, [Not Found]\n", "no process": ""} {
+		t.Run(name, func(t *testing.T) {
+			b := newProbedBox(t)
+			b.reserve("--for", "2h", "--gpu", "0", "--mem", "10G", "--lane", "mine")
+			b.hold("sharer", "--gpu", "0", "--mem", "4G", "--lane", "other")
+			b.write("tools/apps", apps)
+			b.write("tools/gpus", strings.Replace(twoCards, "aaaa, 24564, 3,", "aaaa, 24564, 9000,", 1))
+			_, run := b.hold("run", "--mem", "8G", "--lane", "mine")
+			equal(t, "the card", run.Cards, "atlas/1")
+		})
+	}
+}
+
+func TestMemoryThatAJobLeftBehindIsNotTakenForWorkByHand(t *testing.T) {
+	b := newProbedBox(t)
+	b.reserve("--for", "2h", "--gpu", "0", "--lane", "mine")
+	_, first := b.hold("first", "--lane", "mine")
+	b.submit("second", "--lane", "mine")
+	b.write("tools/gpus", strings.Replace(twoCards, "aaaa, 24564, 3,", "aaaa, 24564, 9000,", 1))
+	b.end("first")
+	b.awaitDeath(first.Parent)
+	b.dibs(0, "status")
+	b.write("tools/gpus", twoCards)
+	equal(t, "the second job's card", b.started("second").Cards, "atlas/0")
 }
