@@ -17,7 +17,7 @@ type answer struct {
 // readFreshly returns the cards with the time from which their use was read.
 // A slow call for details, or one that hangs, outdates what was read before it. The quick calls are then made again, without it.
 func (p *Prober) readFreshly(ctx context.Context) (devices []device, partial bool, taken time.Time) {
-	p.kept = map[string]answer{}
+	p.kept, p.firstUsed = map[string]answer{}, map[lease.CardKey]lease.MiB{}
 	for {
 		taken, p.detour = time.Now(), 0
 		devices, partial = p.pass(ctx)

@@ -28,6 +28,8 @@ type Prober struct {
 	// kept has the answers that one probe does not ask for twice, by command line. detour is the time that the last pass spent on those.
 	kept   map[string]answer
 	detour time.Duration
+	// firstUsed is the memory that each MIG GPU had in use when this probe first looked.
+	firstUsed map[lease.CardKey]lease.MiB
 	// lastPass is how long the last probe took to read the cards' use.
 	lastPass time.Duration
 }

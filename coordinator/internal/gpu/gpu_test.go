@@ -165,6 +165,13 @@ func TestProbe(t *testing.T) {
 			replies: []reply{gpus("0, GPU-a, 8192, 3300, P5, [N/A], RTX\n1, GPU-b, 8192, 4200, P5, [N/A], RTX"), apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 8, [N/A], dwm.exe")},
 		},
 		{
+			name: "idle desktops that are large for their cards", want: "0 GPU-a device=0 3300/6144\n1 GPU-b device=1 1150/2048\n2 GPU-c device=2 2200/24564",
+			replies: []reply{
+				gpus("0, GPU-a, 6144, 3300, P5, [N/A], RTX\n1, GPU-b, 2048, 1150, P5, [N/A], GT\n2, GPU-c, 24564, 2200, P5, [N/A], RTX"),
+				apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 5, 1100, gnome-shell\nGPU-c, 5, 2100, gnome-shell"),
+			},
+		},
+		{
 			name: "a large desktop with a baseline", want: "0 GPU-a device=0 11000/24564", config: config.Config{IdleMemory: []config.Baseline{{Memory: 12 * config.GiB}}},
 			replies: []reply{gpus("0, GPU-a, 24564, 11000, P5, [N/A], RTX"), xwayland},
 		},
@@ -232,6 +239,14 @@ func TestProbe(t *testing.T) {
 			replies: []reply{
 				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100"), details("GPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 1, 1) + slice(2, 2, 0) + "\n    GPU UUID : GPU-a"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1c.2g.10gb Device 0: (UUID: MIG-x)\n  MIG 1c.2g.10gb Device 1: (UUID: MIG-y)\n  MIG 1g.10gb Device 2: (UUID: MIG-z)")},
+			},
+		},
+		{
+			name: "a MIG GPU that fills during a slow call", want: "0:0 MIG-x device=MIG-x 9000/9984 unexplained=9000",
+			replies: []reply{
+				{"nvidia-smi", "--query-gpu=*", `read used <"$0.used"; echo "0, GPU-a, 81559, ${used:-13}, P0, Enabled, H100"`},
+				{"nvidia-smi", "-q*", `echo 9000 >"$0.used"; sleep 0.6; ` + prints("GPU 00000000:01:00.0"+slice(0, 1, 0)+"\n    GPU UUID : GPU-a")},
+				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)")},
 			},
 		},
 		{name: "ROCm 6", replies: amd("%s"), want: amdWant},

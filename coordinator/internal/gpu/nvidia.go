@@ -118,12 +118,23 @@ func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, err
 		d := details[g.card.UUID]
 		g.processes = d.enrich(g.processes)
 		if g.mig {
-			devices = append(devices, sliceUp(g.device, list, d)...)
+			devices = append(devices, sliceUp(g.device, list, d, p.growth(g.device))...)
 		} else {
 			devices = append(devices, g.device)
 		}
 	}
 	return devices, nil
+}
+
+// growth is the memory that a GPU has gained during this probe. Only -q says which slice has it, and that is not asked twice.
+func (p *Prober) growth(d device) lease.MiB {
+	if d.used == nil {
+		return 0
+	}
+	if _, seen := p.firstUsed[d.card.Key]; !seen {
+		p.firstUsed[d.card.Key] = *d.used
+	}
+	return max(0, *d.used-p.firstUsed[d.card.Key])
 }
 
 type nvidiaGPU struct {

@@ -118,7 +118,8 @@ func (d detail) enrich(listed []process) []process {
 var sliceLine = regexp.MustCompile(`^\s+MIG (\S+)\s+Device\s+(\d+): \(UUID: (\S+)\)`)
 
 // sliceUp replaces a GPU in MIG mode by the slices that nvidia-smi -L lists under it. The GPU itself is never offered.
-func sliceUp(parent device, list string, d detail) []device {
+// Its growth could be on any slice.
+func sliceUp(parent device, list string, d detail, growth lease.MiB) []device {
 	var devices []device
 	under := false
 	for line := range strings.Lines(list) {
@@ -139,6 +140,9 @@ func sliceUp(parent device, list string, d detail) []device {
 			at = d.slices[i]
 		}
 		slice.total, slice.used, slice.processes = at.total, at.used, d.processesOn(at.instance, parent.processes)
+		if at.used != nil {
+			slice.used = new(*at.used + growth)
+		}
 		slice.pooled = slices.ContainsFunc(d.slices, func(s sliceDetail) bool { return s.index != index && s.gpu == at.gpu })
 		devices = append(devices, slice)
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/lease"
-	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // process is an entry of a tool's process list.
@@ -27,7 +26,7 @@ const (
 	// A program that both draws and computes is a browser or a compositor, unless it is this large.
 	largestDesktopProgram lease.MiB = 2048
 	// A whole desktop, with its browsers, can idle at several GB.
-	largestDesktop lease.MiB = 8192
+	usualDesktop, largestDesktop lease.MiB = 4096, 8192
 )
 
 // desktops are for tools that give no type.
@@ -62,8 +61,8 @@ func (p process) isDesktop() bool {
 		// A simulator that renders, driven from Python, is somebody's run.
 		return p.matches(desktops) || !large && !p.matches([]string{"python*"})
 	default:
-		// A name alone is weak evidence: somebody's program may be called x, or cosmic-rays.
-		return p.matches(desktops) && !large
+		// Some names are weak evidence: somebody's program may be called x, or cosmic-rays.
+		return p.matches(desktops) && (!large || !p.matches([]string{"x", "cosmic-*", "explorer", "sway"}))
 	}
 }
 
@@ -73,8 +72,7 @@ func (p *Prober) isRuntime(proc process) bool { return proc.matches(p.config.Run
 func (p *Prober) read(d device, models lease.MiB) lease.Reading {
 	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled}
 	var listed, drawn, resident lease.MiB
-	// WSL lists none of the Windows desktop that is on the same card.
-	unmeasured := holder.InWSL()
+	unmeasured := false
 	for _, proc := range d.processes {
 		memory := *cmp.Or(proc.memory, new(lease.MiB))
 		listed, unmeasured = listed+memory, unmeasured || proc.memory == nil
@@ -97,7 +95,8 @@ func (p *Prober) read(d device, models lease.MiB) lease.Reading {
 		return r
 	}
 	// Unless the config says what is normal, a desktop accounts for only so much, whether or not the tool gives its programs a figure.
-	desktop := min(largestDesktop, *cmp.Or(d.total, new(2*largestDesktop))/2)
+	total := *cmp.Or(d.total, new(2*largestDesktop))
+	desktop := min(largestDesktop, max(total/2, usualDesktop), total*3/4)
 	switch unlisted := *d.used - listed; {
 	case !configured && (unmeasured || drawn > desktop):
 		if unlisted+drawn > desktop {
