@@ -239,7 +239,8 @@ func birthFlaw(l Line, process lease.Process) string {
 	text := l.field(Born).Value
 	disagrees := func(f Field) bool {
 		other := ParseInstant(f.Value)
-		return f.Meaning == Born && other.Known() && other.Time.Sub(l.Born.Time).Abs() > tolerance
+		// Beside a plainer key, "started_at" may be when the work began.
+		return f.Meaning == Born && !strings.HasSuffix(strings.ToLower(f.Key), "at") && other.Known() && other.Time.Sub(l.Born.Time).Abs() > tolerance
 	}
 	switch {
 	case text == "":

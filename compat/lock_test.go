@@ -157,6 +157,7 @@ var verdicts = map[string]string{
 	`{"pid": DEAD, "start_time": null}`:  "dead pid-gone",
 
 	"lane=a pid=LIVE born=BORN":                              "alive births-agree",
+	"lane=a pid=LIVE born=BORN started_at=EARLIER":           "alive births-agree",
 	"lane=a pid=LIVE born=INDIA":                             "alive births-agree",
 	"lane=a pid=LIVE born=NEWFOUNDLAND":                      "alive births-agree",
 	"lane=a pid=LIVE born=NANO":                              "alive births-agree",

@@ -82,6 +82,7 @@ func TestKeeperPutsBackItsEntryWhileNoCoordinatorRuns(t *testing.T) {
 	}
 	b.kill(b.coordinator(), wrapper.identity)
 	b.clean()
+	_ = os.Remove(b.path("home/run/journal")) // a keeper may have been quicker
 	b.await("both entries are back", func() bool { return b.journaled(holds[0]) && b.journaled(holds[1]) })
 	b.loseStore()
 	b.enqueue("next")

@@ -1,6 +1,7 @@
 package holder
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
@@ -23,12 +24,18 @@ type workers struct {
 // examineTethered finds whether a reservation is still of use to the process that made it, or to work that it started.
 func (w *Watch) examineTethered() Finding {
 	h := w.hold
+	visible := seesProcessesOf(h.User.ID) && readsMarksOf(h.User.ID)
 	switch tether := Judge(h.Tether); {
 	case tether.Verdict == lease.Alive:
+		if visible {
+			// A worker must be noted while it shows the variable, which a new title for the process overwrites.
+			w.workers.tree = cmp.Or(w.workers.tree, workerTree(h))
+			_, _ = w.workers.tree.Scan() // the scan that decides reports its own failure
+		}
 		return Finding{Judgement: lease.Alive.Because("pid %d, which made it, is running", h.Tether.PID), Living: []lease.Process{h.Tether}}
 	case tether.Verdict == lease.Undecidable:
 		return Finding{Judgement: lease.Alive.Because("the process that made it cannot be watched")}
-	case !seesProcessesOf(h.User.ID) || !readsMarksOf(h.User.ID):
+	case !visible:
 		return Finding{Judgement: lease.Alive.Because("the process that made it has ended, and the coordinator cannot see what it started")}
 	}
 	living, err := w.findWorkers()
@@ -49,10 +56,15 @@ func (w *Watch) findWorkers() ([]lease.Process, error) {
 		}
 	}
 	// A tree does not look at a stranger twice, and any process can gain the variable through exec.
-	w.workers.tree = newTree()
-	w.workers.tree.marked = func(pid lease.PID) bool { return mayWorkFor(w.hold, pid) }
+	w.workers.tree = workerTree(w.hold)
 	living, err := w.workers.tree.Scan()
 	return Without(living, w.ignored), err
+}
+
+func workerTree(h lease.Hold) *Tree {
+	t := newTree()
+	t.marked = func(pid lease.PID) bool { return mayWorkFor(h, pid) }
+	return t
 }
 
 // mayWorkFor is true of a process that has the hold's variable, and of one that is its user's, is new enough, and hides its environment.

@@ -3,6 +3,7 @@
 package keeper
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -36,7 +37,7 @@ func (m *minder) outlastCleaners() {
 		m.entry.data, m.entry.seen = data, now
 	case !errors.Is(err, fs.ErrNotExist) || m.entry.data == nil:
 	// A coordinator that runs puts back at once what it has not removed itself, as it does after a force.
-	case !restoreEntry(run, path, m.entry.data) && now.Sub(m.entry.seen) > 5*time.Second:
+	case errors.Is(restoreEntry(run, path, m.entry.data), errServed) && now.Sub(m.entry.seen) > 5*time.Second:
 		m.entry.data = nil
 	}
 }
@@ -52,21 +53,29 @@ func readEntry(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, largest))
 }
 
+var errServed = errors.New("a coordinator has the run folder")
+
 // restoreEntry writes nothing while a coordinator has the run folder. Its own lock keeps the next one from reading the journal meanwhile.
-func restoreEntry(run, path string, data []byte) (restored bool) {
+func restoreEntry(run, path string, data []byte) error {
 	folder, err := os.Open(run)
 	if err != nil {
-		return false
+		return err
 	}
 	defer folder.Close()
 	if served, err := holder.Locked(folder); served || err != nil {
-		return false
+		return cmp.Or(err, errServed)
+	}
+	if info, err := folder.Stat(); err == nil && os.Mkdir(filepath.Dir(path), 0o700) == nil {
+		_ = os.Chmod(filepath.Dir(path), info.Mode()) // the entry is of use without that
 	}
 	draft, err := os.OpenFile(path+"."+strconv.Itoa(os.Getpid()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
-		return false
+		return err
 	}
 	defer os.Remove(draft.Name()) //nolint:errcheck // it is gone after the rename
 	_, err = draft.Write(data)
-	return errors.Join(err, draft.Chmod(0o644), draft.Close()) == nil && os.Rename(draft.Name(), path) == nil
+	if err := errors.Join(err, draft.Chmod(0o644), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
 }
