@@ -130,7 +130,9 @@ func (b *box) write(name, content string) {
 	syscall.ForkLock.RLock()
 	err := os.WriteFile(b.path(name)+".draft", []byte(content), 0o755)
 	syscall.ForkLock.RUnlock()
-	must(b.t, errors.Join(err, os.Rename(b.path(name)+".draft", b.path(name))))
+	must(b.t, err)
+	// On Windows a file cannot be replaced while it is being read.
+	b.await(name+" is replaced", func() bool { return os.Rename(b.path(name)+".draft", b.path(name)) == nil })
 }
 
 func (b *box) await(what string, condition func() bool) {
