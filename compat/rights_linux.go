@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/user"
 	"runtime"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // onSpareThread runs work on a thread that ends with it. The first thread will not do: its ids are the process's.
@@ -45,14 +46,13 @@ func become(id lease.UserID, fallback lease.GroupID) (walker, error) {
 	}
 
 	const nobody = "65534"
-	names := []string{cmp.Or(string(fallback), nobody)}
-	if account, err := user.LookupId(string(id)); err == nil {
-		others, _ := account.GroupIds()
-		names = append([]string{account.Gid}, others...)
+	names := []lease.GroupID{cmp.Or(fallback, nobody)}
+	if account, err := holder.AccountOf(id, time.Second); err == nil {
+		names = account.Groups(time.Second)
 	}
 	groups := make([]int, len(names))
 	for i, name := range names {
-		if groups[i], err = strconv.Atoi(name); err != nil {
+		if groups[i], err = strconv.Atoi(string(name)); err != nil {
 			return w, fmt.Errorf("%q is not a group id", name)
 		}
 	}

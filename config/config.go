@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
@@ -81,13 +82,13 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 	v := viper.New()
 	sources := map[string]string{}
 	for _, path := range c.Files {
-		file, err := readFile(path)
+		file, spaces, err := readFile(path)
 		if err != nil {
 			return Config{}, err
 		}
 		for _, key := range file.AllKeys() {
 			if err := checkKey(file, key, c.settings()); err != nil {
-				return Config{}, fmt.Errorf("%s: %w", path, err)
+				return Config{}, fmt.Errorf("%s: %w", path, cmp.Or(spaces, err))
 			}
 			sources[key] = path
 		}

@@ -91,13 +91,23 @@ func TestMistakeIsNamed(t *testing.T) {
 		"queue:\n  limit: 5\nQueue:\n  order: fair": `"queue" twice`,
 		"queue.limit: 5\nqueue:\n  limit: 6":        `"queue.limit" twice`,
 		"legacy:\n  locks: [{path: /a, Path: /b}]":  `"legacy.locks.1.path" twice`,
-		"lease_ttl: 10":                "give a number and a unit",
-		"lane: 1.10":                   "put it in quotes",
-		"box: a/b":                     "bad value for box",
-		"autostart: maybe":             "neither true nor false",
-		"gpu:\n\texempt: [a]":          "line 2",
-		"gpu:\n  idle_memory: 3000":    "SIZE or CARD=SIZE",
-		"legacy:\n  locks: [gpu.lock]": "must be absolute",
+		"lease_ttl: 10":                  "give a number and a unit",
+		"lane: 1.10":                     "put it in quotes",
+		"cards:2":                        "with a space after the colon",
+		"- cards":                        "key: value",
+		"legacy:\n  template: {lane}: x": "line 2",
+		"log_level: loud":                "none of debug",
+		"lease_ttl: 2:00":                "write 2h00m or 2m00s",
+		"runtime:\n  gpu: 3-1":           "counts up",
+		"webhook:\n  format: irc":        "google-chat",
+		"cards:\u00a02":                  "line 1 has a no-break space",
+		"gpu:\n\u00a0\u00a0exempt: [a]":  "line 2 has a no-break space",
+		"cards\u00a0: 2":                 "line 1 has a no-break space",
+		"box: a/b":                       "bad value for box",
+		"autostart: maybe":               "neither true nor false",
+		"gpu:\n\texempt: [a]":            "line 2",
+		"gpu:\n  idle_memory: 3000":      "SIZE or CARD=SIZE",
+		"legacy:\n  locks: [gpu.lock]":   "must be absolute",
 		"legacy:\n  locks: [{path: /a, trustpid: no}]": `entry 1: unknown key "trustpid"`,
 		"legacy:\n  locks: [/a, /a/]":                  "listed twice",
 		"legacy:\n  pattern: (\\d+)":                   "named groups",
@@ -114,7 +124,7 @@ func TestMistakeIsNamed(t *testing.T) {
 		"webhook:\n  events: [jobs]":                   "job_finished",
 		strings.Repeat("#", 2<<20):                     "at most 1 MiB",
 	} {
-		if _, err := load(t, "config.yaml", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") {
+		if _, err := load(t, "config.yaml", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "config.yaml") || strings.Contains(err.Error(), "interface") {
 			t.Errorf("%.40q gives %v, want %q and the file's name", text, err, want)
 		}
 	}
@@ -149,12 +159,16 @@ func TestLimitsAreNumbersOrNamedOnes(t *testing.T) {
 }
 
 func TestUnits(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0": 0, "90s": 90 * time.Second, "2H": 2 * time.Hour, "0.5d": 12 * time.Hour, "1d30m": 24*time.Hour + 30*time.Minute} {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "90s": 90 * time.Second, "2H": 2 * time.Hour, "0.5d": 12 * time.Hour, "1d30m": 24*time.Hour + 30*time.Minute,
+		"30min": 30 * time.Minute, "2 hours": 2 * time.Hour, "2\u00a0Hours": 2 * time.Hour, "1.5h": 90 * time.Minute, "1 hour, 30 mins": 90 * time.Minute, "200ms": 200 * time.Millisecond,
+		"02:00:00": 2 * time.Hour, "100:00:01": 100*time.Hour + time.Second, "1-00:00:00": 24 * time.Hour, "1-12": 36 * time.Hour, "0-1:30": 90 * time.Minute,
+	} {
 		if got, err := config.ParseDuration(text); err != nil || got != want {
 			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"", "90", "-1s", "d", "1d5", "1w", "3651d", "9999999999999h"} {
+	for _, text := range []string{"", "90", "-1s", "d", "1d5", "1w", "3651d", "9999999999999h", "2:00", "1:60:00", "1-", "-1-12", "3650d 1s", "2 months", "1,5h"} {
 		if got, err := config.ParseDuration(text); err == nil {
 			t.Errorf("%q is accepted as %v", text, got)
 		}
@@ -164,6 +178,42 @@ func TestUnits(t *testing.T) {
 			t.Errorf("%q is %v, %v; want %v", text, got, err, want)
 		}
 	}
+}
+
+func TestLeadingZeroIsNotOctal(t *testing.T) {
+	got, err := load(t, "config.yaml", "cards: 010\nlane: 007\nlimits:\n  user: [010]\n")
+	if err != nil || got.Cards != 10 || got.Lane != "007" || got.Sharing.Users[0].Cards != 10 {
+		t.Errorf("got %d, %q, %v, %v", got.Cards, got.Lane, got.Sharing.Users, err)
+	}
+}
+
+func TestCardsTakeRanges(t *testing.T) {
+	const uuid = "GPU-12345678-1234-1234-1234-123456789012"
+	for text, want := range map[string]string{"0-3,6": "0 1 2 3 6", "gpu-1/2-3": "gpu-1/2 gpu-1/3", "amd0-1, 0:1": "amd0 amd1 0:1", uuid: uuid} {
+		if got, err := config.ParseCards(text); err != nil || strings.Join(got, " ") != want {
+			t.Errorf("%q is %q, %v; want %s", text, got, err, want)
+		}
+	}
+	for _, text := range []string{"3-1", "0-256", "0-200,0-200"} {
+		if got, err := config.ParseCards(text); err == nil {
+			t.Errorf("%q is accepted as %q", text, got)
+		}
+	}
+}
+
+func TestSlurmsDurationsReadBack(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		seconds := rapid.IntRange(0, 3000*86400).Draw(t, "seconds")
+		for _, text := range []string{
+			fmt.Sprintf("%d-%02d:%02d:%02d", seconds/86400, seconds/3600%24, seconds/60%60, seconds%60),
+			fmt.Sprintf("%02d:%02d:%02d", seconds/3600, seconds/60%60, seconds%60),
+			fmt.Sprintf("%d hours %d min %d sec", seconds/3600, seconds/60%60, seconds%60),
+		} {
+			if got, err := config.ParseDuration(text); err != nil || got != time.Duration(seconds)*time.Second {
+				t.Fatalf("%q is %v, %v", text, got, err)
+			}
+		}
+	})
 }
 
 func TestDurationReadsBack(t *testing.T) {

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -15,8 +17,8 @@ type section = map[string]any
 
 func decodeYAML(file io.Reader) (keys section, err error) {
 	for documents := yaml.NewDecoder(file); ; {
-		var next section
-		switch err := documents.Decode(&next); {
+		next, err := decodeDocument(documents)
+		switch {
 		case errors.Is(err, io.EOF):
 			return keys, nil
 		case err != nil:
@@ -27,6 +29,50 @@ func decodeYAML(file io.Reader) (keys section, err error) {
 			return nil, errors.New("it has settings on both sides of a line of ---; remove that line")
 		}
 	}
+}
+
+func decodeDocument(documents *yaml.Decoder) (keys section, err error) {
+	var document yaml.Node
+	if err := documents.Decode(&document); err != nil {
+		return nil, err
+	}
+	if top := document.Content[0]; top.Kind != yaml.MappingNode && top.Tag != "!!null" {
+		return nil, fmt.Errorf("line %d: each setting is written as key: value, with a space after the colon", top.Line)
+	}
+	if err := tidy(&document); err != nil {
+		return nil, err
+	}
+	err = document.Decode(&keys)
+	return keys, err
+}
+
+var padded = regexp.MustCompile(`^0\d+$`)
+
+// tidy keeps YAML from reading 010 as 8, and refuses a key that is not text.
+func tidy(node *yaml.Node) (err error) {
+	if node.Kind == yaml.ScalarNode && padded.MatchString(node.Value) {
+		node.Tag = "!!str"
+	}
+	for i, inner := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && inner.Kind != yaml.ScalarNode {
+			return fmt.Errorf("line %d: a key must be a word; put a value that begins with { in quotes", inner.Line)
+		}
+		err = cmp.Or(err, tidy(inner))
+	}
+	return err
+}
+
+// oddSpace matches a space other than the plain one, as pasted from a page or a chat, among a line's indentation, its key and what follows the key.
+var oddSpace = regexp.MustCompile(`^[\w.\[\] \t-]*(?:[:=] *)?([\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}])`)
+
+// checkSpaces names such a space, which would otherwise pass for part of a key, or show as a mistake somewhere else.
+func checkSpaces(text string) error {
+	for i, line := range strings.Split(text, "\n") {
+		if parts := oddSpace.FindStringSubmatch(line); parts != nil {
+			return fmt.Errorf("line %d has a no-break space or the like (%U), as pasted text often does; replace it with a plain space", i+1, []rune(parts[1])[0])
+		}
+	}
+	return nil
 }
 
 func decodeTOML(file io.Reader) (keys section, err error) {

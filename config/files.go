@@ -1,8 +1,11 @@
 package config
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -82,19 +85,20 @@ func findFiles(home string) ([]string, error) {
 	return files, nil
 }
 
-func readFile(path string) (*viper.Viper, error) {
+// readFile returns the settings, and what is wrong with the file's spaces, which may be why one of the settings is refused.
+func readFile(path string) (v *viper.Viper, spaces, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the config: %w", err)
+		return nil, nil, fmt.Errorf("cannot read the config: %w", err)
 	}
 	if !info.Mode().IsRegular() || info.Size() > largestFile {
-		return nil, fmt.Errorf("cannot read the config: %s is not a regular file of at most 1 MiB", path)
+		return nil, nil, fmt.Errorf("cannot read the config: %s is not a regular file of at most 1 MiB", path)
 	}
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("cannot read the config: %w; every command reads it, so have its owner run: chmod a+r %s", err, path)
+		return nil, nil, fmt.Errorf("cannot read the config: %w; every command reads it, so have its owner run: chmod a+r %s", err, path)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot read the config: %w", err)
+		return nil, nil, fmt.Errorf("cannot read the config: %w", err)
 	}
 	defer file.Close()
 
@@ -102,13 +106,17 @@ func readFile(path string) (*viper.Viper, error) {
 	if strings.EqualFold(filepath.Ext(path), ".toml") {
 		decode = decodeTOML
 	}
-	keys, err := decode(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	keys, err := decode(bytes.NewReader(text))
 	if err == nil {
 		err = checkSpellings(keys, "", map[string]bool{})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", path, err)
+		return nil, nil, fmt.Errorf("cannot read %s: %w", path, cmp.Or(checkSpaces(string(text)), err))
 	}
-	v := viper.New()
-	return v, v.MergeConfigMap(keys)
+	v = viper.New()
+	return v, checkSpaces(string(text)), v.MergeConfigMap(keys)
 }

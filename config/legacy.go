@@ -99,7 +99,7 @@ func (l *Legacy) parseLocks(text string) error {
 	var entries []json.RawMessage
 	if strings.HasPrefix(text, "[") {
 		if err := json.Unmarshal([]byte(text), &entries); err != nil {
-			return err
+			return errors.New("it must be paths with commas between them, or a list in JSON")
 		}
 	} else {
 		paths, _ := parseList(text)
@@ -131,7 +131,7 @@ func (l *Legacy) parseLock(entry json.RawMessage) (Lock, error) {
 		}
 		settings := append(lock.Dialect.settings(""),
 			setting{key: "path", verbatim: true, optional: true, parse: into(&lock.Path, verbatim)},
-			setting{key: "gpu", list: true, optional: true, parse: into(&lock.Cards, parseList)})
+			setting{key: "gpu", list: true, optional: true, parse: into(&lock.Cards, ParseCards)})
 		for _, key := range v.AllKeys() {
 			if err := checkKey(v, key, settings); err != nil {
 				return lock, err

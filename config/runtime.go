@@ -32,7 +32,7 @@ func (r *Runtime) settings() []setting {
 		{key: "runtime.ollama", verbatim: true, coordinator: true, parse: into(&r.Ollama, parseURL)},
 		{key: "runtime.command", verbatim: true, coordinator: true, parse: into(&r.Command, verbatim)},
 		{key: "runtime.programs", list: true, coordinator: true, parse: r.parsePrograms},
-		{key: "runtime.gpu", list: true, coordinator: true, parse: into(&r.Cards, parseList)},
+		{key: "runtime.gpu", list: true, coordinator: true, parse: into(&r.Cards, ParseCards)},
 		{key: "runtime.unload_command", verbatim: true, coordinator: true, parse: into(&r.UnloadCommand, verbatim)},
 		{key: "runtime.unload", fallback: "false", coordinator: true, parse: r.parseUnload},
 	}

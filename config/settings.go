@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"regexp"
 	"slices"
@@ -44,7 +45,7 @@ func (c *Config) settings() []setting {
 		{key: "box", verbatim: true, parse: into(&c.Box, ParseBoxName)},
 		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
 		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
-		{key: "log_level", fallback: "info", coordinator: true, parse: func(s string) error { return c.LogLevel.UnmarshalText([]byte(s)) }},
+		{key: "log_level", fallback: "info", coordinator: true, parse: into(&c.LogLevel, parseLogLevel)},
 		{key: "queue.limit", fallback: "10000", coordinator: true, parse: into(&c.QueueLimit, between(1, 1_000_000))},
 		{key: "history.keep", fallback: "100000", coordinator: true, parse: into(&c.KeepHistory, between(1, math.MaxInt32))},
 		{key: "store.quota", fallback: "2G", coordinator: true, parse: into(&c.StoreQuota, parseQuota)},
@@ -77,7 +78,10 @@ func (s setting) text(v *viper.Viper) (string, error) {
 			return "", nil
 		} else if s.records {
 			data, err := json.Marshal(v.Get(s.key))
-			return string(data), err
+			if err != nil {
+				return "", errors.New("each entry must be text, or have keys that are words")
+			}
+			return string(data), nil
 		}
 		items := v.GetStringSlice(s.key)
 		if !s.list {
@@ -110,6 +114,13 @@ func parseSwitch(text string) (bool, error) {
 		return false, nil
 	}
 	return false, fmt.Errorf("%q is neither true nor false", text)
+}
+
+func parseLogLevel(text string) (level slog.Level, err error) {
+	if level.UnmarshalText([]byte(text)) != nil {
+		return level, fmt.Errorf("%q is none of debug, info, warn and error", text)
+	}
+	return level, nil
 }
 
 func parseDeviceIDs(text string) (DeviceIDs, error) {

@@ -90,6 +90,11 @@ func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want
 		// Boxes' clocks differ, so no request goes before one that this box has already seen.
 		d.lastOrder = max(d.lastOrder+1, d.state.LastOrder+1, time.Now().UnixNano())
 		r.Box, r.Since, r.Order = d.id, time.Now().UTC(), d.lastOrder
+		// A grant writes a key for each card, and etcd's default is 128 to a transaction.
+		const mostInExternalStore = 100
+		if max(r.Count, len(want.Cards)) > mostInExternalStore && d.link.Kind() == protocol.ExternalStore {
+			return protocol.Errorf(protocol.InvalidRequest, "on an external etcd a request can have at most %d cards", mostInExternalStore).With("ask for fewer at a time")
+		}
 		settled = d.live(r.ID) || d.resolve(r, want) == nil && (d.cards.probed || r.Remote())
 		return nil
 	})

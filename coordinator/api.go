@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -105,8 +106,12 @@ func stream[Request any](serve func(context.Context, peer.Peer, *Request, func(p
 		decoder := json.NewDecoder(bytes.NewReader(body))
 		// To ignore a field would be to grant something other than what was asked for.
 		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&request); err != nil {
-			return protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %w", err).With(restartRemedy)
+		err := decoder.Decode(&request)
+		if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			field := mistyped.Field[strings.LastIndexByte(mistyped.Field, '.')+1:]
+			return protocol.Errorf(protocol.InvalidRequest, "cannot read the request: its field %q does not take this %s", field, mistyped.Value)
+		} else if err != nil {
+			return protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %s", strings.TrimPrefix(err.Error(), "json: ")).With(restartRemedy)
 		}
 		return serve(ctx, who, &request, send)
 	}

@@ -15,7 +15,10 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/logind"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // Options configure Serve.
@@ -40,6 +43,7 @@ type Options struct {
 var errStopped = errors.New("the coordinator is stopping")
 
 // Serve runs the box's coordinator until ctx ends or a client stops it.
+// Its etcd reaches other voters as http.ProxyFromEnvironment says, so start a program that calls it in a lab with NO_PROXY=*.
 func Serve(ctx context.Context, options Options) error {
 	d, err := occupy(ctx, options)
 	if err != nil {
@@ -56,6 +60,12 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 	}
 	if options.Fatal == nil {
 		options.Fatal = func(cause error) { panic(cause) }
+	}
+	// This also has a directory service name the user before anything needs that under the lock.
+	if user := peer.Named(holder.Self()); detached() {
+		if err := logind.Leave(ctx, user); err != nil {
+			options.Log.Warn("cannot leave the login or unit that started the coordinator", "error", err)
+		}
 	}
 	if err := succeed(ctx, options); err != nil {
 		return nil, explainDisk(err)
@@ -74,7 +84,9 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 	if err != nil {
 		return nil, explainFolders(layout, err)
 	}
-	return newDaemon(tenancy, options), nil
+	d := newDaemon(tenancy, options)
+	d.attributes = ownAttributes()
+	return d, nil
 }
 
 func (d *daemon) serve() error {

@@ -26,6 +26,13 @@ import (
 
 // daemon is a running coordinator.
 type daemon struct {
+	// attributes are the coordinator's own at its start, where the system has any.
+	attributes *holder.Attributes
+	// loggedOut names a user for whose job no login could be kept.
+	loggedOut atomic.Pointer[string]
+	// leaving is set from an attempt to leave the lab until one succeeds.
+	leaving atomic.Bool
+
 	options Options
 	config  config.Config
 	log     *slog.Logger

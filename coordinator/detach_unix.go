@@ -5,12 +5,13 @@ package coordinator
 import (
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-// startSevered starts command in a session of its own, with no mark of a hold and none of our inherited descriptors.
+// startSevered starts command in a session of its own, with no mark of a hold, none of our inherited descriptors, and as few of our limits as it can.
 func startSevered(command *exec.Cmd, report *os.File) (*os.Process, error) {
 	for _, fd := range holder.Inherited() {
 		syscall.CloseOnExec(fd)
@@ -19,7 +20,14 @@ func startSevered(command *exec.Cmd, report *os.File) (*os.Process, error) {
 		return nil, err
 	}
 	command.ExtraFiles, command.SysProcAttr = []*os.File{report}, &syscall.SysProcAttr{Setsid: true}
-	err := command.Start()
+	started := make(chan error)
+	go func() {
+		// The thread ends with this goroutine, and with it most of what is changed here.
+		runtime.LockOSThread()
+		holder.Shed()
+		started <- command.Start()
+	}()
+	err := <-started
 	return command.Process, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shirou/gopsutil/v4/disk"
@@ -32,8 +33,9 @@ func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Do
 	if err != nil {
 		return nil, err
 	}
+	surroundings := append(d.examineAttributes(who), d.examineLogins(ctx)...)
 	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), d.examineStore(), d.examineCleaning(), examineLab(lab), examineReleases(lab), d.examineCards(), d.examineLegacy())
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), surroundings, d.examineStore(), d.examineCleaning(), examineLab(lab), examineReleases(lab), d.examinePolicies(), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
@@ -109,6 +111,42 @@ func examineReleases(lab *protocol.Lab) (findings []protocol.Finding) {
 		}
 	}
 	return findings
+}
+
+// examinePolicies names the boxes whose order or limits are not this one's. Each box applies its own to its own cards.
+func (d *daemon) examinePolicies() (findings []protocol.Finding) {
+	ours := describePolicy(d.policy)
+	for _, box := range d.others() {
+		record, known := d.state.Boxes[box.ID]
+		theirs := describePolicy(record.Policy)
+		for i := range ours {
+			if known && ours[i] != theirs[i] {
+				findings = append(findings, finding("sharing", protocol.Warning, fmt.Sprintf("%s has %s, and this box has %s", box.Name, theirs[i], ours[i]),
+					"have the lab's administrator give every box the same queue and limits settings, and then run on each that changed:  dibs stop && dibs serve --detach"))
+			}
+		}
+	}
+	return findings
+}
+
+// describePolicy words a policy in one way, whatever the order of its limits.
+func describePolicy(p lease.Policy) [3]string {
+	limits := func(key string, list []lease.Limit) string {
+		var words []string
+		for _, l := range list {
+			amount := strconv.Itoa(l.Cards)
+			if l.Cards == config.NoLimit {
+				amount = "none"
+			}
+			words = append(words, strings.TrimPrefix(l.Name+"="+amount, "="))
+		}
+		return fmt.Sprintf("%s [%s]", key, strings.Join(slices.Sorted(slices.Values(words)), ", "))
+	}
+	order := "queue.order arrival"
+	if p.Fair() {
+		order = "queue.order fair, with a window of " + lease.Span(p.Window)
+	}
+	return [3]string{order, limits("limits.user", p.Users), limits("limits.lane", p.Lanes)}
 }
 
 func (d *daemon) examineCards() []protocol.Finding {

@@ -31,6 +31,8 @@ type job struct {
 	excuse, doom string
 
 	keeper *launch.Keeper
+	// loggedIn says that its user's login has been seen to.
+	loggedIn bool
 	// orders counts the keepers that were told to start it.
 	orders int
 	// hold is its claim as last seen, and saved that which the entry has. over says that its processes are proven gone.
@@ -182,7 +184,7 @@ func (d *daemon) strandedNotice() string {
 	if d.strandedJobs == "" {
 		return ""
 	}
-	name := peer.Named(d.strandedJobs).Name
+	name := peer.Known(d.strandedJobs).Name
 	return fmt.Sprintf("the coordinator of %[1]s has unfinished jobs, which this one cannot see or start; to get them back, run dibs stop, and then as %[1]s: dibs serve --detach", name)
 }
 

@@ -44,6 +44,9 @@ func (d *daemon) newKeeper(id lease.HoldID) (*launch.Keeper, error) {
 		return nil, err
 	}
 	defer files.Close()
+	if entry.Witnessed && entry.Attributes != nil {
+		entry.Attributes.MakeRoom()
+	}
 	return launch.Spawn(d.options.Keeper, d.folders.Run.Lifelines(), id, entry.Account, files)
 }
 

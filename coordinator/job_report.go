@@ -28,6 +28,9 @@ func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 	if record, err := d.stored(protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
 		return *cmp.Or(record, &lease.Job{}), err
 	}
+	if record, err := d.keyedByNumber(who, name); err != nil || record != nil {
+		return *cmp.Or(record, &lease.Job{}), err
+	}
 	if len(prefix) >= shortestPrefix && len(prefix) <= protocol.LongestKey {
 		switch ids, err := d.store.JobIDs(d.life, prefix); {
 		case err != nil:
@@ -46,6 +49,19 @@ func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 	}
 	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
 		With(cmp.Or(d.strandedNotice(), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))
+}
+
+// keyedByNumber finds the job that a user gave a key while the box knew them only by their number.
+func (d *daemon) keyedByNumber(who peer.Peer, key string) (*lease.Job, error) {
+	number := string(who.User.ID)
+	if key == "" || who.User.Name == number || strings.Trim(number, "0123456789") != "" || number == "0" {
+		return nil, nil
+	}
+	record, err := d.stored(protocol.KeyedJobID(number, key))
+	if record == nil || record.Hold.User.Name != number || record.Origin != d.name {
+		return nil, err
+	}
+	return record, nil
 }
 
 func (d *daemon) mayHandle(who peer.Peer, job lease.Job) bool {
@@ -134,7 +150,7 @@ func (d *daemon) describeJob(who peer.Peer, job lease.Job, reasons explainer) pr
 		report.Box = protocol.OrNull(d.nameOf(boxes[0]))
 	}
 	if d.mayHandle(who, job) {
-		report.Command, report.Dir, report.Key = job.Spec.Command, job.Spec.Dir, job.Spec.Key
+		report.Command, report.Dir, report.Key, report.Scripts = job.Spec.Command, job.Spec.Dir, job.Spec.Key, job.Spec.Scripts
 	} else {
 		// With the fingerprint, a guess at the command could be checked.
 		report.Reason, report.Fingerprint = publicReason(job), ""

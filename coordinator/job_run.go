@@ -54,7 +54,7 @@ func (d *daemon) startJob(h lease.Hold) {
 		// The job may have been submitted on a box with another home, and must talk to this one.
 		Variables: append(lease.Environment(h.ID, h.Cards, entry.Manner.ByUUID), lease.Variable{Name: "DIBS_HOME", Value: d.config.Home}),
 		Timeout:   spec.Timeout, Grace: entry.Manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: entry.Manner.Ignored, LogLimit: d.logLimit(),
-		Lifelines: d.folders.Run.Lifelines(),
+		Lifelines: d.folders.Run.Lifelines(), Attributes: d.attributesFor(entry),
 	}
 	j.started, j.hold, j.filed, j.keeper, j.orders = true, &h, true, nil, j.orders+1
 	d.workers.Go(func() {
@@ -68,6 +68,7 @@ func (d *daemon) startJob(h lease.Hold) {
 // tendRunning keeps the entry and the record of a running job up to date, and carries out a cancellation.
 func (d *daemon) tendRunning(c *store.Change, h lease.Hold, j *job) error {
 	j.hold = &h
+	d.stayLoggedIn(h, j)
 	// A keeper keeps the time limit itself, for as long as it lives.
 	j.overtime = j.overtime || j.timeout > 0 && time.Since(h.Granted) > j.timeout && h.Cancel.Name == "" && holder.Judge(h.Holder).Verdict == lease.Dead && d.outlivesKeeper(h)
 	if h.Cancel.Name != "" || j.overtime {

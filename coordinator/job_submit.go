@@ -68,7 +68,7 @@ func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 	}
 	spec := lease.JobSpec{
 		Version: protocol.Version, Command: s.Command, Dir: s.Dir, Key: s.Key, Box: strings.ToLower(strings.TrimSpace(s.Box)), Cards: s.Cards,
-		Anywhere: s.Anywhere, Timeout: s.Timeout, KillLeftovers: s.KillLeftovers,
+		Anywhere: s.Anywhere, Timeout: s.Timeout, KillLeftovers: s.KillLeftovers, Scripts: s.Scripts,
 	}
 	manner := *cmp.Or(s.Manner, &protocol.Manner{Grace: d.config.KillGrace, Ignored: d.config.IgnoredLeftovers, ByUUID: d.config.DeviceIDs == config.ByUUID})
 	if s.Timeout > 0 {
@@ -79,6 +79,8 @@ func (d *daemon) draftJob(who peer.Peer, s *protocol.Submit) spool.Entry {
 		Account: launch.Account{User: who.User.ID, Group: who.Group, Groups: who.Groups, Elevated: who.Elevated}.WithOwnGroups(),
 		Umask:   *cmp.Or(s.Umask, new(0o022)),
 		Manner:  manner,
+
+		Attributes: attributesOf(who), Witnessed: true,
 	}
 }
 
@@ -101,6 +103,9 @@ func (d *daemon) file(ctx context.Context, b *submission) error {
 				return err
 			}
 			job.Spec.After, job.Hold.After = first.Hold.ID, first.Hold.ID
+		}
+		if earlier, _ := d.keyedByNumber(b.who, b.Key); earlier != nil {
+			job.Hold.ID, job.Hold.User.Name, job.Hold.Lane = earlier.Hold.ID, earlier.Hold.User.Name, laneOf(peer.Peer{User: earlier.Hold.User}, b.Lane)
 		}
 		job.Fingerprint = protocol.Fingerprint(*job)
 		job.Hold.Within = d.reservationIn(b.Environment)
@@ -219,6 +224,7 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 	}
 	var others []store.Box
 	var refusals []error
+	var older []string
 	err := d.inTurn(ctx, func() error {
 		others = slices.DeleteFunc(d.others(), func(box store.Box) bool { return !b.Anywhere && box.ID != r.Target })
 		refusals = make([]error, len(others))
@@ -229,6 +235,8 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 				refusals[i] = rootRefusal(box.Name)
 			} else if silence := d.silence(box.ID, box.Name); silence != "" {
 				refusals[i] = protocol.Errorf(protocol.Unavailable, "%s", silence)
+			} else if b.entry.Attributes != nil && !protocol.Features(d.state.Up[box.ID].Features).Has(protocol.JobAttributes) {
+				older = append(older, box.Name+" runs an older dibs, so there the job has its coordinator's limits and priority, and not yours")
 			}
 		}
 		return nil
@@ -238,7 +246,10 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 	}
 	d.offerTo(ctx, others, refusals, offerOf(r, b.Dir))
 
-	r.Target, r.From, b.notices = "", "", nil
+	r.Target, r.From, b.notices = "", "", older
+	if len(r.Among) > 0 {
+		b.notices = append(b.notices, d.confinementNotice(b.entry.Attributes)...)
+	}
 	failure := ownRefusal
 	for i, refusal := range refusals {
 		if refusal == nil || protocol.HasCode(refusal, protocol.Unavailable) {

@@ -19,6 +19,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -60,10 +61,11 @@ type jobName struct {
 // parcel is a job on its way to the box that runs it.
 type parcel struct {
 	protocol.Envelope
-	Job         lease.Job       `json:"job"`
-	Umask       int             `json:"umask"`
-	Manner      protocol.Manner `json:"manner"`
-	Environment [][]byte        `json:"environment"`
+	Job         lease.Job          `json:"job"`
+	Umask       int                `json:"umask"`
+	Manner      protocol.Manner    `json:"manner"`
+	Environment [][]byte           `json:"environment"`
+	Attributes  *holder.Attributes `json:"attributes,omitempty"`
 }
 
 func (d *daemon) answerOffer(ctx context.Context, _ lease.BoxID, o *offer) (*protocol.Envelope, error) {
@@ -92,6 +94,8 @@ func (d *daemon) vet(ctx context.Context, o *offer) (account launch.Account, err
 	switch {
 	case o.User == "root" || account.User == "0":
 		return account, rootRefusal(name)
+	case err != nil && !errors.Is(err, holder.ErrNoAccount):
+		return account, protocol.Errorf(protocol.Unavailable, "on %s, %w", name, err)
 	case err != nil:
 		return account, protocol.Errorf(protocol.Impossible, "%s has no user %s", name, o.User).With("make that account there, or submit to another box")
 	case own.ID != "0" && account.User != own.ID:
@@ -152,7 +156,7 @@ func (d *daemon) handOver(ctx context.Context, to lease.BoxID, n *jobName) (*par
 		case to == d.id:
 			entry.Here = true
 		default:
-			entry.Heir, p.Job, p.Umask, p.Manner = to, entry.Job, entry.Umask, entry.Manner
+			entry.Heir, p.Job, p.Umask, p.Manner, p.Attributes = to, entry.Job, entry.Umask, entry.Manner, entry.Attributes
 			if p.Environment, err = d.spool.Environment(n.ID); err != nil {
 				return unreadJob(err)
 			}
@@ -246,7 +250,7 @@ func (d *daemon) fetch(s *store.Store, r lease.Request, self lease.BoxID) (entry
 		return entry, nil, protocol.Errorf(protocol.JobStateInvalid, "the job that its box sent does not match the store's record")
 	}
 	p.Job.Hold.User.ID = account.User
-	return spool.Entry{Job: p.Job, Account: account, Umask: p.Umask, Manner: p.Manner, Here: true}, p.Environment, nil
+	return spool.Entry{Job: p.Job, Account: account, Umask: p.Umask, Manner: p.Manner, Attributes: p.Attributes, Here: true}, p.Environment, nil
 }
 
 func (d *daemon) receive(r lease.Request, entry spool.Entry, environment [][]byte) error {

@@ -127,6 +127,7 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	if d.link.Kind() == protocol.ExternalStore {
 		notices = append(notices, "take store.endpoints out of the config, or this box joins again at its next start")
 	}
+	d.leaving.Store(true)
 	err := d.link.Leave(ctx, leave.Force)
 	if errors.Is(err, store.ErrUnreachable) {
 		err = d.steadily(ctx, func() error { return d.link.Leave(ctx, leave.Force) })

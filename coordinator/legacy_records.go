@@ -14,7 +14,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-func self() lease.User { return peer.Named(holder.Self()) }
+func self() lease.User { return peer.Known(holder.Self()) }
 
 // checkTemplates is the part of reading the config that package config cannot do.
 func checkTemplates(legacy config.Legacy) error {
@@ -48,7 +48,7 @@ func (d *daemon) rediscoverLocks() error {
 		}
 		// Any user can write to the journal, and must not gain another's rights by naming them there.
 		if entry.Writer != "0" && entry.Writer != self().ID {
-			lock.Owner, lock.Group = peer.Named(entry.Writer), ""
+			lock.Owner, lock.Group = peer.Known(entry.Writer), ""
 		}
 		lock.Box = d.id
 		d.rebind(lock.Cards)

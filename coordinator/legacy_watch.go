@@ -107,7 +107,7 @@ func (d *daemon) legacyHolder(l *watchedLock, before *lease.Held) *lease.Held {
 	if before != nil && before.User.ID == s.Owner {
 		h.User, now = before.User, before.Granted
 	} else if s.Owner != "" {
-		h.User = peer.Named(s.Owner)
+		h.User = peer.Known(s.Owner)
 	}
 	if h.Granted = cmp.Or(s.Modified, now); s.Line.Since.Known() && s.Line.Since.Time.Before(time.Now()) {
 		h.Granted = s.Line.Since.Time

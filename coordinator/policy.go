@@ -2,9 +2,11 @@ package coordinator
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -24,6 +26,10 @@ func policyOf(c config.Sharing) (p lease.Policy) {
 		p.Window = c.Window
 	}
 	for _, l := range c.Users {
+		// A number names a user too.
+		if _, err := strconv.Atoi(l.Name); err == nil {
+			l.Name = peer.Named(lease.UserID(l.Name)).Name
+		}
 		p.Users = append(p.Users, lease.Limit(l))
 	}
 	for _, l := range c.Lanes {

@@ -104,7 +104,8 @@ func (d *daemon) answerInOutage() {
 	for id, w := range d.waiters {
 		switch {
 		case !d.outage.confirmed && (!w.expired() || time.Since(w.arrived) < outagePatience):
-		case w.expired() || cause.Code == protocol.NotAllowed:
+		// A box that is leaving its lab can look removed for a moment, so those who wait already keep their places.
+		case w.expired() || cause.Code == protocol.NotAllowed && (!d.leaving.Load() || w.arrived.After(d.outage.began)):
 			d.refuse(id, cause)
 		default:
 			w.tell(protocol.Waiting{Reason: cause.Message, Remedies: cause.Remedies}, "outage")

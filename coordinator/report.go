@@ -153,7 +153,7 @@ func (d *daemon) strayNotice() string {
 	if d.member.User == "" || d.link.Shared() {
 		return ""
 	}
-	name := peer.Named(d.member.User).Name
+	name := peer.Known(d.member.User).Name
 	mend := fmt.Sprintf("to mend that, run dibs stop, and then as %s: dibs serve --detach", name)
 	if d.member.Awaited {
 		return fmt.Sprintf("only the coordinator of %s knows what other boxes of the lab hold here, and it has not run since the box booted; %s (or, if the box is in no lab any more, remove %s)", name, mend, d.member.Mark)

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"slices"
 
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -16,6 +17,8 @@ func (d *daemon) snapshotOf(queue []lease.Waiter, ending *lease.Ending) lease.Sn
 	s := lease.Snapshot{Slots: d.cards.slots, Partial: d.cards.partial, Holds: slices.Concat(holds, d.unproven(), d.doubles()), Queue: queue, Drain: d.draining(d.id)}
 	if d.member.Awaited {
 		s.Silence = d.strayNotice()
+	} else if d.outage != nil && protocol.HasCode(d.outage.err, protocol.NotAllowed) {
+		s.Silence = d.outage.err.Error()
 	}
 	d.govern(&s, d.id, ending)
 	return s

@@ -40,6 +40,15 @@ type JobSpec struct {
 	After         HoldID        `json:"after,omitempty"`
 	Timeout       time.Duration `json:"timeout_ns,omitempty"`
 	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
+	// Scripts are no part of its identity.
+	Scripts []Script `json:"scripts,omitempty"`
+}
+
+// Script is a file that a job's command names, as it was when the job was submitted.
+type Script struct {
+	// Path is as the command has it.
+	Path   string `json:"path"`
+	Digest string `json:"sha256"`
 }
 
 // Job is a job's record. While it is unfinished, its request or its claim has the news. Its environment is never part of it.

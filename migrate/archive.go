@@ -6,16 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os/user"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 func ignoring(*folder, string, error) {}
@@ -55,8 +56,8 @@ func Newest(a, b protocol.Job) int {
 
 func (s *Store) ownerName() string {
 	id := strconv.Itoa(s.root.owner)
-	if account, err := user.LookupId(id); err == nil {
-		return account.Username
+	if account, err := holder.AccountOf(lease.UserID(id), time.Second); err == nil {
+		return account.Name
 	}
 	return id
 }

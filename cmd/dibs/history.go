@@ -46,6 +46,6 @@ func (a *app) historyCommand() *cobra.Command {
 	}
 	command.Flags().Var(&since, "since", "list those that ended within this long")
 	command.Flags().StringVar(&query.Lane, "lane", "", "list only the lane with this `NAME`")
-	command.Flags().IntVar(&query.Limit, "limit", 0, "list the latest `N` (default: 50, or all with --since or --json)")
+	command.Flags().Var((*cli.Number)(&query.Limit), "limit", "list the latest `N` (default: 50, or all with --since or --json)")
 	return command
 }

@@ -68,8 +68,9 @@ func (a *app) jobsCommand() *cobra.Command {
 	flags.StringSliceVar(&states, "state", nil, "list only those in these `STATES`, such as queued,running or failed")
 	flags.StringVar(&query.Lane, "lane", "", "list only the lane with this `NAME`")
 	flags.StringVar(&query.User, "user", "", "list only those of the user with this `NAME`")
-	flags.IntVar(&query.Limit, "limit", 0, "list `N` on a page (default: 50, or 1000 with --json)")
-	flags.IntVar(&page, "page", 1, "list page `N`")
+	flags.Var((*cli.Number)(&query.Limit), "limit", "list `N` on a page (default: 50, or 1000 with --json)")
+	page = 1
+	flags.Var((*cli.Number)(&page), "page", "list page `N`")
 	flags.BoolVar(&onlyTasks, "tasks", false, "instead, list all the tasks of the protocol 6 stores that this box reads")
 	for _, other := range []string{"state", "lane", "user", "limit", "page"} {
 		command.MarkFlagsMutuallyExclusive("tasks", other)

@@ -135,7 +135,7 @@ func (a *app) importCommand() *cobra.Command {
 				}
 			}),
 	}
-	command.Flags().StringSliceVar(&cards, "gpu", nil, "the `IDs` of the cards that the file guards (default: every card)")
+	command.Flags().Var((*cli.Cards)(&cards), "gpu", "the `IDs` of the cards that the file guards (default: every card)")
 	return command
 }
 

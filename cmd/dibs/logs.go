@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -23,10 +24,17 @@ func (a *app) logsCommand() *cobra.Command {
 			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
 				query.Stream = protocol.Stderr
 			}
+			empty := true
 			err := a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
 				chunk, err := a.Client.Log(command.Context(), q)
+				empty = empty && chunk.Size == 0
 				return &chunk, err
 			})
+			if err == nil && empty && !stderr {
+				if other, _ := a.Client.Log(command.Context(), protocol.LogQuery{Job: args[0], Stream: protocol.Stderr}); other.Size > 0 {
+					cli.Say(fmt.Sprintf("its stdout is empty, and its stderr has %d bytes", other.Size), "to see them:  dibs logs --stderr "+render.ShellWord(args[0]))
+				}
+			}
 			return a.orArchived(command.Context(), err, args[0], func(found archived) error {
 				return a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
 					chunk, err := found.log(q.Stream, q.Offset)

@@ -22,6 +22,7 @@ Its reservations end when the agent and the work that it started on them have. I
 		Example: "  claude mcp add dibs -- dibs mcp",
 		Args:    cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			holder.RestoreFileLimit()
 			ctx, cancel := context.WithCancel(command.Context())
 			defer cancel()
 			// Stdin stays open if one of the agent's children has inherited its end of the pipe.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/user"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/migrate"
 )
 
@@ -36,8 +36,8 @@ From now until the promotion, or dibs migrate rollback, this box grants no card.
 			return err
 		}
 		options.Answer, options.By = []string{self, "migrate", "answer", s.Path}, strconv.Itoa(os.Geteuid())
-		if account, err := user.Current(); err == nil {
-			options.By = account.Username
+		if account, err := holder.AccountOf(holder.Self(), time.Second); err == nil {
+			options.By = account.Name
 		}
 		options.Progress = func(step migrate.Step) { cli.Say(string(step)) }
 		return a.migrate(ctx, s, options, limit)

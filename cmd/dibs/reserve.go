@@ -70,7 +70,7 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 		}),
 	}
 	command.Flags().Var(&period, "for", "hold the card for this long, such as 90m or 1d")
-	command.Flags().IntVar(&pid, "pid", 0, "hold the card until process `PID` and its children have exited")
+	command.Flags().Var((*cli.Number)(&pid), "pid", "hold the card until process `PID` and its children have exited")
 	choice.AddFlags(command)
 	command.Flags().BoolVar(&exports, "env", false, "print lines for a shell to eval, instead of the id")
 	command.Flags().StringVar(&shell, "shell", string(render.CallersShell()), "the `NAME` of the shell that --env writes for: sh or powershell")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -14,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
+	_ "github.com/dibs-gpu/dibs/cmd/dibs/internal/noproxy" // for the coordinator's etcd
 	"github.com/dibs-gpu/dibs/coordinator"
 )
 
@@ -44,7 +45,7 @@ Most people never need this: the first command that needs a coordinator starts o
 	flags := command.Flags()
 	flags.BoolVar(&detach, "detach", false, "start it in the background, unless one runs, and return once it serves")
 	flags.BoolVar(&service, "service", false, "be the system service, as root: see dibs service install")
-	flags.Int("cards", 0, "declare `N` cards, and probe nothing")
+	flags.Var(new(cli.Number), "cards", "declare `N` cards, and probe nothing")
 	flags.String("box", "", "the `NAME` that the box takes at its first start")
 	flags.BoolVar(&detached, "detached", false, "this is the process that --detach started")
 	flags.Lookup("detached").Hidden = true
@@ -68,10 +69,6 @@ func (a *app) detach(command *cobra.Command) error {
 func (a *app) serve(command *cobra.Command, service bool, report func(error)) error {
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// etcd would send the traffic between voters through a web proxy, and has no setting against it.
-	if err := errors.Join(os.Setenv("NO_PROXY", "*"), os.Setenv("no_proxy", "*")); err != nil {
-		return err
-	}
 	self, err := os.Executable()
 	// This very build, even after an upgrade has replaced its file, and even for a user who cannot reach that.
 	if runtime.GOOS == "linux" {

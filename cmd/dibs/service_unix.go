@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/service"
@@ -18,6 +18,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 func needRoot(verb string) error {
@@ -37,12 +38,12 @@ func (a *app) installService(ctx context.Context, flags serviceFlags) (notices [
 			With("to start it now, and have your own init run dibs serve --service at boot:  dibs service install --no-manager")
 	}
 	for _, name := range flags.trust {
-		if _, err := user.Lookup(name); err != nil && strings.Trim(name, "0123456789") != "" {
-			return nil, cli.Usage("--trust: %w", err).With("for an account of a directory service, give its number")
+		if _, err := holder.AccountNamed(name, 10*time.Second); err != nil && strings.Trim(name, "0123456789") != "" {
+			return nil, cli.Usage("--trust %s: %w", name, err).With("give the name that id -un prints for that user, or their number")
 		}
 	}
 	takeover, err := coordinator.PlanTakeover(func(user lease.User) bool {
-		return slices.Contains(flags.trust, user.Name) || string(user.ID) == os.Getenv("SUDO_UID")
+		return slices.Contains(flags.trust, user.Name) || slices.Contains(flags.trust, string(user.ID)) || string(user.ID) == os.Getenv("SUDO_UID")
 	})
 	if err != nil {
 		return nil, err

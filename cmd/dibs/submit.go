@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 func (a *app) submitCommand() *cobra.Command {
@@ -70,6 +72,9 @@ var umask = sync.OnceValue(keeper.Umask)
 
 // queue gives a job this process's folder and environment. The job's own folder and variables, if it has any, go on top.
 func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol.JobReply, err error) {
+	if err := cli.CheckJobCommand(submit.Command); err != nil {
+		return reply, err
+	}
 	// Another box may have the program, and the job before it may build it.
 	findable := submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") && submit.Dir == "" && submit.Environment == nil
 	if submit.Dir, err = filepath.Abs(cmp.Or(submit.Dir, ".")); err != nil {
@@ -99,10 +104,35 @@ func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol
 		}
 		return err
 	})
+	if err == nil {
+		reply.Notices = slices.Concat(reply.Notices, cli.Doubts(submit.Command, submit.Dir), a.overridden(ctx, submit))
+	}
 	return reply, err
 }
 
+// overridden says so if a job may get cards that its caller's environment leaves out.
+func (a *app) overridden(ctx context.Context, submit protocol.Submit) []string {
+	assignment, devices := cli.CallersChoice()
+	if assignment == "" {
+		return nil
+	}
+	possible := submit.Cards
+	if len(possible) == 0 {
+		status, _ := a.Client.Status(ctx)
+		for _, box := range status.Boxes {
+			for _, card := range box.Cards {
+				possible = append(possible, card.Index)
+			}
+		}
+	}
+	if !slices.ContainsFunc(possible, func(card string) bool { return !slices.Contains(devices, path.Base(card)) }) {
+		return nil
+	}
+	return []string{cli.Overridden(assignment, "the cards that it is granted")}
+}
+
 func (a *app) submit(ctx context.Context, submit protocol.Submit) error {
+	holder.RestoreFileLimit()
 	reply, err := a.queue(ctx, submit)
 	if err != nil {
 		return err

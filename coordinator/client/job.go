@@ -23,7 +23,12 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 	if err != nil {
 		return reply, err
 	}
-	if err = c.call(ctx, protocol.RouteSubmit, &submit, &reply); errors.Is(err, errLost) {
+	if submit.Scripts = nil; c.answer.Load().Features.Has(protocol.JobAttributes) {
+		submit.Scripts = scriptsOf(submit.Command, submit.Dir)
+	}
+	if err = c.call(ctx, protocol.RouteSubmit, &submit, &reply); reply.Unchanged {
+		reply.Notices = append(reply.Notices, changedScripts(reply.Job)...)
+	} else if errors.Is(err, errLost) {
 		err = protocol.Errorf(protocol.Unavailable, "the job may have been queued, but there was no answer: %w", err).
 			With(fmt.Sprintf("to find out:  dibs show %q", cmp.Or(submit.Key, string(submit.ID))))
 	}
@@ -38,6 +43,7 @@ func (c *Client) Jobs(ctx context.Context, query protocol.JobsQuery) (jobs proto
 
 func (c *Client) jobCall(ctx context.Context, route protocol.Route, job string) (reply protocol.JobReply, err error) {
 	err = c.call(ctx, route, &protocol.JobQuery{Job: job}, &reply)
+	reply.Job.Notices = append(reply.Job.Notices, changedScripts(reply.Job)...)
 	return reply, err
 }
 

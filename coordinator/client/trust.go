@@ -3,9 +3,10 @@ package client
 import (
 	"context"
 	"net"
-	"os/user"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // dialTrusted asks the kernel who listens, on the very connection that a job's environment would go over. Any user can start a coordinator.
@@ -22,8 +23,8 @@ func (c *Client) dialTrusted(ctx context.Context, _, _ string) (net.Conn, error)
 		return nil, protocol.Errorf(protocol.NotAllowed, "cannot tell whose the coordinator is, so the job was not sent: %w", err)
 	}
 	name := string(listener)
-	if account, err := user.LookupId(name); err == nil {
-		name = account.Username
+	if account, err := holder.AccountOf(listener, time.Second); err == nil {
+		name = account.Name
 	}
 	return nil, protocol.Errorf(protocol.NotAllowed, "the coordinator is %s's and not root's, so it runs only that user's jobs; yours and its environment were not sent", name).
 		With("use dibs run, or have root run the coordinator:  sudo dibs service install")

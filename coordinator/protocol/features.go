@@ -16,10 +16,12 @@ const (
 	InnerRuns Feature = "inner-runs"
 	// WorkByHand keeps a lane's runs and jobs off its reservation while work by hand is there, if other cards are free.
 	WorkByHand Feature = "work-by-hand"
+	// JobAttributes gives a job its submitter's limits and priority, and takes Submit.Scripts.
+	JobAttributes Feature = "job-attributes"
 )
 
 // Supported are the features of this build.
-func Supported() Features { return featuresOf([]Feature{InnerRuns, WorkByHand}) }
+func Supported() Features { return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes}) }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.
 type Features string

@@ -62,6 +62,8 @@ type Submit struct {
 	Umask *int `json:"umask,omitempty"`
 	// Manner defaults to the coordinator's own settings.
 	Manner *Manner `json:"manner,omitempty"`
+	// Scripts are filled in by the Go client.
+	Scripts []lease.Script `json:"scripts,omitempty"`
 
 	Anywhere bool `json:"anywhere,omitempty"`
 	// After names a job, as JobQuery does, that must succeed first.
@@ -69,6 +71,9 @@ type Submit struct {
 	Timeout       time.Duration `json:"timeout_ns,omitempty"`
 	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
 }
+
+// MostScripts is how many of a job's scripts are watched for changes.
+const MostScripts = 8
 
 // Manner has the submitter's settings for running a command.
 type Manner struct {
@@ -144,15 +149,16 @@ type Job struct {
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
 
-	Lane     string       `json:"lane"`
-	User     string       `json:"user"`
-	Note     string       `json:"note"`
-	Priority int          `json:"priority"`
-	Program  string       `json:"program"`
-	Command  []string     `json:"command,omitempty"`
-	Dir      string       `json:"dir,omitempty"`
-	Key      string       `json:"key,omitempty"`
-	After    lease.HoldID `json:"after,omitempty"`
+	Lane     string         `json:"lane"`
+	User     string         `json:"user"`
+	Note     string         `json:"note"`
+	Priority int            `json:"priority"`
+	Program  string         `json:"program"`
+	Command  []string       `json:"command,omitempty"`
+	Dir      string         `json:"dir,omitempty"`
+	Scripts  []lease.Script `json:"scripts,omitempty"`
+	Key      string         `json:"key,omitempty"`
+	After    lease.HoldID   `json:"after,omitempty"`
 
 	Submitted time.Time  `json:"submitted"`
 	Started   *time.Time `json:"started"`

@@ -3,9 +3,9 @@ package holder
 import (
 	"fmt"
 	"os"
-	"os/user"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -21,8 +21,8 @@ func Describe(pid lease.PID) (Facts, error) {
 	started, _ := Started(s.process())
 	id, err := Owner(pid)
 	facts := Facts{Name: nameOf(pid), User: string(id), Since: started.Earliest}
-	if account, err := user.LookupId(facts.User); err == nil {
-		facts.User = account.Username
+	if account, err := AccountOf(id, time.Second/4); err == nil {
+		facts.User = account.Name
 	}
 	return facts, err
 }

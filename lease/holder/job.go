@@ -29,6 +29,8 @@ type Order struct {
 	Command []string
 	Dir     string
 	Umask   int
+	// Attributes are nil for the keeper's own.
+	Attributes *Attributes
 	// Environment is bytes, because a variable need not be UTF-8. Variables are the changes to it.
 	Environment [][]byte
 	Variables   []lease.Variable

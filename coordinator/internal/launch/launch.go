@@ -7,8 +7,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"os/user"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
@@ -24,11 +24,11 @@ type Account struct {
 
 // Named returns the account that a name has on this box.
 func Named(name string) (Account, error) {
-	found, err := user.Lookup(name)
+	found, err := holder.AccountNamed(name, peer.Patience)
 	if err != nil {
 		return Account{}, err
 	}
-	return Account{User: lease.UserID(found.Uid), Group: lease.GroupID(found.Gid)}.WithOwnGroups(), nil
+	return Account{User: found.ID, Group: found.Group}.WithOwnGroups(), nil
 }
 
 // Files are a job's logs and its result.

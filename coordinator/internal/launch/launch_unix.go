@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/user"
 	"runtime"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
@@ -51,13 +51,12 @@ func spawn(command *exec.Cmd, as Account, record, lock *os.File, files Files) (*
 	return k, nil
 }
 
-// WithOwnGroups adds the groups that the user would have after logging in.
+// WithOwnGroups adds the groups that the user would have after logging in. Only root can give a job any.
 func (a Account) WithOwnGroups() Account {
-	if found, err := user.LookupId(string(a.User)); err == nil {
-		ids, _ := found.GroupIds()
-		for _, id := range ids {
-			if !slices.Contains(a.Groups, lease.GroupID(id)) {
-				a.Groups = append(slices.Clip(a.Groups), lease.GroupID(id))
+	if found, err := holder.AccountOf(a.User, peer.Patience); err == nil && os.Geteuid() == 0 {
+		for _, id := range found.Groups(peer.Patience) {
+			if !slices.Contains(a.Groups, id) {
+				a.Groups = append(slices.Clip(a.Groups), id)
 			}
 		}
 	}

@@ -2,6 +2,8 @@
 package peer
 
 import (
+	"time"
+
 	"github.com/dibs-gpu/dibs/lease"
 )
 
@@ -19,9 +21,17 @@ type Peer struct {
 	Elevated bool
 }
 
+// Patience is how long a directory service has to answer. It is within what a client, or another box, will wait.
+const Patience = 2 * time.Second
+
 // Named returns the user with this id. One with no account, as in many containers, is named by the id.
-func Named(id lease.UserID) lease.User {
-	if name, err := accountName(id); err == nil {
+func Named(id lease.UserID) lease.User { return named(id, Patience) }
+
+// Known is Named for a caller that must not wait. It gives a directory's user by their id until the directory has answered.
+func Known(id lease.UserID) lease.User { return named(id, 0) }
+
+func named(id lease.UserID, patience time.Duration) lease.User {
+	if name, err := accountName(id, patience); err == nil {
 		return lease.User{ID: id, Name: name}
 	}
 	return lease.User{ID: id, Name: string(id)}

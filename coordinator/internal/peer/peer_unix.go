@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/user"
 	"strconv"
+	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 type credentials struct {
@@ -42,10 +43,7 @@ func Of(conn net.Conn) (Peer, error) {
 	return p, nil
 }
 
-func accountName(id lease.UserID) (string, error) {
-	account, err := user.LookupId(string(id))
-	if err != nil {
-		return "", err
-	}
-	return account.Username, nil
+func accountName(id lease.UserID, patience time.Duration) (string, error) {
+	account, err := holder.AccountOf(id, patience)
+	return account.Name, err
 }

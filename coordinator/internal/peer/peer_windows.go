@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -81,7 +82,7 @@ func pidOf(conn net.Conn) (lease.PID, error) {
 }
 
 // accountName leaves out the domain, which would make one person two users in a lab. os/user would also ask a domain controller.
-func accountName(id lease.UserID) (string, error) {
+func accountName(id lease.UserID, _ time.Duration) (string, error) {
 	sid, err := windows.StringToSid(string(id))
 	if err != nil {
 		return "", err

@@ -45,6 +45,9 @@ type Entry struct {
 	Account launch.Account  `json:"account"`
 	Umask   int             `json:"umask"`
 	Manner  protocol.Manner `json:"manner"`
+	// Attributes are the submitter's. Witnessed says that this box read them from the kernel.
+	Attributes *holder.Attributes `json:"attributes,omitempty"`
+	Witnessed  bool               `json:"witnessed,omitempty"`
 
 	// Here says that this box runs the job, and Heir that it has given the job to that one. With neither, it may yet go to any.
 	Here bool        `json:"here,omitempty"`

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"math"
 	"os"
-	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -16,8 +15,10 @@ import (
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // copyJobs copies the spool. A job that may be running goes on writing to its old files, so for those it makes links into displaced.
@@ -51,14 +52,14 @@ func (f folder) confine(jobs spool.Spool, id lease.HoldID) error {
 		return err
 	}
 	entry.Account = launch.Account{User: f.owner.id(), Group: f.group()}.WithOwnGroups()
-	entry.Job.Hold.User.ID = f.owner.id()
+	entry.Job.Hold.User.ID, entry.Witnessed = f.owner.id(), false
 	return jobs.Update(entry)
 }
 
 // group is the owner's own or, for one with no account, that of their folder.
 func (f folder) group() lease.GroupID {
-	if account, err := user.LookupId(string(f.owner.id())); err == nil {
-		return lease.GroupID(account.Gid)
+	if account, err := holder.AccountOf(f.owner.id(), peer.Patience); err == nil {
+		return account.Group
 	}
 	gid := uint64(math.MaxUint16 - 1) // nobody
 	if info, err := f.Stat("."); err == nil {

@@ -4,14 +4,17 @@ package webhook
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -22,6 +25,8 @@ const (
 	backlog   = 1000
 	patience  = 10 * time.Second
 	mostTries = 4
+	// longestPause is the most that a receiver can ask to be left alone for.
+	longestPause = 10 * time.Minute
 )
 
 // Sender sends one event at a time. A nil one wants none.
@@ -32,6 +37,8 @@ type Sender struct {
 	// alarms go before jobs, so that a night's sweep cannot crowd out a conflict.
 	alarms, jobs chan protocol.Event
 	problem      atomic.Pointer[string]
+	// notBefore is when the receiver has said to come back. Only Run uses it.
+	notBefore time.Time
 }
 
 // New returns nil if no webhook is configured.
@@ -39,8 +46,14 @@ func New(c config.Webhook, log *slog.Logger) *Sender {
 	if c.URL == "" {
 		return nil
 	}
+	if c.Format == config.AnyWebhook || c.Format == "" {
+		c.Format = formatOf(c.URL)
+	}
+	// Not http.ProxyFromEnvironment, which dibs turns off for etcd's sake.
+	proxy := httpproxy.FromEnvironment().ProxyFunc()
+	transport := &http.Transport{Proxy: func(r *http.Request) (*url.URL, error) { return proxy(r.URL) }, IdleConnTimeout: time.Minute}
 	// A redirect would turn the POST into a GET, and look like success.
-	client := &http.Client{Timeout: patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{Transport: transport, Timeout: patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &Sender{config: c, log: log, client: client, alarms: make(chan protocol.Event, backlog), jobs: make(chan protocol.Event, backlog)}
 }
 
@@ -95,7 +108,11 @@ func (s *Sender) Run(ctx context.Context) {
 }
 
 func (s *Sender) deliver(ctx context.Context, event protocol.Event) {
-	for try, pause := 1, time.Second/2; ; try, pause = try+1, 4*pause {
+	for try, pause := 1, time.Duration(0); ; try, pause = try+1, max(4*pause, time.Second/2) {
+		select {
+		case <-time.After(max(pause, time.Until(s.notBefore))):
+		case <-ctx.Done():
+		}
 		switch passing, err := s.post(ctx, event); {
 		case err == nil:
 			s.problem.Store(nil)
@@ -106,16 +123,23 @@ func (s *Sender) deliver(ctx context.Context, event protocol.Event) {
 			s.fail(err)
 			return
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
 	}
+}
+
+// retryAfter reads that header, which has seconds or a date. It is not positive if there is none.
+func retryAfter(response *http.Response) time.Duration {
+	header := response.Header.Get("Retry-After")
+	if date, err := http.ParseTime(header); err == nil {
+		return min(time.Until(date), longestPause)
+	}
+	// Discord's seconds can have a fraction.
+	seconds, _ := strconv.ParseFloat(header, 64)
+	return time.Duration(min(seconds, longestPause.Seconds()) * float64(time.Second))
 }
 
 // post leaves the URL out of its errors. passing says that another try may do better.
 func (s *Sender) post(ctx context.Context, event protocol.Event) (passing bool, err error) {
-	body, err := json.Marshal(event)
+	body, contentType, err := encode(s.config.Format, event)
 	if err != nil {
 		return false, err
 	}
@@ -123,13 +147,14 @@ func (s *Sender) post(ctx context.Context, event protocol.Event) (passing bool, 
 	if err != nil {
 		return false, errors.New("its URL cannot be used")
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Content-Type", contentType)
 	response, err := s.client.Do(request)
 	if err != nil {
 		return true, errors.Unwrap(err)
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code/100 != 2 {
+		s.notBefore = time.Now().Add(retryAfter(response))
 		return code >= http.StatusInternalServerError || code == http.StatusTooManyRequests, fmt.Errorf("the receiver answered %d %s", code, http.StatusText(code))
 	}
 	return false, nil

@@ -15,7 +15,7 @@ import (
 // choice is what reserve and submit share.
 type choice struct {
 	GPUs   int    `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
-	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or atlas/0"`
+	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or 0-3 or atlas/0"`
 	Memory string `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
 	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
 	Lane   string `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
@@ -24,7 +24,11 @@ type choice struct {
 
 func (c choice) want(lane string) (protocol.Want, error) {
 	memory, err := parseMemory(c.Memory)
-	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: strings.Fields(strings.ReplaceAll(c.GPU, ",", " ")), Count: c.GPUs, Box: c.Box, Memory: memory}
+	cards, misnamed := config.ParseCards(c.GPU)
+	if misnamed != nil {
+		err = invalid("gpu: %w", misnamed)
+	}
+	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: cards, Count: c.GPUs, Box: c.Box, Memory: memory}
 	return want, cmp.Or(err, want.Validate())
 }
 

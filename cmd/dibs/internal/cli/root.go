@@ -27,6 +27,7 @@ waits for a card, runs the command, and gives the card back.`,
 		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
 	}
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print reports and errors as JSON")
+	root.SetFlagErrorFunc(explainFlag)
 	root.AddCommand(a.runCommand())
 	return root
 }

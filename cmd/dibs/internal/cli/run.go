@@ -50,6 +50,9 @@ stays held until every process that the command started has exited.`,
 			if _, code, err := keeper.Find(argv); err != nil {
 				return ExitError{code, err}
 			}
+			for _, doubt := range Doubts(argv, "") {
+				Say(doubt)
+			}
 			return a.run(command.Context(), want, argv, keeper.Start{
 				Timeout: timeout.Duration, Grace: a.Config.KillGrace, KillLeftovers: killLeftovers, Ignored: a.Config.IgnoredLeftovers,
 			})
@@ -95,6 +98,8 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 	}
 	if story.Granted(grant); grant.Remote && want.Box == "" {
 		Say(lease.CardIDs(grant.Cards) + " is on another box; the command runs here, and sees no card of this one")
+	} else if !grant.Remote {
+		sayIfOverridden(grant.Cards)
 	}
 
 	start.Hold, start.Environment = grant.Hold, a.Environment(grant)

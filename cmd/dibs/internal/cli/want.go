@@ -73,14 +73,14 @@ type Choosing struct {
 func (c *Choosing) AddFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.IntVar(&c.Count, "gpus", 0, "take any `N` cards, all or none (default 1)")
-	flags.StringSliceVar(&c.Cards, "gpu", nil, "take the cards with these `IDs`: 0, atlas/0 or a UUID")
+	flags.Var((*Number)(&c.Count), "gpus", "take any `N` cards, all or none (default 1)")
+	flags.Var((*Cards)(&c.Cards), "gpu", "take the cards with these `IDs`, such as 0-3,6, atlas/0 or a UUID")
 	_ = command.RegisterFlagCompletionFunc("gpu", Completing(CardIDs)) // the flag exists
 	flags.Var((*Memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
 	flags.StringVar(&c.Box, "box", "", "hold cards of the box with this `NAME`, for work driven from here")
 	AddLaneFlag(flags)
 	flags.StringVar(&c.Note, "note", "", "`TEXT` that tells others what the card is for")
-	flags.IntVar(&c.Priority, "priority", 0, "go before requests with a lower `N`; above 0 is for administrators")
+	flags.Var((*Number)(&c.Priority), "priority", "go before requests with a lower `N`; above 0 is for administrators")
 	flags.Var(&c.wait, "wait", "give up after this long, with exit code 75 (default: no limit)")
 	flags.BoolVar(&c.noWait, "no-wait", false, "give up at once if no card is free")
 	flags.BoolVar(&c.DespiteBusy, "despite-busy", false, "accept a card that is in use outside dibs, but never a held one")

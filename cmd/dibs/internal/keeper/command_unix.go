@@ -5,13 +5,13 @@ package keeper
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 const shellAdvice = "for a variable or a shell line, use env or sh -c"
@@ -21,12 +21,11 @@ func needsShell(name string) bool { return strings.ContainsAny(name, "= ") }
 func checkRunnable(string, []string) error { return nil }
 
 // startProcess gives a command that is started apart a session of its own, so that its "kill 0" spares the keeper.
-func startProcess(path string, argv []string, _ lifeline, apart bool) (pid lease.PID, code int, err error) {
-	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: apart}}
-	child, err := syscall.ForkExec(path, argv, attributes)
+func startProcess(path string, argv []string, _ lifeline, apart bool, attributes *holder.Attributes) (pid lease.PID, code int, err error) {
+	child, err := forkExec(path, argv, apart, attributes)
 	if errors.Is(err, unix.ENOEXEC) {
 		// As execvp does, for a script with no #! line.
-		child, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attributes)
+		child, err = forkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), apart, attributes)
 	}
 	switch {
 	case errors.Is(err, unix.ENOENT):

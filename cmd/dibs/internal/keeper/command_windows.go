@@ -52,7 +52,7 @@ func batchLine(path string, args []string) string {
 }
 
 // startProcess leaves the command's handle open, which keeps its exit code.
-func startProcess(path string, argv []string, line lifeline, _ bool) (pid lease.PID, code int, err error) {
+func startProcess(path string, argv []string, line lifeline, _ bool, _ *holder.Attributes) (pid lease.PID, code int, err error) {
 	attributes := &syscall.SysProcAttr{AdditionalInheritedHandles: []syscall.Handle{syscall.Handle(line.lockFD)}}
 	if isBatch(path) {
 		system, _ := windows.GetSystemDirectory()
@@ -98,3 +98,5 @@ func (o offspring) pid() lease.PID { return lease.PID(o.process.Pid) }
 func (o offspring) kill()          { _ = o.process.Kill() }
 func (offspring) resume()          {}
 func (o offspring) wait()          { _, _ = o.process.Wait() }
+
+func become([]string) {}

@@ -28,7 +28,7 @@ func keepJob(args []string) int {
 		m.finish()
 		return 1
 	}
-	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored}
+	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
 	m.result, m.began = result, time.Now()
 	if err := enter(order); err != nil {
 		m.outcome = &Outcome{Code: 1, Failure: err.Error()}
@@ -59,6 +59,10 @@ func enter(order holder.Order) error {
 		if name, value, ok := strings.Cut(string(assignment), "="); ok && string(assignment) != holder.DaemonMark {
 			_ = os.Setenv(name, value) // one with no name is no variable
 		}
+	}
+	// Into a file, Python writes its output only in blocks, and not at all if it is killed.
+	if _, given := os.LookupEnv("PYTHONUNBUFFERED"); !given {
+		_ = os.Setenv("PYTHONUNBUFFERED", "1")
 	}
 	if err := os.Chdir(order.Dir); err != nil {
 		return fmt.Errorf("cannot enter the folder %s: %w", order.Dir, errors.Unwrap(err))

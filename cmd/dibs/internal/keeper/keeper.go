@@ -12,16 +12,20 @@
 package keeper
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // The exit codes of timeout(1).
@@ -45,6 +49,8 @@ type Start struct {
 	KillLeftovers  bool
 	// Ignored names the programs that do not count as leftovers.
 	Ignored []string
+	// attributes are a job's.
+	attributes *holder.Attributes
 }
 
 // Outcome is how the command ended.
@@ -70,6 +76,9 @@ func Find(argv []string) (path string, code int, err error) {
 		if err := checkRunnable(path, argv[1:]); err != nil {
 			return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, err)
 		}
+		if first, crlf := FirstLine(path); crlf && endsInInterpreter(first) {
+			return "", ExitNotFound, fmt.Errorf("cannot run %s: it has Windows line ends (CRLF), so the interpreter in its #! line is not found; %s", name, LineEndAdvice)
+		}
 		return path, 0, nil
 	case errors.Is(err, exec.ErrNotFound) && onPath(name):
 		return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, fs.ErrPermission)
@@ -89,4 +98,28 @@ func onPath(name string) bool {
 		}
 	}
 	return false
+}
+
+// LineEndAdvice is the remedy for a script with CRLF.
+const LineEndAdvice = `to mend it:  perl -pi -e 's/\r$//' FILE`
+
+// FirstLine returns that of a text file, and whether it ends in CRLF on a system where that matters.
+func FirstLine(path string) (line string, crlf bool) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || runtime.GOOS == "windows" {
+		return "", false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", false
+	}
+	defer file.Close()
+	line, _ = bufio.NewReader(io.LimitReader(file, 1024)).ReadString('\n')
+	return strings.TrimSpace(line), strings.HasSuffix(line, "\r\n") && !strings.ContainsRune(line, 0)
+}
+
+// endsInInterpreter is false of a #! line that ends in a flag, whose interpreter may not mind a CR.
+func endsInInterpreter(line string) bool {
+	rest, found := strings.CutPrefix(line, "#!")
+	words := strings.Fields(rest)
+	return found && (len(words) == 1 || len(words) == 2 && filepath.Base(words[0]) == "env")
 }

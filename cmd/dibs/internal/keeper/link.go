@@ -17,6 +17,8 @@ type order struct {
 	Signal syscall.Signal `json:",omitempty"`
 	// Except is a process group that has had the signal already.
 	Except int `json:",omitempty"`
+	// Alone sends it to the command, and to none of its descendants.
+	Alone bool `json:",omitempty"`
 }
 
 // report goes from the keeper to the wrapper. One with an Outcome is the last.

@@ -13,12 +13,18 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
+// becomeArgument takes the place of the job's id in the process that becomes its command.
+const becomeArgument = "become"
+
 var errByHand = errors.New(early.Argument + " is not a command; dibs run uses it by itself")
 
 // A keeper takes over its process here and not in main. It then never
 // initialises etcd's packages, which would double the time that it takes to start.
 func init() {
 	if len(os.Args) > 2 && os.Args[1] == holder.JobArgument {
+		if os.Args[2] == becomeArgument {
+			become(os.Args[3:])
+		}
 		go func() { os.Exit(keepJob(os.Args[3:])) }()
 		select {}
 	}
@@ -123,5 +129,5 @@ func start(start Start, line lifeline, argv []string, apart bool) (pid lease.PID
 		return 0, 1, fmt.Errorf("cannot set the command's environment: %w", err)
 	}
 
-	return startProcess(path, argv, line, apart)
+	return startProcess(path, argv, line, apart, start.attributes)
 }

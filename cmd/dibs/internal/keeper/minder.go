@@ -94,7 +94,7 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 			if !more {
 				orders = nil
 			} else if o.Signal != 0 {
-				m.signalOutside(o.Except, o.Signal)
+				m.signalOutside(o.Except, o.Alone, o.Signal)
 			}
 		case sig := <-signals:
 			if m.result == nil || sig != syscall.SIGTERM {
@@ -197,13 +197,13 @@ func (m *minder) terminate() {
 	}
 }
 
-func (m *minder) signal(sigs ...syscall.Signal) { m.signalOutside(0, sigs...) }
+func (m *minder) signal(sigs ...syscall.Signal) { m.signalOutside(0, false, sigs...) }
 
 // signalOutside leaves out the process group that has had the signal already, if there is one.
-func (m *minder) signalOutside(group int, sigs ...syscall.Signal) {
+func (m *minder) signalOutside(group int, alone bool, sigs ...syscall.Signal) {
 	spared := func(pid lease.PID) bool { return group != 0 && groupOf(pid) == group }
 	var others []lease.Process
-	if Ends(sigs[0]) {
+	if Ends(sigs[0]) && !alone {
 		// Listed first: the command's children are easier to find while it lives.
 		others, _ = m.survey()
 	}

@@ -80,11 +80,21 @@ func Exit(code int) {
 }
 
 func inForeground() bool {
+	group, err := foreground()
+	return err == nil && group == unix.Getpgrp()
+}
+
+func hasTerminal() bool {
+	_, err := foreground()
+	return err == nil
+}
+
+// foreground fails if this process has no terminal, or that has hung up.
+func foreground() (group int, err error) {
 	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return false
+		return 0, err
 	}
 	defer unix.Close(tty)
-	group, err := unix.IoctlGetInt(tty, unix.TIOCGPGRP)
-	return err == nil && group == unix.Getpgrp()
+	return unix.IoctlGetInt(tty, unix.TIOCGPGRP)
 }

@@ -52,9 +52,12 @@ type witness struct {
 	process   *exec.Cmd
 	sightings chan sighting
 	seen      map[syscall.Signal]time.Time
+	// terminal says that the wrapper had one when the command started.
+	terminal bool
 }
 
 func (w *witness) summon() {
+	w.terminal = hasTerminal()
 	self, _ := os.Executable()
 	process := exec.Command(self, witnessArgument)
 	_, err1 := process.StdinPipe()
@@ -63,7 +66,7 @@ func (w *witness) summon() {
 		return
 	}
 	sightings := make(chan sighting, 64)
-	*w = witness{process: process, sightings: sightings, seen: map[syscall.Signal]time.Time{}}
+	w.process, w.sightings, w.seen = process, sightings, map[syscall.Signal]time.Time{}
 	go func() {
 		defer close(sightings)
 		for n := make([]byte, 1); ; {
@@ -78,10 +81,12 @@ func (w *witness) summon() {
 // pass forwards a signal to those of the command's processes that have not had it.
 func (w *witness) pass(sig os.Signal, forward func(order)) {
 	// A second signal would cut a clean-up short. And Ctrl-C is not for children that have left the terminal.
+	// Nor is a hangup, which a shell passes to its jobs' groups, and the kernel to a session's leader.
+	hangup := sig == syscall.SIGHUP && w.terminal
 	if !w.received(number(sig)) {
-		forward(order{Signal: number(sig)})
+		forward(order{Signal: number(sig), Alone: hangup && !hasTerminal()})
 	} else if !fromKeyboard(sig) {
-		forward(order{Signal: number(sig), Except: unix.Getpgrp()})
+		forward(order{Signal: number(sig), Except: unix.Getpgrp(), Alone: hangup})
 	}
 }
 
