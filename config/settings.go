@@ -49,7 +49,7 @@ func (c *Config) settings() []setting {
 		{key: "queue.limit", fallback: "10000", coordinator: true, parse: into(&c.QueueLimit, between(1, 1_000_000))},
 		{key: "history.keep", fallback: "100000", coordinator: true, parse: into(&c.KeepHistory, between(1, math.MaxInt32))},
 		{key: "store.quota", fallback: "2G", coordinator: true, parse: into(&c.StoreQuota, parseQuota)},
-		{key: "gpu.probe_timeout", fallback: "8s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
+		{key: "gpu.probe_timeout", fallback: "30s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
 	}, c.Lab.settings(), c.Jobs.settings(), c.Sharing.settings(), c.Webhook.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{

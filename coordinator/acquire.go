@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/dibs-gpu/dibs/compat"
@@ -226,6 +227,13 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 	}
 	if h.Memory > 0 && h.Portion == 0 && h.Parent == "" {
 		grant.Notice = fmt.Sprintf("the size of %s is unknown, or its memory is another slice's too, so it cannot be shared, and is granted whole", lease.CardIDs(h.Cards))
+		slots := d.cards.slots
+		if h.Remote() {
+			slots = d.slotsOf(d.state.Boxes[h.Granter()], false, time.Time{})
+		}
+		if slices.ContainsFunc(slots, func(s lease.Slot) bool { return h.Covers(s.Card) && s.Reading.Shareable() }) {
+			grant.Notice = fmt.Sprintf("%s is about all that %s has, so it is granted whole", h.Memory, lease.CardIDs(h.Cards))
+		}
 	}
 	if h.BesideWork {
 		grant.Notice = besideWork(h)

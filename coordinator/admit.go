@@ -85,7 +85,7 @@ func checkAdoption(who peer.Peer, p lease.Process) error {
 
 // place stamps a new request's arrival and resolves its cards. It looks at the box and the lab again before it calls a card unknown.
 func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want) error {
-	var settled bool
+	var settled, renumberable bool
 	err := d.inTurn(ctx, func() error {
 		// Boxes' clocks differ, so no request goes before one that this box has already seen.
 		d.lastOrder = max(d.lastOrder+1, d.state.LastOrder+1, time.Now().UnixNano())
@@ -96,18 +96,27 @@ func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want
 			return protocol.Errorf(protocol.InvalidRequest, "on an external etcd a request can have at most %d cards", mostInExternalStore).With("ask for fewer at a time")
 		}
 		settled = d.live(r.ID) || d.resolve(r, want) == nil && (d.cards.probed || r.Remote())
+		// An idle box is not probed, and an index may have become another card's meanwhile.
+		renumberable = len(want.Cards) > 0 && !d.live(r.ID) && (r.Remote() || !d.cards.declared && time.Since(d.cards.taken) > lease.ProbeLife)
 		return nil
 	})
+	again := func() error { return d.inTurn(ctx, func() error { return d.resolve(r, want) }) }
 	if err == nil && !settled {
 		// What is known without a quorum is enough to wait on.
 		_ = d.catchUp(ctx)
-		if err = d.refresh(ctx, 2*d.config.ProbeTimeout); err == nil {
-			err = d.inTurn(ctx, func() error { return d.resolve(r, want) })
+		limit := 4 * d.config.ProbeTimeout
+		if r.Kind == lease.JobKind {
+			limit = min(limit, longestSurvey)
 		}
+		err = cmp.Or(d.refresh(ctx, patience{usual: limit, first: limit, home: limit}), again())
+	} else if err == nil && renumberable && !r.Remote() {
+		err = cmp.Or(d.refresh(ctx, forReport), again())
 	}
 	// One who will not wait long must not be refused on old news of the other box's cards.
-	if err == nil && r.Remote() && want.Wait != nil {
-		_, err = d.askAbroad(ctx, func(box lease.BoxID) bool { return box == r.Target })
+	if err == nil && r.Remote() && (want.Wait != nil || renumberable) {
+		if _, err = d.askAbroad(ctx, forReport, func(box lease.BoxID) bool { return box == r.Target }); err == nil && renumberable {
+			err = again()
+		}
 	}
 	return err
 }

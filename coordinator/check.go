@@ -29,7 +29,7 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 	}
 	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
 	find := func() (store.Box, error) { return d.findBox(c.Box, strings.Fields(c.Card)) }
-	return checked, d.survey(ctx, func(id lease.BoxID) bool { box, err := find(); return err == nil && box.ID == id }, func(asked map[lease.BoxID]int64) error {
+	return checked, d.survey(ctx, forVerdict, func(id lease.BoxID) bool { box, err := find(); return err == nil && box.ID == id }, func(asked map[lease.BoxID]int64) error {
 		box, err := find()
 		if d.outage != nil {
 			return d.outage.err
@@ -69,7 +69,8 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 }
 
 func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {
-	sharing := memory > 0 && card.Reading.Shareable()
+	// A request for about all of a card gets it whole.
+	sharing := memory > 0 && card.Reading.Shareable() && (card.State != lease.CardFree || memory+1024 <= *card.Reading.Total)
 	switch {
 	case card.State == lease.CardFault:
 		return protocol.CannotDecide

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
@@ -34,8 +35,8 @@ func (d *daemon) doctor(ctx context.Context, who peer.Peer, request *protocol.Do
 		return nil, err
 	}
 	surroundings := append(d.examineAttributes(who), d.examineLogins(ctx)...)
-	return diagnosis, d.look(ctx, func() error {
-		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), surroundings, d.examineStore(), d.examineCleaning(), examineLab(lab), examineReleases(lab), d.examinePolicies(), d.examineCards(), d.examineLegacy())
+	return diagnosis, d.survey(ctx, forVerdict, func(lease.BoxID) bool { return false }, func(map[lease.BoxID]int64) error {
+		diagnosis.Findings = slices.Concat(d.examineSelf(request.Settings), surroundings, d.examineStore(), d.examineCleaning(), examineLab(lab), examineReleases(lab), d.examinePolicies(), d.examineSpeed(), d.examineCards(), d.examineLegacy())
 		return nil
 	})
 }
@@ -159,6 +160,9 @@ func (d *daemon) examineCards() []protocol.Finding {
 		switch {
 		case c.State == lease.CardFault || c.Reading.Fault != "":
 			f.Level, f.Remedies = protocol.Problem, []string{"mend the driver or the card; it is offered again as soon as its tool reports it healthy"}
+			if c.Card.Vendor == lease.NVIDIA && strings.Contains(c.Reading.Fault, tool.ErrHung.Error()) {
+				f.Remedies = append(f.Remedies, persistenceRemedy, "if the tool is only slow, raise gpu.probe_timeout")
+			}
 		case c.State == lease.CardUndecidable || c.State == lease.CardBusy || len(c.Warnings) > 0:
 			f.Level, f.Remedies = protocol.Warning, c.Remedies
 		}

@@ -171,8 +171,9 @@ func hasProbes(box store.Box) bool {
 }
 
 // askAbroad has other boxes look at their cards, and waits a moment for them. It returns the revision of each ask.
-func (d *daemon) askAbroad(ctx context.Context, among func(lease.BoxID) bool) (asked map[lease.BoxID]int64, err error) {
+func (d *daemon) askAbroad(ctx context.Context, p patience, among func(lease.BoxID) bool) (asked map[lease.BoxID]int64, err error) {
 	asked = map[lease.BoxID]int64{}
+	var limit time.Duration
 	err = d.inTurn(ctx, func() error {
 		boxes := slices.DeleteFunc(d.others(), func(box store.Box) bool {
 			return !among(box.ID) || d.silence(box.ID, box.Name) != "" || !hasProbes(box) && len(d.state.Locks[box.ID]) == 0
@@ -186,14 +187,14 @@ func (d *daemon) askAbroad(ctx context.Context, among func(lease.BoxID) bool) (a
 			}
 		})
 		for _, box := range boxes {
-			asked[box.ID] = d.state.Asked(box.ID)
+			asked[box.ID], limit = d.state.Asked(box.ID), max(limit, min(p.usual+2*d.state.Sights[box.ID].Slowest, p.abroad))
 		}
 		return nil
 	})
 	if err != nil || len(asked) == 0 {
 		return asked, err
 	}
-	return asked, d.await(ctx, reportPatience, func() bool {
+	return asked, d.await(ctx, limit, func() bool {
 		for box, revision := range asked {
 			if d.state.Sights[box].Answers < revision && d.outage == nil {
 				return false

@@ -25,7 +25,7 @@ func (d *daemon) sendFrames(ctx context.Context, _ peer.Peer, w *protocol.Watch,
 		return protocol.Errorf(protocol.InvalidRequest, "the number of requests to list must not be negative")
 	}
 	everyBox := func(lease.BoxID) bool { return true }
-	if err := d.survey(ctx, everyBox, func(map[lease.BoxID]int64) error { d.surveyed = time.Now(); return nil }); err != nil {
+	if err := d.survey(ctx, forReport, everyBox, func(map[lease.BoxID]int64) error { d.surveyed = time.Now(); return nil }); err != nil {
 		return err
 	}
 	var asking sync.WaitGroup
@@ -39,7 +39,7 @@ func (d *daemon) sendFrames(ctx context.Context, _ peer.Peer, w *protocol.Watch,
 			if began.Sub(d.surveyed) > surveyEvery {
 				d.surveyed = began
 				d.cards.request()
-				asking.Go(func() { _, _ = d.askAbroad(ctx, everyBox) })
+				asking.Go(func() { _, _ = d.askAbroad(ctx, forReport, everyBox) })
 			}
 			if d.state.Revision != revision || d.cards.taken != probed || began.Sub(sent) > slowestFrames {
 				d.settle()

@@ -1,7 +1,7 @@
 package coordinator
 
 import (
-	"context"
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,13 +20,16 @@ type inventory struct {
 	probed, declared bool
 	taken            time.Time
 	answer           models.Answer
+	// slowest is the longest that a sound probe has taken, and call how long the last one's quickest call took.
+	slowest, call time.Duration
 
 	// asked is the last ask from another box that a probe began after, and answered the last that one has landed for.
 	asked, answered int64
 	// news says that the other boxes may have to be told of a change.
 	news bool
 
-	wanted chan struct{}
+	// wanted rings for a probe that somebody waits for, and due for a routine one.
+	wanted, due chan struct{}
 	// current is closed when the probe in flight has landed, and next when the one after it has.
 	current, next chan struct{}
 }
@@ -34,14 +37,14 @@ type inventory struct {
 func (d *daemon) openInventory() {
 	known := d.state.Boxes[d.id].Cards
 	prober := gpu.NewProber(d.id, d.name, known, d.config)
-	d.cards = inventory{partial: true, declared: d.config.Cards > 0 && d.runtime == nil, wanted: make(chan struct{}, 1), next: make(chan struct{})}
+	d.cards = inventory{partial: true, declared: d.config.Cards > 0 && d.runtime == nil, wanted: make(chan struct{}, 1), due: make(chan struct{}, 1), next: make(chan struct{})}
 	for _, card := range known {
 		if card.Vendor != lease.Unprobed {
 			d.cards.slots = append(d.cards.slots, lease.Slot{Card: card})
 		}
 	}
 	if d.config.Cards > 0 {
-		d.land(prober.Probe(d.life, 0), models.Answer{Models: lease.Models{State: lease.NoAnswer, Detail: "it has not been asked yet"}})
+		d.land(prober.Probe(d.life, 0, gpu.Demand), models.Answer{Models: lease.Models{State: lease.NoAnswer, Detail: "it has not been asked yet"}})
 	}
 	d.workers.Go(func() { d.probeOnDemand(prober) })
 }
@@ -74,7 +77,10 @@ func (d *daemon) land(result gpu.Result, answer models.Answer) {
 			slot.Models = answer.Models
 		}
 	}
-	v.slots, v.partial, v.notice, v.answer, v.probed, v.taken = result.Slots, result.Partial, result.Notice, answer, true, time.Now()
+	v.slots, v.partial, v.notice, v.answer, v.probed, v.taken = result.Slots, result.Partial, result.Notice, answer, true, time.Now().Add(-result.Age)
+	if v.call = cmp.Or(result.Call, v.call); !slices.ContainsFunc(v.slots, func(s lease.Slot) bool { return s.Reading.Fault != "" }) && result.Call > slowCall/2 {
+		v.slowest = max(v.slowest, result.Took)
+	}
 	v.news = true
 	d.rebindSlots()
 }
@@ -122,42 +128,21 @@ func (v *inventory) catalog() catalog {
 func (d *daemon) probeIfDue() {
 	const withWaiters, withHolders = time.Second, 5 * time.Second
 	age := time.Since(d.cards.taken)
-	if len(d.state.Queue(d.id)) > 0 && age > withWaiters || len(d.occupants) > 0 && age > withHolders || d.unloading() {
+	if d.unloading() {
 		d.cards.request()
+	} else if d.cards.current == nil && !d.cards.declared && (len(d.state.Queue(d.id)) > 0 && age > withWaiters || len(d.occupants) > 0 && age > withHolders) {
+		ring(d.cards.due)
 	}
-}
-
-// refresh waits for a probe that begins after the call, but for no longer than patience.
-func (d *daemon) refresh(ctx context.Context, patience time.Duration) error {
-	var landed chan struct{}
-	err := d.inTurn(ctx, func() error {
-		if !d.cards.declared {
-			landed = d.cards.next
-			ring(d.cards.wanted)
-		}
-		if !d.cards.probed {
-			patience *= 2
-			if d.cards.current != nil {
-				landed = d.cards.current
-			}
-		}
-		return nil
-	})
-	if landed != nil {
-		select {
-		case <-landed:
-		case <-time.After(patience):
-		case <-ctx.Done():
-		}
-	}
-	return err
 }
 
 func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 	var owners map[lease.PID]lease.HoldID
 	for {
+		occasion := gpu.Demand
 		select {
 		case <-d.cards.wanted:
+		case <-d.cards.due:
+			occasion = gpu.Routine
 		case <-d.life.Done():
 			return
 		}
@@ -167,10 +152,16 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 			landed, d.cards.next = d.cards.next, landed
 			d.cards.current, suspects = landed, d.suspects()
 			d.cards.asked = d.state.Asked(d.id)
+			// This probe answers every ring so far.
+			if drain(d.cards.due); drain(d.cards.wanted) || d.cards.asked > d.cards.answered {
+				occasion = gpu.Demand
+			} else if occasion == gpu.Routine && len(d.state.Queue(d.id)) > 0 {
+				occasion = gpu.RoutineWithWaiters
+			}
 			return nil
 		})
 		answer := d.runtime.Ask(d.life)
-		result := prober.Probe(d.life, answer.Memory)
+		result := prober.Probe(d.life, answer.Memory, occasion)
 		answer = d.runtime.Confirm(d.life, answer)
 		_ = d.inTurn(d.life, func() error {
 			suspects = append(suspects, d.suspects()...)
@@ -184,6 +175,15 @@ func (d *daemon) probeOnDemand(prober *gpu.Prober) {
 		})
 		_ = d.inTurn(d.life, func() error { d.observe(); return nil })
 		close(landed)
+	}
+}
+
+func drain(bell chan struct{}) (rang bool) {
+	select {
+	case <-bell:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -165,7 +165,7 @@ func (d *daemon) lateStart() time.Duration {
 	if d.cards.declared {
 		return boxPatience
 	}
-	return boxPatience + d.config.ProbeTimeout
+	return boxPatience + d.probeTime(d.id)
 }
 
 // unheard fails while a box has not written to this store, as after a restore. Only that box knows of its unfinished jobs.

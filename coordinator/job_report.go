@@ -45,7 +45,7 @@ func (d *daemon) findJob(who peer.Peer, name string) (lease.Job, error) {
 		return lease.Job{}, err
 	}
 	if d.live(lease.HoldID(prefix)) {
-		return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to end it:  dibs release " + prefix)
+		return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to see it:  dibs status", "if you made it, to end it:  dibs release "+prefix)
 	}
 	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
 		With(cmp.Or(d.strandedNotice(), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))

@@ -289,7 +289,7 @@ func (d *daemon) acknowledge(ctx context.Context, b *submission) (*protocol.JobR
 	id, noWait := b.entry.Job.Hold.ID, b.Wait != nil && *b.Wait == 0
 	patience := boxPatience
 	if noWait {
-		patience = 3*boxPatience + d.config.ProbeTimeout
+		patience = longestSurvey
 	}
 	reply := &protocol.JobReply{Unchanged: !b.spooled, Notices: b.notices}
 	err := d.await(ctx, patience, func() bool {

@@ -118,11 +118,11 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	// A box that was removed is not allowed near the store, and has nobody to tell.
 	if err := d.catchUp(ctx); err != nil && !leave.Force && !protocol.HasCode(err, protocol.NotAllowed) {
 		failure := protocol.AsError(err, protocol.Unavailable)
-		return nil, protocol.Errorf(failure.Code, "%w", err).With(failure.Remedies...).With("to leave without telling the lab:  dibs lab leave --force")
+		return nil, protocol.Errorf(failure.Code, "%w", err).With(failure.Remedies...).With("try again when the lab answers", "only if its administrator says that the lab is gone for good:  dibs lab leave --force")
 	}
 	notices := []string{"it has left, and keeps its holds; what it had of the lab's store is set aside in " + d.folders.Data}
 	if leave.Force {
-		notices = append(notices, "the lab was not told; run on one of its members:  dibs lab remove "+d.link.Identity().Name, "if it has no quorum without this box, first:  dibs lab recover")
+		notices = append(notices, "the lab was not told; run on one of its members:  dibs lab remove "+d.link.Identity().Name, "only if that box is all that is left of the lab's voters, first:  dibs lab recover")
 	}
 	if d.link.Kind() == protocol.ExternalStore {
 		notices = append(notices, "take store.endpoints out of the config, or this box joins again at its next start")
@@ -136,6 +136,7 @@ func (d *daemon) leaveLab(ctx context.Context, who peer.Peer, leave *protocol.La
 	if protocol.HasCode(err, protocol.NotAllowed) {
 		err = d.link.Leave(ctx, leave.Force)
 	}
+	d.leaving.Store(err != nil)
 	return d.afterMove(ctx, who, err, notices...)
 }
 

@@ -130,7 +130,7 @@ func (d *daemon) refusal(s standing) error {
 	case remote && (cause == lease.Due || cause == lease.Probing):
 		box, patience := d.state.Boxes[s.target], otherBoxPatience
 		if hasProbes(box) {
-			patience += d.config.ProbeTimeout
+			patience += d.probeTime(s.target)
 		}
 		if time.Since(s.expires) < patience {
 			return nil

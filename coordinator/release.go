@@ -221,9 +221,9 @@ func (d *daemon) authorize(who peer.Peer, r lease.Request, force bool) error {
 	}
 	refusal := protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), not to you", r.ID, r.Lane, r.User.Name)
 	if who.Admin {
-		return refusal.With("if you know that it is finished:  " + lease.ForceCommand(r.ID))
+		return refusal.With("only if its owner confirms that it is finished:  " + lease.ForceCommand(r.ID))
 	}
-	return refusal.With(fmt.Sprintf("ask %s to release it; an administrator can force it:  %s", r.User.Name, lease.ForceCommand(r.ID)))
+	return refusal.With(fmt.Sprintf("ask %s to release it; if they confirm that it is finished, an administrator can force it:  %s", r.User.Name, lease.ForceCommand(r.ID)))
 }
 
 func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.Release) (lease.Ending, error) {
@@ -235,16 +235,16 @@ func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.R
 		e = deathOf(h, finding)
 	case h.Kind == lease.Reservation:
 	case finding.Verdict == lease.Alive && h.Kind == lease.JobKind:
-		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a job that is running", h.ID).With("to end it, which gives the card back:  dibs cancel " + string(h.ID))
+		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a job that is running", h.ID).With("wait: the card is given back when it ends", "only if you submitted it, and its work may be lost:  dibs cancel "+string(h.ID))
 	case finding.Verdict == lease.Alive:
-		refusal := protocol.Errorf(protocol.StillRunning, "hold %s is a run whose processes live: %s", h.ID, finding.Reason)
+		refusal := protocol.Errorf(protocol.StillRunning, "hold %s is a run whose processes live: %s", h.ID, finding.Reason).With("wait: the card is given back when they end")
 		if len(finding.Living) > 0 {
-			refusal = refusal.With(fmt.Sprintf("to end it, which gives the card back:  %s", lease.KillCommand(finding.Living[0].PID)))
+			refusal = refusal.With(fmt.Sprintf("only if you started it, and its work may be lost:  %s", lease.KillCommand(finding.Living[0].PID)))
 		}
-		return e, refusal.With("to free the card under it:  " + lease.ForceCommand(h.ID))
+		return e, refusal.With("only if you have seen that none of them uses the card:  " + lease.ForceCommand(h.ID))
 	default:
 		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a %s that may still live: %s", h.ID, h.Kind, finding.Reason).
-			With("if you know that it is finished:  " + lease.ForceCommand(h.ID))
+			With("only if its owner confirms that it is finished:  " + lease.ForceCommand(h.ID))
 	}
 	return e, nil
 }

@@ -16,20 +16,17 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// reportPatience is how long a report waits for its probe. A hung tool must not hang status too.
-const reportPatience = 1500 * time.Millisecond
-
 // look runs read on a fresh probe of this box and a settled plan.
 func (d *daemon) look(ctx context.Context, read func() error) error {
-	return d.survey(ctx, func(lease.BoxID) bool { return false }, func(map[lease.BoxID]int64) error { return read() })
+	return d.survey(ctx, forReport, func(lease.BoxID) bool { return false }, func(map[lease.BoxID]int64) error { return read() })
 }
 
 // survey is look for the whole lab: it has the other boxes in among probe their cards too, at the same time.
-func (d *daemon) survey(ctx context.Context, among func(lease.BoxID) bool, read func(asked map[lease.BoxID]int64) error) error {
+func (d *daemon) survey(ctx context.Context, p patience, among func(lease.BoxID) bool, read func(asked map[lease.BoxID]int64) error) error {
 	var asked map[lease.BoxID]int64
 	var asking sync.WaitGroup
-	asking.Go(func() { asked, _ = d.askAbroad(ctx, among) })
-	err := d.refresh(ctx, reportPatience)
+	asking.Go(func() { asked, _ = d.askAbroad(ctx, p, among) })
+	err := d.refresh(ctx, p)
 	if asking.Wait(); err != nil {
 		return err
 	}
@@ -52,7 +49,7 @@ func (d *daemon) status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) 
 }
 
 func (d *daemon) gather(ctx context.Context) (status *protocol.Status, err error) {
-	err = d.survey(ctx, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
+	err = d.survey(ctx, forReport, func(lease.BoxID) bool { return true }, func(asked map[lease.BoxID]int64) error {
 		status = d.describeLab(d.plan, asked, 0)
 		return nil
 	})

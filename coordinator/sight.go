@@ -44,7 +44,7 @@ func (d *daemon) announcement() store.Coordinator {
 }
 
 func (d *daemon) sight() store.Sight {
-	sight := store.Sight{Partial: d.cards.partial, Notice: d.notice(), Answers: max(d.cards.answered, d.state.Sights[d.id].Answers), Legacy: d.lines()}
+	sight := store.Sight{Partial: d.cards.partial, Notice: d.notice(), Answers: max(d.cards.answered, d.state.Sights[d.id].Answers), Legacy: d.lines(), Slowest: d.cards.slowest.Round(time.Second)}
 	for _, slot := range d.cards.slots {
 		sight.Cards = append(sight.Cards, slot.Sighting(time.Now()))
 	}
@@ -55,6 +55,6 @@ func alike(a, b store.Sight) bool {
 	sameLine := func(a, b lease.Held) bool {
 		return a.ID == b.ID && a.Judgement.Verdict == b.Judgement.Verdict && a.Stale == b.Stale && a.Conflict == b.Conflict
 	}
-	return a.Partial == b.Partial && a.Answers == b.Answers && (a.Notice == "") == (b.Notice == "") &&
+	return a.Partial == b.Partial && a.Slowest == b.Slowest && a.Answers == b.Answers && (a.Notice == "") == (b.Notice == "") &&
 		slices.EqualFunc(a.Legacy, b.Legacy, sameLine) && slices.EqualFunc(a.Cards, b.Cards, lease.Sighting.Resembles)
 }

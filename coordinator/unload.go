@@ -36,7 +36,17 @@ func (d *daemon) vacate(e lease.Ending) {
 // runtime's cards. An unload cannot be confined to a card, and would take their model too.
 func (d *daemon) runtimeInUse(leaving lease.HoldID) bool {
 	return slices.ContainsFunc(d.holders(), func(h lease.Held) bool {
-		return h.ID != leaving && slices.ContainsFunc(d.cards.slots, func(s lease.Slot) bool { return d.config.Runtime.Uses(s.Card.AnswersTo) && h.Covers(s.Card) })
+		return h.ID != leaving && !d.lapsed(h) && slices.ContainsFunc(d.cards.slots, func(s lease.Slot) bool { return d.config.Runtime.Uses(s.Card.AnswersTo) && h.Covers(s.Card) })
+	})
+}
+
+// lapsed is true of a reservation that nothing but a loaded model keeps past its deadline.
+func (d *daemon) lapsed(h lease.Held) bool {
+	if !h.Overdue(time.Now()) || h.Remote() && h.Judgement.Verdict == lease.Undecidable {
+		return false
+	}
+	return !slices.ContainsFunc(d.cards.slots, func(s lease.Slot) bool {
+		return h.Covers(s.Card) && (len(s.Reading.Uses) > 0 || s.Reading.Unexplained > 0)
 	})
 }
 
@@ -49,6 +59,9 @@ func (d *daemon) reviewUnload() {
 	const askAgainAfter = 10 * time.Second
 	loaded, inUse := d.cards.answer.State == lease.ModelLoaded, d.runtimeInUse("")
 	for i, slot := range d.cards.slots {
+		if d.config.Runtime.Unload && slot.Models.State == lease.ModelLoaded && slices.ContainsFunc(d.holders(), func(h lease.Held) bool { return h.Covers(slot.Card) && d.lapsed(h) }) {
+			d.cards.slots[i].Unloading = true
+		}
 		fresh := slot.Models.Asked.After(slot.Vacated.At)
 		// With no answer, only a measurement can tell, or the runtime's not running at all.
 		gone := slot.Models.State == lease.NoModel || !loaded && (slot.Reading.Used != nil || d.cards.answer.Down)

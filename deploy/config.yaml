@@ -46,7 +46,7 @@ jobs:
 lab:
   cert_lifetime: 90d # certificates renew themselves
 gpu:
-  probe_timeout: 8s # for one call of nvidia-smi or amd-smi
+  probe_timeout: 30s # for one call of nvidia-smi or amd-smi
   exempt: [] # programs that do not make a card busy, for example [ollama, "jupyter*"]
   idle_memory: [] # what an idle card may use, for example ["0=3G"]
 

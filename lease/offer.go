@@ -36,7 +36,7 @@ func (b *board) offer(w *Waiter) offer {
 			wanted = slices.DeleteFunc(slices.Clone(wanted), unwanted)
 		}
 	}
-	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
+	if wanted = w.eligible(wanted); len(wanted) < w.Needs() && !b.partial && b.silence == "" {
 		return offer{cause: Impossible}
 	}
 	if b.silence != "" {
@@ -109,8 +109,8 @@ func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
 	}
 
 	prefer(r, ready)
-	ready = slices.Concat(sure, ready)
-	untaken := slices.Concat(ready, doubtful)
+	untaken := r.together(sure, slices.Concat(ready, doubtful))
+	ready = r.together(sure, ready)
 	o := offer{own: len(sure), hopes: wanted}
 	switch {
 	case len(ready) >= needs:
@@ -188,8 +188,8 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 			return offer{granted: w.pick(usable[:w.Needs()]), parent: h, own: w.Needs()}, true
 		case enough:
 			blockers = append(blockers, seats...)
-		case vacant && len(usable) > 0 && h.Portion == 0:
-			if toward = append(toward, usable...); parent == nil {
+		case vacant && len(w.together(toward, usable)) > len(toward) && h.Portion == 0:
+			if toward = w.together(toward, usable); parent == nil {
 				parent = h
 			} else {
 				others = append(others, h.ID)
@@ -219,5 +219,7 @@ func (b *board) related(w *Waiter, h *Held) bool {
 	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }
 
-// fits is true of a card of unknown size, which the request would get whole.
-func (r *Request) fits(s Slot) bool { return s.Reading.Total == nil || r.Memory <= *s.Reading.Total }
+// fits is true of a card of unknown size, which the request would get whole. A card is sold by whole GiB, and reports a little less.
+func (r *Request) fits(s Slot) bool {
+	return s.Reading.Total == nil || r.Memory <= (*s.Reading.Total+1023)/1024*1024
+}

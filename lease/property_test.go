@@ -84,6 +84,31 @@ func TestGrantsAreWholeAndOnlyOfUsableCards(t *testing.T) {
 	})
 }
 
+func TestOneProcessCanUseAllTheCardsOfAGrant(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var s lease.Snapshot
+		for i := range rapid.IntRange(2, 6).Draw(t, "cards") {
+			s.Slots = append(s.Slots, parseSlot(strings.Fields(fmt.Sprintf("card %d size=24 %s", i, pick(t, "", "slice=9", "slice=9 group=x", "slice=9 group=y")))))
+			if hold := pick(t, "", "", "", "user=bob", "deadline=1h lane=x"); hold != "" {
+				s.Holds = append(s.Holds, parseHold(strings.Fields(fmt.Sprintf("hold h%d %d %s", i, i, hold))))
+			}
+		}
+		for i := range rapid.IntRange(1, 3).Draw(t, "waiters") {
+			s.Queue = append(s.Queue, parseWaiter(strings.Fields(fmt.Sprintf("wait w%d %s %s", i, pick(t, "", "gpus=2", "gpus=3"), pick(t, "", "mem=8", "lane=x"))), i))
+		}
+		for _, grant := range lease.Schedule(s, now).Grants {
+			got := slices.DeleteFunc(slices.Clone(s.Slots), func(slot lease.Slot) bool { return !grant.Covers(slot.Card) })
+			for i, a := range got {
+				for _, b := range got[:i] {
+					if a.Card.Parent != b.Card.Parent || a.Reading.Group != "" && a.Reading.Group == b.Reading.Group {
+						t.Fatalf("%s is granted %s and %s", grant.ID, a.Card.ID(), b.Card.ID())
+					}
+				}
+			}
+		}
+	})
+}
+
 func TestVerdictsAndListOrderChangeNoDecision(t *testing.T) {
 	decisions := func(s lease.Snapshot) string {
 		plan := lease.Schedule(s, now)

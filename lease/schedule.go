@@ -176,12 +176,13 @@ func CannotMeet(r Request, slots []Slot, policy Policy) string {
 		box = "that box"
 	}
 	var cards []Card
+	var seats []*seat
 	var accepted, large int
 	var largest MiB
 	for _, s := range slots {
 		if cards = append(cards, s.Card); r.accepts(s.Card) {
 			if accepted++; r.fits(s) {
-				large++
+				large, seats = large+1, append(seats, &seat{Slot: s})
 			} else {
 				largest = max(largest, *s.Reading.Total)
 			}
@@ -194,6 +195,8 @@ func CannotMeet(r Request, slots []Slot, policy Policy) string {
 		return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
 	case large < r.Needs():
 		return fmt.Sprintf("%s was asked for, but a card of %s that it would need has only %s; ask for less, or for whole cards", r.Memory, box, largest)
+	case len(r.eligible(seats)) < r.Needs():
+		return fmt.Sprintf("one process cannot use %d of the cards of %s together, because of MIG; ask for one, or for a process on each, name them with --gpu", r.Needs(), box)
 	case r.Adopts():
 		return "" // it may be using its cards already
 	default:

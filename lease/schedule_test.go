@@ -19,7 +19,7 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 
 // TestTranscripts plays the scenarios in testdata. Each is a snapshot, a line of dashes, and the plan for it:
 //
-//	card INDEX [unprobed] [fault] [probed=AGE] [lag=DUR] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU]
+//	card INDEX [unprobed] [fault] [probed=AGE] [lag=DUR] [use=HOLD|-] [memory=MIB] [left=AGE] [forced=AGE] [slice=GPU] [group=NAME]
 //	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
 //	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD] [job] [after=JOB]
 //	foreign [silent]
@@ -169,7 +169,7 @@ func parseSlot(w words) lease.Slot {
 		slot.Card.Vendor, slot.Card.Key = lease.Unprobed, lease.CardKey("unprobed-"+w[1])
 	}
 	if gpu := w.text("slice", ""); gpu != "" {
-		slot.Card.Parent = card(gpu).Key
+		slot.Card.Parent, slot.Reading.Group = card(gpu).Key, w.text("group", "")
 	}
 	if w.has("fault") {
 		slot.Reading.Fault = "lost"

@@ -26,9 +26,13 @@ type seat struct {
 	divided   *division
 }
 
+// idleAllowance is the memory that a driver and a display may have.
+const idleAllowance MiB = 1024
+
 // portion is how much of the card a request would get, or zero for all of it.
 func (s *seat) portion(r *Request) MiB {
-	if !s.Reading.Shareable() {
+	// One that wants the little that a driver has too would wait for ever for a share.
+	if r.Memory == 0 || !s.Reading.Shareable() || r.Memory > *s.Reading.Total-min(s.division().unmanaged, idleAllowance) {
 		return 0
 	}
 	return r.Memory

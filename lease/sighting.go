@@ -12,6 +12,7 @@ type Sighting struct {
 	Total       *MiB    `json:"total_mib,omitempty"`
 	Used        *MiB    `json:"used_mib,omitempty"`
 	Pooled      bool    `json:"pooled,omitempty"`
+	Group       string  `json:"group,omitempty"`
 	Uses        []Use   `json:"uses,omitempty"`
 	Unexplained MiB     `json:"unexplained_mib,omitempty"`
 
@@ -24,7 +25,7 @@ type Sighting struct {
 func (s Slot) Sighting(now time.Time) Sighting {
 	u := s.usage(now)
 	return Sighting{
-		Key: s.Card.Key, Fault: u.fault, Total: s.Reading.Total, Used: s.Reading.Used, Pooled: s.Reading.Pooled, Uses: u.uses, Unexplained: u.unexplained,
+		Key: s.Card.Key, Fault: u.fault, Total: s.Reading.Total, Used: s.Reading.Used, Pooled: s.Reading.Pooled, Group: s.Reading.Group, Uses: u.uses, Unexplained: u.unexplained,
 		Models: s.Models.State, ModelDetail: s.Models.Detail, Unloading: s.Unloading,
 	}
 }
@@ -33,7 +34,7 @@ func (s Slot) Sighting(now time.Time) Sighting {
 func (s Sighting) Slot(card Card, taken time.Time) Slot {
 	return Slot{
 		Card:      card,
-		Reading:   Reading{Began: taken, Taken: taken, Fault: s.Fault, Total: s.Total, Used: s.Used, Pooled: s.Pooled, Uses: s.Uses, Unexplained: s.Unexplained},
+		Reading:   Reading{Began: taken, Taken: taken, Fault: s.Fault, Total: s.Total, Used: s.Used, Pooled: s.Pooled, Group: s.Group, Uses: s.Uses, Unexplained: s.Unexplained},
 		Models:    Models{State: s.Models, Asked: taken, Answered: taken, Detail: s.ModelDetail},
 		Unloading: s.Unloading,
 	}

@@ -87,7 +87,7 @@ func (b *board) describe(s *seat) CardStatus {
 		c.Remedies = b.there(s, "to see what is wrong:  dibs doctor")
 	case s.usage.busy():
 		c.State, c.Reason = CardBusy, "busy: "+b.describeUsage(s.usage)
-		c.Remedies = append(b.there(s, busyRemedies(s)...), "to run beside it anyway:  dibs run --despite-busy -- ...")
+		c.Remedies = append(b.there(s, busyRemedies(s)...), besideRemedy)
 	case s.Unloading:
 		c.State, c.Reason = CardBusy, "busy until the last holder's models have left its memory: "+s.Models.String()
 		c.Remedies = []string{"to run beside them anyway:  dibs run --despite-busy -- ..."}
@@ -122,11 +122,11 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 		reason := b.describeHold(h)
 		switch {
 		case h.Kind == Legacy && h.Judgement.Verdict == Undecidable:
-			c.Remedies = append(c.Remedies, b.there(s, "if you know that it is finished:  "+ForceCommand(h.ID))...)
+			c.Remedies = append(c.Remedies, b.there(s, "only if its owner confirms that it is finished:  "+ForceCommand(h.ID))...)
 		case h.Judgement.Verdict == Undecidable:
-			c.Remedies = append(c.Remedies, "if you know that it is finished:  "+ForceCommand(h.ID))
+			c.Remedies = append(c.Remedies, "only if its owner confirms that it is finished:  "+ForceCommand(h.ID))
 		case h.Kind == Reservation:
-			c.Remedies = append(c.Remedies, fmt.Sprintf("%s can give it back:  dibs release %s", h.User.Name, h.ID))
+			c.Remedies = append(c.Remedies, fmt.Sprintf("%s can give it back, once lane %s has finished with it:  dibs release %s", h.User.Name, h.Lane, h.ID))
 		}
 		if h.Judgement.Verdict != Undecidable {
 			c.State = CardHeld
@@ -182,29 +182,10 @@ func (s *seat) excesses(holders []Occupant) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%s uses %s, and declared %s", owner(o.Request), *o.Using, o.Declared()))
 		}
 	}
-	// What a driver and a display may have.
-	const allowance MiB = 1024
-	if d := s.division(); d.divisible && d.mixed && orZero(s.Reading.Used) > d.claimed+allowance {
+	if d := s.division(); d.divisible && d.mixed && orZero(s.Reading.Used) > d.claimed+idleAllowance {
 		warnings = append(warnings, fmt.Sprintf("%s is in use, and its sharers declared %s; the probe cannot tell whose it is", *s.Reading.Used, d.declared))
 	}
 	return warnings
-}
-
-func busyRemedies(s *seat) []string {
-	var remedies []string
-	if len(s.usage.uses) == 0 {
-		baseline := (max(s.usage.unexplained, orZero(s.Reading.Used))/1024 + 1) * 1024
-		remedies = append(remedies, fmt.Sprintf(`if that is normal for this card, set gpu.idle_memory: ["%s=%dM"] in the config, then:  dibs stop`, s.Card.Index, baseline))
-	} else {
-		use := s.usage.uses[0]
-		if use.User != "" {
-			remedies = append(remedies,
-				fmt.Sprintf("if it was forgotten, %s can end it:  %s", use.User, KillCommand(use.PID)),
-				fmt.Sprintf("if it is yours, hold the card for it:  dibs reserve --pid %d", use.PID))
-		}
-		remedies = append(remedies, fmt.Sprintf("if it is harmless, set gpu.exempt: [%q] in the config, then:  dibs stop", use.Program))
-	}
-	return remedies
 }
 
 // there says on which box to act, if that is another. The same pid here is somebody else's process.

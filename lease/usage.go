@@ -19,6 +19,8 @@ type Reading struct {
 	Total, Used *MiB
 	// Pooled says that the memory is other MIG slices' too.
 	Pooled bool
+	// Group is the same for MIG slices that one process cannot use together.
+	Group string
 	// Uses are the compute processes. Desktops and exempt programs are left out.
 	Uses []Use
 	// Unexplained is memory in use that no process accounts for. It is zero within the card's idle baseline.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +17,11 @@ import (
 const nvidiaSMI = `#!/bin/sh
 cd "${0%/*}"
 echo "$*" >>calls
+case $* in *-lms*)
+	echo $$ >>loops
+	while [ -e loop ]; do case $1 in --query-gpu=*) cat gpus ;; *) cat apps ;; esac; sleep 0.25; done
+	exit 2
+esac
 [ -e hang ] && exec sleep 600
 while [ -e slow ]; do sleep 0.01; done
 [ -e error ] && { cat error; exit 18; }
@@ -57,7 +63,7 @@ func TestUnmanagedUseBlocksACardAndTheRefusalSaysHowToClearIt(t *testing.T) {
 	b.computes("GPU-aaaa", server.Process)
 	b.dibs(exitNotNow, "run", "--gpu", "0", "--no-wait", "--", "true").says(
 		fmt.Sprintf("atlas/0 is busy: pid %d (python3, user ", server.Process.PID), "running for", "9000 MiB",
-		fmt.Sprintf("kill %d", server.Process.PID), "gpu.exempt", "--despite-busy")
+		"wait for it, or ask", fmt.Sprint("dibs reserve --pid ", server.Process.PID), "--despite-busy")
 	b.dibs(exitNotNow, "check", "--gpu", "GPU-aaaa")
 	_, job := b.hold("elsewhere")
 	equal(t, "the card", job.Cards, "atlas/1")
@@ -74,15 +80,69 @@ func TestUnmanagedUseBlocksACardAndTheRefusalSaysHowToClearIt(t *testing.T) {
 
 func TestConfigClearsABusyCardAsTheRefusalSays(t *testing.T) {
 	b := newProbedBox(t)
-	b.computes("GPU-aaaa", b.outsider("notebook").Process)
+	b.write("tools/apps", fmt.Sprintf("GPU-aaaa, %d, 400, /opt/transcoder\n", b.outsider("service").Process.PID))
 	b.write("tools/gpus", strings.Replace(twoCards, "GPU-bbbb, 24564, 3", "GPU-bbbb, 24564, 3300", 1))
-	b.dibs(exitNotNow, "check", "--gpu", "0").says(`gpu.exempt: ["python3"]`)
+	b.dibs(exitNotNow, "check", "--gpu", "0").says(`gpu.exempt: ["transcoder"]`)
 	b.dibs(exitNotNow, "check", "--gpu", "1").says("3300 MiB in use, owner unknown", `gpu.idle_memory: ["1=4096M"]`)
 
-	b.write("home/config.yaml", "gpu.exempt: [\"python3\"]\ngpu.idle_memory: [\"1=4096M\"]\n")
-	contains(t, b.dibs(0, "doctor").stdout(), "started without gpu.exempt=python3", "dibs stop")
+	b.write("home/config.yaml", "gpu.exempt: [\"transcoder\"]\ngpu.idle_memory: [\"1=4096M\"]\n")
+	contains(t, b.dibs(0, "doctor").stdout(), "started without gpu.exempt=transcoder", "dibs stop")
 	b.dibs(0, "stop")
 	b.dibs(0, "run", "--gpus", "2", "--no-wait", "--", "true")
+}
+
+func TestNoRemedyEndsOrHidesSomebodysWork(t *testing.T) {
+	b := newProbedBox(t)
+	pid := b.outsider("colleague").Process.PID
+	harm := regexp.MustCompile(`kill|gpu.exempt|gpu.idle_memory|--force`)
+	b.write("tools/gpus", strings.Replace(twoCards, "GPU-aaaa, 24564, 3", "GPU-aaaa, 24564, 9000", 1))
+	for process, advice := range map[string]string{
+		fmt.Sprint(pid, ", 9000, python"):             "wait for it",
+		fmt.Sprint(pid, ", 400, /env/bin/python3.12"): "wait for it",
+		fmt.Sprint(pid, ", 9000, ./train"):            "wait for it",
+		"4194999, [N/A], [Not Found]":                 "ask the box's other users",
+		"4194999, 9000, /usr/local/bin/ollama":        "runtime.ollama",
+		"4194999, 9000, /usr/lib/ollama/llama-server": "runtime.ollama",
+		"": "work in a container",
+	} {
+		if process != "" {
+			process = "GPU-aaaa, " + process
+		}
+		b.write("tools/apps", process)
+		said := b.dibs(exitNotNow, "check", "--gpu", "0").says(advice).stderr()
+		equal(t, "the harmful advice in "+said, harm.FindString(said), "")
+	}
+}
+
+func TestRequestForAllOfACardsMemoryGetsItWhole(t *testing.T) {
+	b := newProbedBox(t)
+	b.write("tools/gpus", "0, GPU-aaaa, 81920, 1, P0, Disabled, A100\n1, GPU-bbbb, 81559, 1, P0, Disabled, H100\n")
+	for _, card := range []string{"0", "1"} {
+		b.dibs(0, "check", "--gpu", card, "--mem", "80G")
+		b.dibs(0, "run", "--gpu", card, "--mem", "80G", "--no-wait", "--", "true").says("granted whole")
+	}
+	b.dibs(exitUsage, "run", "--mem", "81G", "--", "true")
+
+	b.hold("small", "--gpu", "0", "--mem", "100M")
+	b.enqueue("all", "--gpu", "0", "--mem", "80G")
+	b.end("small")
+	b.startsAlone("all")
+	b.dibs(exitNotNow, "run", "--gpu", "0", "--mem", "100M", "--no-wait", "--", "true")
+}
+
+func TestFirstRequestAfterARenumberingGetsTheCardThatHasTheIndexNow(t *testing.T) {
+	b := newProbedBox(t, "DIBS_DEVICE_IDS=uuid")
+	device := func() string {
+		return b.dibs(0, "run", "--gpu", "0", "--", "/bin/sh", "-c", "echo $CUDA_VISIBLE_DEVICES").stdout()
+	}
+	equal(t, "the card", device(), "GPU-aaaa\n")
+	b.write("tools/gpus", strings.NewReplacer("aaaa", "bbbb", "bbbb", "aaaa").Replace(twoCards))
+	b.outwait("nothing")
+	equal(t, "the card of an idle box", device(), "GPU-bbbb\n")
+
+	b.dibs(0, "stop")
+	b.write("tools/gpus", twoCards)
+	equal(t, "the card after a restart", device(), "GPU-aaaa\n")
 }
 
 func TestReserveAdoptsTheCardThatAProcessAlreadyUses(t *testing.T) {

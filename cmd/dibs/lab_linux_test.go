@@ -124,7 +124,7 @@ func TestOtherBoxesSeeUnmanagedUseAndLegacyLines(t *testing.T) {
 
 	server := atlas.outsider("server")
 	atlas.computes("GPU-aaaa", server.Process)
-	borg.dibs(exitNotNow, "check", "--gpu", "GPU-aaaa").says("atlas/0 is busy", "on atlas, if it was forgotten")
+	borg.dibs(exitNotNow, "check", "--gpu", "GPU-aaaa").says("atlas/0 is busy", "on atlas, if you started it")
 	borg.dibs(exitNotNow, "run", "--gpu", "atlas/0", "--no-wait", "--", "true").says("9000 MiB")
 	atlas.write("tools/apps", "")
 	borg.dibs(0, "run", "--gpu", "atlas/0", "--no-wait", "--", "true")

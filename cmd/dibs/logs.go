@@ -31,7 +31,7 @@ func (a *app) logsCommand() *cobra.Command {
 				return &chunk, err
 			})
 			if err == nil && empty && !stderr {
-				if other, _ := a.Client.Log(command.Context(), protocol.LogQuery{Job: args[0], Stream: protocol.Stderr}); other.Size > 0 {
+				if other, _ := a.Client.Log(command.Context(), protocol.LogQuery{JobQuery: query.JobQuery, Stream: protocol.Stderr}); other.Size > 0 {
 					cli.Say(fmt.Sprintf("its stdout is empty, and its stderr has %d bytes", other.Size), "to see them:  dibs logs --stderr "+render.ShellWord(args[0]))
 				}
 			}

@@ -112,6 +112,40 @@ func TestLanesTakeTurnsWhileTheirRuntimeKeepsItsModel(t *testing.T) {
 	equal(t, "the calls that change anything", b.read("posts"), "")
 }
 
+func TestOllamasWorkerIsKnownByItsPathOrItsParentAndAPersonsOwnIsNot(t *testing.T) {
+	b := newProbedBox(t).withOllama(gpuModel)
+	b.write("tools/gpus", strings.Replace(twoCards, "GPU-aaaa, 24564, 3", "GPU-aaaa, 24564, 9400", 1))
+	b.write("tools/ollama", "#!/bin/sh\njob \"$@\"\nexit\n")
+	b.spawn(b.command(b.path("tools/ollama"), b.jobs, "worker"))
+	worker, own := b.started("worker").Process.PID, b.outsider("own").Process.PID
+	for process, state := range map[string]lease.CardState{
+		"4194999, 9390, /usr/local/lib/ollama/llama-server":         lease.CardFree,
+		fmt.Sprint(worker, ", 9390, llama-server"):                  lease.CardFree,
+		fmt.Sprint(worker, ", 9390, python3"):                       lease.CardBusy,
+		fmt.Sprint(own, ", 9390, /home/ana/llama.cpp/llama-server"): lease.CardBusy,
+	} {
+		b.write("tools/apps", "GPU-aaaa, "+process)
+		equal(t, "the state with "+process, b.card(0).State, state)
+	}
+}
+
+func TestOverdueReservationHasItsModelUnloadedUnlessItHasOtherWork(t *testing.T) {
+	b := newProbedBox(t, "DIBS_RUNTIME_UNLOAD=true").withOllama(gpuModel)
+	b.reserve("--for", "1s", "--gpu", "0")
+	b.computes("GPU-aaaa", b.outsider("notebook").Process)
+	b.enqueue("next", "--gpu", "0")
+	b.await("it is overdue", func() bool { return b.card(0).Holders[0].Overdue })
+	b.stillWaits("next")
+	equal(t, "the calls under its work", b.read("posts"), "")
+
+	b.ollamaComputes()
+	b.await("the unload is asked for", func() bool { return b.read("posts") != "" })
+	b.stillWaits("next")
+	b.write("ps", noModel)
+	b.ollamaRests()
+	b.started("next")
+}
+
 func TestReservationOutlastsItsDeadlineWhileAModelIsLoaded(t *testing.T) {
 	b := newProbedBox(t, "DIBS_RUNTIME_GPU=0").withOllama(gpuModel)
 	b.reserve("--for", "100ms", "--gpu", "0")

@@ -30,7 +30,7 @@ func TestSharersFitTheCardAndOneWhoWantsAllOfItIsNotStarved(t *testing.T) {
 	b.dibs(0, "check", "--gpu", "0", "--lane", "first")
 	b.dibs(exitNotNow, "check", "--gpu", "0", "--mem", "4G")
 	b.dibs(exitNotNow, "run", "--gpu", "0", "--mem", "4G", "--no-wait", "--", "true").says("has room for 4081 MiB of the 4096 MiB asked for")
-	b.dibs(exitUsage, "run", "--mem", "24G", "--", "true").says("24564 MiB")
+	b.dibs(exitUsage, "run", "--mem", "25G", "--", "true").says("24564 MiB")
 	b.dibs(exitUsage, "submit", "--mem", "1T", "--", "true")
 	b.dibs(exitUsage, "check", "--mem", "1T")
 	b.dibs(exitFailed, "submit", "--id", "second", "--lane", "second", "--mem", "9G", "--", "job", b.jobs, "second").says("other flags")

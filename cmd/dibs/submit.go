@@ -119,10 +119,8 @@ func (a *app) overridden(ctx context.Context, submit protocol.Submit) []string {
 	possible := submit.Cards
 	if len(possible) == 0 {
 		status, _ := a.Client.Status(ctx)
-		for _, box := range status.Boxes {
-			for _, card := range box.Cards {
-				possible = append(possible, card.Index)
-			}
+		for _, card := range status.Cards {
+			possible = append(possible, card.ID)
 		}
 	}
 	if !slices.ContainsFunc(possible, func(card string) bool { return !slices.Contains(devices, path.Base(card)) }) {

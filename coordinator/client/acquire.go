@@ -29,10 +29,9 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	attempts := ctx
 	var deadline time.Time
 	if request.Wait != nil {
-		// The coordinator keeps the time. This is for one that has stopped answering.
 		var cancel context.CancelFunc
 		deadline = time.Now().Add(*request.Wait)
-		attempts, cancel = context.WithDeadline(ctx, deadline.Add(callTimeout))
+		attempts, cancel = c.whileAnswering(ctx, *request.Wait+callTimeout-probeTimeout)
 		defer cancel()
 	}
 
@@ -170,5 +169,24 @@ func (c *Client) follow(ctx context.Context, request protocol.Follow, report fun
 		if report(news); news.Ended {
 			return true
 		}
+	}
+}
+
+// whileAnswering ends a context once its time is up and the coordinator has stopped answering.
+// One that answers keeps the time itself, and may be waiting for a slow GPU tool.
+func (c *Client) whileAnswering(ctx context.Context, span time.Duration) (context.Context, context.CancelFunc) {
+	const longestProbe = 5 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, span+longestProbe)
+	ctx, giveUp := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(span, func() {
+		for c.probe(ctx) == nil {
+			time.Sleep(time.Second)
+		}
+		giveUp(context.DeadlineExceeded)
+	})
+	return ctx, func() {
+		timer.Stop()
+		giveUp(nil)
+		cancel()
 	}
 }

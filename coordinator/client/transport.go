@@ -229,6 +229,8 @@ func (c *Client) exchange(ctx context.Context, route protocol.Route, request, re
 	limit := callTimeout
 	if strings.HasPrefix(string(route), "/lab/") {
 		limit = labTimeout
+	} else if route == protocol.RouteSubmit {
+		limit = 2 * callTimeout // it may wait for two slow probes
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -39,6 +39,8 @@ type Sight struct {
 	Notice  string           `json:"notice,omitempty"`
 	// Answers is the revision of the last ask that the probe came after.
 	Answers int64 `json:"answers,omitempty"`
+	// Slowest is how long a probe has taken, on a box whose tool is slow.
+	Slowest time.Duration `json:"slowest_ns,omitempty"`
 }
 
 // Drain says whether a box grants its cards. It stays after a resume, so that the later of two copies can be told by Serial.

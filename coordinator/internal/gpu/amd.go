@@ -3,7 +3,9 @@ package gpu
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,7 +71,7 @@ func (a amount) mib() *lease.MiB {
 }
 
 func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
-	list, err := p.queryAMD(ctx, "list", "-e")
+	list, err := p.listAMD(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +97,10 @@ func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 		}
 		for _, entry := range processes {
 			for _, item := range entry.Processes {
-				if info := item.Info.value; entry.GPU == gpu.GPU && item.Info.known {
-					d.processes = append(d.processes, process{pid: info.PID, command: info.Name, memory: info.Memory.value.VRAM.value.mib()})
+				// ROCm 7 lists a process on every GPU, with 0 B on those that it does not use.
+				info := item.Info.value
+				if vram := info.Memory.value.VRAM.value; entry.GPU == gpu.GPU && item.Info.known && (!vram.Value.known || vram.Value.value > 0) {
+					d.processes = append(d.processes, process{pid: info.PID, command: info.Name, memory: vram.mib()})
 				}
 			}
 		}
@@ -104,6 +108,20 @@ func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 	}
 	return devices, nil
 }
+
+func (p *Prober) listAMD(ctx context.Context) ([]amdEntry, error) {
+	if !p.plainAMD {
+		list, err := p.queryAMD(ctx, "list", "-e")
+		if p.plainAMD = errors.Is(err, errNoFlag); !p.plainAMD {
+			return list, err
+		}
+	}
+	list, err := p.queryAMD(ctx, "list")
+	numberForHIP(list, topology)
+	return list, err
+}
+
+var errNoFlag = errors.New(amdTool + " has no flag -e")
 
 func amdCard(gpu amdEntry, all []amdEntry) lease.Card {
 	card := unknownCard(lease.AMD, gpu.GPU)
@@ -121,11 +139,19 @@ func amdCard(gpu amdEntry, all []amdEntry) lease.Card {
 	return card
 }
 
+var startOfJSON = regexp.MustCompile(`(?m)^\s*(\[\s*[{\]]|\{)`)
+
 // queryAMD reads the bare array of ROCm 6, and the object around it of ROCm 7.
 func (p *Prober) queryAMD(ctx context.Context, args ...string) ([]amdEntry, error) {
 	out, err := p.ask(ctx, amdTool, append(args, "--json")...)
-	if err != nil {
+	if strings.Contains(out, "'-e'") || err != nil && strings.Contains(err.Error(), "'-e'") {
+		return nil, errNoFlag
+	} else if err != nil {
 		return nil, err
+	}
+	// A user outside the groups video and render is warned first.
+	if at := startOfJSON.FindStringIndex(out); at != nil {
+		out = out[at[0]:]
 	}
 	var wrapped struct {
 		Entries []amdEntry `json:"gpu_data"`

@@ -33,7 +33,7 @@ func TestCaptures(t *testing.T) {
 			t.Run(filepath.Base(file)+" "+state, func(t *testing.T) {
 				t.Setenv("NVSMI_CAPTURE", file)
 				t.Setenv("NVSMI_STATE", state)
-				result := gpu.NewProber("box", "atlas", nil, config.Config{ProbeTimeout: time.Minute}).Probe(t.Context(), 0)
+				result := gpu.NewProber("box", "atlas", nil, config.Config{ProbeTimeout: time.Minute}).Probe(t.Context(), 0, gpu.Demand)
 				var got []string
 				for _, slot := range result.Slots {
 					r := slot.Reading

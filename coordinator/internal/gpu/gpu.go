@@ -32,6 +32,20 @@ type Prober struct {
 	firstUsed map[lease.CardKey]lease.MiB
 	// lastPass is how long the last probe took to read the cards' use.
 	lastPass time.Duration
+	// calls are the times that this pass's quick calls took.
+	calls []time.Duration
+
+	// began and routine are of the probe in flight.
+	began       time.Time
+	routine     bool
+	loops       loops
+	lastDetails keptDetails
+	// called are the cards as the last pass without loops saw them.
+	called []device
+	// Until these times no loop is started, and the cards are asked one by one.
+	noLoopsUntil, singlyUntil time.Time
+	// plainAMD says that amd-smi is older than its flag -e.
+	plainAMD bool
 }
 
 // NewProber returns a prober for a box on which known were last seen.
@@ -46,7 +60,19 @@ type Result struct {
 	Partial bool
 	// Notice is set on a box with no tool.
 	Notice string
+	// Took is how long the probe took, and Call how long its quickest call did. Age is how old its facts were when it began.
+	Took, Call, Age time.Duration
 }
+
+// Occasion is why a probe is made.
+type Occasion int
+
+// A routine probe only keeps one in hand, and nobody waits for it.
+const (
+	Demand Occasion = iota
+	Routine
+	RoutineWithWaiters
+)
 
 // device is a card as its vendor's tool reports it.
 type device struct {
@@ -54,6 +80,7 @@ type device struct {
 	fault       string
 	total, used *lease.MiB
 	pooled      bool
+	group       string
 	processes   []process
 }
 
@@ -70,15 +97,12 @@ var vendors = []vendor{
 
 // Probe returns within a few probe timeouts, however the tools behave.
 // models is the memory that the configured runtime says it uses.
-func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
+func (p *Prober) Probe(ctx context.Context, models lease.MiB, occasion Occasion) Result {
 	if p.config.Cards > 0 {
 		return Result{Slots: p.declared(p.config.Cards)}
 	}
-	began := time.Now()
-	devices, partial, taken := p.readFreshly(ctx)
-	took := time.Since(taken)
-	lag := min(took, p.lastPass)
-	p.lastPass = took
+	p.began, p.routine = time.Now(), occasion != Demand
+	devices, partial, when := p.readFreshly(ctx)
 	if len(devices) == 0 {
 		const noTool = "neither nvidia-smi nor amd-smi was found, so this box offers "
 		// Whoever restarts the coordinator may lack the variable, and the box must not shrink under its queue.
@@ -93,7 +117,10 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 		return Result{Slots: p.declared(1), Notice: noTool + "one unprobed card (for more, set DIBS_CARDS=N, or cards in the config)"}
 	}
 
-	result := Result{Partial: partial}
+	result := Result{Partial: partial, Took: time.Since(p.began), Age: max(0, p.began.Sub(when.Taken))}
+	if len(p.calls) > 0 {
+		result.Call = slices.Min(p.calls)
+	}
 	p.known = nil
 	// The runtime's own figure counts only where its processes have none, as in a container or on Windows.
 	measuredRuntime := func(proc process) bool { return p.isRuntime(proc) && proc.memory != nil }
@@ -103,9 +130,12 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB) Result {
 	for _, d := range devices {
 		d.card.Box, d.card.BoxName = p.box, p.name
 		reading := p.read(d, models)
-		reading.Began, reading.Taken, reading.Lag = began, taken, lag
+		reading.Began, reading.Taken, reading.Lag = when.Began, when.Taken, when.Lag
 		result.Slots = append(result.Slots, lease.Slot{Card: d.card, Reading: reading})
 		p.known = append(p.known, d.card)
+	}
+	if occasion == RoutineWithWaiters && !slices.ContainsFunc(devices, func(d device) bool { return d.fault != "" }) {
+		p.tendLoops(ctx)
 	}
 	return result
 }
@@ -125,7 +155,18 @@ func (p *Prober) pass(ctx context.Context) (devices []device, partial bool) {
 		}
 		devices = append(devices, found...)
 	}
-	return devices, partial
+	return withoutBuiltIn(devices), partial
+}
+
+// withoutBuiltIn leaves out the small GPU of an AMD processor, where the box has a real card too.
+func withoutBuiltIn(devices []device) []device {
+	const largestBuiltIn lease.MiB = 2048
+	return slices.DeleteFunc(slices.Clone(devices), func(d device) bool {
+		return d.card.Vendor == lease.AMD && d.total != nil && *d.total <= largestBuiltIn &&
+			slices.ContainsFunc(devices, func(other device) bool {
+				return other.total == nil || *other.total >= 2**d.total && *other.total > largestBuiltIn
+			})
+	})
 }
 
 func (p *Prober) probeVendor(ctx context.Context, v vendor) ([]device, error) {
@@ -134,7 +175,7 @@ func (p *Prober) probeVendor(ctx context.Context, v vendor) ([]device, error) {
 			return nil, nil
 		}
 		// Falling back to one unprobed card would hide the real ones, and whatever runs on them.
-		return nil, fmt.Errorf("%s is no longer on the coordinator's PATH; put it back, or declare the cards with DIBS_CARDS, then run dibs stop", v.tool)
+		return nil, fmt.Errorf("%s is no longer on the coordinator's PATH; put it back (or, only if its cards have left the box, set DIBS_CARDS), then run dibs stop", v.tool)
 	}
 	devices, err := v.probe(p, ctx)
 	if err == nil && len(devices) == 0 {

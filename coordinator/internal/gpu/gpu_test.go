@@ -66,6 +66,9 @@ func summary(result gpu.Result) string {
 		if r.Pooled {
 			line += " pooled"
 		}
+		if r.Group != "" {
+			line += " group=" + r.Group
+		}
 		if r.Unexplained > 0 {
 			line += " unexplained=" + r.Unexplained.String()
 		}
@@ -103,6 +106,12 @@ func amd(wrap string) []reply {
 		{"amd-smi", "metric*", prints(fmt.Sprintf(wrap, amdMemory))},
 		{"amd-smi", "process*", prints(fmt.Sprintf(wrap, amdApps))},
 	}
+}
+
+// ryzen has a GPU of 512 MiB, and a card of this size.
+func ryzen(size int) []reply {
+	const memory = `{"gpu":%d,"mem_usage":{"total_vram":{"value":%d,"unit":"MB"},"used_vram":{"value":%d,"unit":"MB"}}}`
+	return append([]reply{{"amd-smi", "metric*", prints(fmt.Sprintf("["+memory+","+memory+"]", 0, 512, 16, 1, size, 9))}}, amd("%s")...)
 }
 
 func TestProbe(t *testing.T) {
@@ -208,15 +217,15 @@ func TestProbe(t *testing.T) {
 		},
 		{
 			name: "a card that needs a reset", replies: []reply{gpus("0, GPU-a, 24564, 1, [GPU requires reset], [N/A], RTX")},
-			want: "0 GPU-a device=0 1/24564 fault: nvidia-smi reports [GPU requires reset]",
+			want: "0 GPU-a device=GPU-a 1/24564 fault: nvidia-smi reports [GPU requires reset]",
 		},
 		{
-			name: "one lost card", want: "0 GPU-a device=0 3/24564\n1 nvidia-1 device= <nil>/<nil> fault: a card is lost: Unable to determine the device handle for GPU0000:03:00.0: Unknown Error",
+			name: "one lost card", want: "0 GPU-a device=GPU-a 3/24564\n1 nvidia-1 device= <nil>/<nil> fault: a card is lost: Unable to determine the device handle for GPU0000:03:00.0: Unknown Error",
 			replies: []reply{{"nvidia-smi", `--query-gpu=*"-i 0"`, prints(idleCard)}, {"nvidia-smi", `*"-i 0"`, ":"}, {"nvidia-smi", `*"-i 2"`, "exit 6"}, {"nvidia-smi", "*", lost}},
 		},
 		{
 			name: "one card that hangs", known: two, config: config.Config{ProbeTimeout: time.Second},
-			want:    "0 GPU-a device=0 3/24564\n1 GPU-b device= <nil>/<nil> fault: nvidia-smi did not answer within 1s",
+			want:    "0 GPU-a device=GPU-a 3/24564\n1 GPU-b device= <nil>/<nil> fault: nvidia-smi did not answer within 1s",
 			replies: []reply{{"nvidia-smi", `--query-gpu=*"-i 0"`, prints(idleCard)}, {"nvidia-smi", `*"-i 0"`, ":"}, {"nvidia-smi", `*"-i 2"`, "exit 6"}, {"nvidia-smi", "*", "exec sleep 600"}},
 		},
 		{
@@ -225,7 +234,7 @@ func TestProbe(t *testing.T) {
 		},
 		{
 			name: "a tool that has gone", known: two[:1],
-			want: "0 GPU-a device= <nil>/<nil> fault: nvidia-smi is no longer on the coordinator's PATH; put it back, or declare the cards with DIBS_CARDS, then run dibs stop",
+			want: "0 GPU-a device= <nil>/<nil> fault: nvidia-smi is no longer on the coordinator's PATH; put it back (or, only if its cards have left the box, set DIBS_CARDS), then run dibs stop",
 		},
 		{
 			name: "MIG with no details", want: "0:0 MIG-x device=MIG-x <nil>/<nil> train(7)\n0:1 MIG-y device=MIG-y <nil>/<nil> train(7)",
@@ -235,7 +244,7 @@ func TestProbe(t *testing.T) {
 			},
 		},
 		{
-			name: "two slices of one GPU instance", want: "0:0 MIG-x device=MIG-x 13/9984 pooled\n0:1 MIG-y device=MIG-y 13/9984 pooled\n0:2 MIG-z device=MIG-z 13/9984",
+			name: "two slices of one GPU instance", want: "0:0 MIG-x device=MIG-x 13/9984 pooled group=GPU-a/1\n0:1 MIG-y device=MIG-y 13/9984 pooled group=GPU-a/1\n0:2 MIG-z device=MIG-z 13/9984",
 			replies: []reply{
 				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100"), details("GPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 1, 1) + slice(2, 2, 0) + "\n    GPU UUID : GPU-a"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1c.2g.10gb Device 0: (UUID: MIG-x)\n  MIG 1c.2g.10gb Device 1: (UUID: MIG-y)\n  MIG 1g.10gb Device 2: (UUID: MIG-z)")},
@@ -249,6 +258,39 @@ func TestProbe(t *testing.T) {
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)")},
 			},
 		},
+		{
+			name: "slices beside a whole GPU, under a driver that lets a process use one", want: "0:0 MIG-x device=MIG-x 13/9984 group=MIG\n0:1 MIG-y device=MIG-y 13/9984 group=MIG\n1 GPU-b device=GPU-b 3/81559",
+			replies: []reply{
+				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100\n1, GPU-b, 81559, 3, P0, Disabled, H100"),
+				details("Driver Version : 550.54.15\nGPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 2, 0) + "\n    GPU UUID : GPU-a"),
+				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)\n  MIG 1g.10gb Device 1: (UUID: MIG-y)")},
+			},
+		},
+		{
+			name: "a container that has only some GPUs", replies: []reply{gpus("2, GPU-a, 24564, 3, P8, [N/A], RTX\n5, GPU-b, 24564, 3, P8, [N/A], RTX")},
+			want: "2 GPU-a device=GPU-a 3/24564\n5 GPU-b device=GPU-b 3/24564",
+		},
+		{
+			name: "MPS servers: idle, with a client, and with its client's memory", want: "0 GPU-a device=0 33/24564\n1 GPU-b device=1 933/24564 python(9)\n2 GPU-c device=2 933/24564 nvidia-cuda-mps-server(7)",
+			replies: []reply{
+				gpus("0, GPU-a, 24564, 33, P0, [N/A], RTX\n1, GPU-b, 24564, 933, P0, [N/A], RTX\n2, GPU-c, 24564, 933, P0, [N/A], RTX"),
+				apps("GPU-a, 7, 30, nvidia-cuda-mps-server\nGPU-b, 7, 30, nvidia-cuda-mps-server\nGPU-b, 9, 900, python\nGPU-c, 7, 930, nvidia-cuda-mps-server"),
+			},
+		},
+		{
+			name: "ROCm 7 lists a process on the GPUs that it does not use", want: amdWant,
+			replies: append([]reply{{"amd-smi", "process*", prints(strings.Replace(amdApps, `"No running processes detected"`, `{"pid":4120,"name":"python3","memory_usage":{"vram_mem":{"value":0,"unit":"B"}}}`, 1))}}, amd("%s")...),
+		},
+		{name: "a warning before the JSON", replies: amd("WARNING: User is missing the following required groups: [render]. Please add user to these groups.\n%s"), want: amdWant},
+		{
+			name: "ROCm before 6.4", want: "0 u0 device=0 300/24560\n1 u1 device=1 <nil>/<nil> python3(4120)",
+			replies: append([]reply{
+				{"amd-smi", `"list -e"*`, prints(`{"error": "Parameter '-e' is invalid. Run '--help' for more info.", "code": -2}`) + "\nexit 2"},
+				{"amd-smi", "list*", prints(`[{"gpu":0,"bdf":"0000:f3:00.0","uuid":"u0"},{"gpu":1,"bdf":"0000:f4:00.0","uuid":"u1"}]`)},
+			}, amd("%s")...),
+		},
+		{name: "a Ryzen's GPU beside a card", replies: ryzen(24560), want: "1 u1 device=0 9/24560 python3(4120)"},
+		{name: "two small GPUs", replies: ryzen(1024), want: "0 u0 device=1 16/512\n1 u1 device=0 9/1024 python3(4120)"},
 		{name: "ROCm 6", replies: amd("%s"), want: amdWant},
 		{name: "ROCm 7", replies: amd(`{"gpu_data":%s}`), want: amdWant},
 		{
@@ -265,7 +307,7 @@ func TestProbe(t *testing.T) {
 			if c.config.ProbeTimeout == 0 {
 				c.config.ProbeTimeout = time.Minute
 			}
-			if diff := cmp.Diff(c.want, summary(gpu.NewProber("box", "atlas", c.known, c.config).Probe(t.Context(), c.models))); diff != "" {
+			if diff := cmp.Diff(c.want, summary(gpu.NewProber("box", "atlas", c.known, c.config).Probe(t.Context(), c.models, gpu.Demand))); diff != "" {
 				t.Errorf("the cards differ (-want +got):\n%s", diff)
 			}
 		})

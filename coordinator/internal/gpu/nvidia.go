@@ -1,12 +1,15 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/lease"
@@ -25,16 +28,46 @@ const (
 var errLostCard = errors.New("a card is lost")
 
 func (p *Prober) probeNVIDIA(ctx context.Context) ([]device, error) {
-	devices, err := p.queryNVIDIA(ctx)
+	devices, err := p.listNVIDIA(ctx)
+	if err == nil && !indicesAreCUDAs(devices) {
+		for i, d := range devices {
+			devices[i].card.Device = cmp.Or(d.card.DeviceUUID, d.card.Device)
+		}
+	}
+	return devices, err
+}
+
+// indicesAreCUDAs is false where CUDA may count other GPUs than nvidia-smi does: one is lost or cut into slices, or a container has only some.
+func indicesAreCUDAs(devices []device) bool {
+	for i, d := range devices {
+		if d.fault != "" || d.card.Index != strconv.Itoa(i) {
+			return false
+		}
+	}
+	return len(devices) == 1 || slices.Contains([]string{"", "all", "none", "void"}, os.Getenv("NVIDIA_VISIBLE_DEVICES"))
+}
+
+func (p *Prober) listNVIDIA(ctx context.Context) (devices []device, err error) {
+	// After the query for all has hung, each probe would otherwise wait for that again.
+	singly := time.Now().Before(p.singlyUntil)
+	if err = fmt.Errorf("%s %w", nvidiaTool, tool.ErrHung); !singly {
+		devices, err = p.queryNVIDIA(ctx)
+	}
 	gpus := 0
 	for _, card := range p.knownOf(lease.NVIDIA) {
 		gpus = max(gpus, gpuNumber(card)+1)
 	}
 	if errors.Is(err, errLostCard) || errors.Is(err, tool.ErrHung) && gpus > 1 {
 		if each := p.queryEachNVIDIA(ctx, gpus); slices.ContainsFunc(each, func(d device) bool { return d.fault == "" }) {
+			if !slices.ContainsFunc(each, func(d device) bool { return d.fault != "" }) {
+				p.singlyUntil = time.Time{}
+			} else if !singly && errors.Is(err, tool.ErrHung) {
+				p.singlyUntil = time.Now().Add(5 * time.Minute)
+			}
 			return each, nil
 		}
 	}
+	p.singlyUntil = time.Time{}
 	return devices, err
 }
 
@@ -102,8 +135,7 @@ func (p *Prober) queryNVIDIA(ctx context.Context, only ...string) ([]device, err
 	// Without it more counts as use, never less.
 	var details map[string]detail
 	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { r := p.read(g.device, 0); return g.mig || len(r.Uses) > 0 || r.Unexplained > 0 }) {
-		out, _ := p.askOnce(ctx, nvidiaTool, append([]string{"-q"}, only...)...)
-		details = parseDetails(out)
+		details = parseDetails(p.details(ctx, gpus, only))
 	}
 	var list string
 	if slices.ContainsFunc(gpus, func(g nvidiaGPU) bool { return g.mig }) {

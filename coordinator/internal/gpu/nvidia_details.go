@@ -13,6 +13,8 @@ import (
 type detail struct {
 	slices    []sliceDetail
 	processes []processDetail
+	// oneSlice says that the driver lets a process use only one slice in all.
+	oneSlice bool
 }
 
 // instance locates a MIG slice. The compute instances of one GPU instance share its memory.
@@ -29,13 +31,19 @@ type processDetail struct {
 	process
 }
 
-var gpuHeading = regexp.MustCompile(`(?m)^GPU \S+\s*$`)
+var (
+	gpuHeading    = regexp.MustCompile(`(?m)^GPU \S+\s*$`)
+	driverVersion = regexp.MustCompile(`(?m)^Driver Version\s*: (\d+)`)
+)
 
 // parseDetails reads nvidia-smi -q, by GPU UUID.
 func parseDetails(out string) map[string]detail {
-	details := map[string]detail{}
+	details, driver := map[string]detail{}, 0
+	if match := driverVersion.FindStringSubmatch(out); match != nil {
+		driver, _ = strconv.Atoi(match[1])
+	}
 	for _, block := range gpuHeading.Split(out, -1) {
-		var d detail
+		d := detail{oneSlice: driver > 0 && driver < 570}
 		var uuid, section, heading string
 		var at instance
 		for line := range strings.Lines(block) {
@@ -144,6 +152,11 @@ func sliceUp(parent device, list string, d detail, growth lease.MiB) []device {
 			slice.used = new(*at.used + growth)
 		}
 		slice.pooled = slices.ContainsFunc(d.slices, func(s sliceDetail) bool { return s.index != index && s.gpu == at.gpu })
+		if d.oneSlice {
+			slice.group = "MIG"
+		} else if slice.pooled {
+			slice.group = string(parent.card.Key) + "/" + at.gpu
+		}
 		devices = append(devices, slice)
 	}
 	if devices == nil {

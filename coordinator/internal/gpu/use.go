@@ -8,6 +8,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // process is an entry of a tool's process list.
@@ -66,20 +67,43 @@ func (p process) isDesktop() bool {
 	}
 }
 
-func (p *Prober) isRuntime(proc process) bool { return proc.matches(p.config.Runtime.Programs) }
+// isRuntime goes by a process's name, its path or its parents.
+// Ollama's worker has the name of anybody's llama.cpp, and Ollama may also start a person's own programs.
+func (p *Prober) isRuntime(proc process) bool {
+	r := p.config.Runtime
+	switch {
+	case proc.matches(r.Programs):
+		return true
+	case r.Ollama != "" && strings.Contains(strings.ToLower(strings.ReplaceAll(proc.command, `\`, "/")), "/lib/ollama/"):
+		return true
+	case len(r.Programs) == 0, r.Ollama != "" && !proc.matches([]string{"llama-server"}):
+		return false
+	}
+	line := holder.Lineage(proc.pid)
+	return slices.ContainsFunc(line[min(1, len(line)):min(3, len(line))], func(parent lease.Process) bool {
+		facts, _ := holder.Describe(parent.PID)
+		return process{command: facts.Name}.matches(r.Programs)
+	})
+}
+
+// isIdleMPS is true of an MPS server that has only its own few MiB. Its clients are listed beside it, or their memory as its own.
+func (p process) isIdleMPS() bool {
+	const largestIdle lease.MiB = 128
+	return p.matches([]string{"nvidia-cuda-mps-server"}) && p.memory != nil && *p.memory <= largestIdle
+}
 
 // read decides which of a device's processes and memory count as use. models is memory that a runtime may have there unlisted.
 func (p *Prober) read(d device, models lease.MiB) lease.Reading {
-	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled}
+	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled, Group: d.group}
 	var listed, drawn, resident lease.MiB
 	unmeasured := false
 	for _, proc := range d.processes {
-		memory := *cmp.Or(proc.memory, new(lease.MiB))
+		memory := orZero(proc.memory)
 		listed, unmeasured = listed+memory, unmeasured || proc.memory == nil
 		switch {
 		case p.isRuntime(proc):
 			resident += memory
-		case proc.matches(p.config.Exempt):
+		case proc.matches(p.config.Exempt), proc.isIdleMPS():
 		case proc.isDesktop():
 			drawn += memory
 		default:

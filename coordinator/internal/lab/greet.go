@@ -134,5 +134,5 @@ func (l *Link) noQuorum(calls []call) error {
 	if slices.ContainsFunc(calls, func(c call) bool { return protocol.HasCode(c.err, protocol.NotFound) }) {
 		return failure.With("if the lab was rebuilt from a backup older than this box's join, join again after:  dibs lab leave --force")
 	}
-	return failure.With("running jobs carry on; to bring a box back, run there:  dibs serve --detach", "if a majority of the voters is gone for good:  dibs lab recover")
+	return failure.With("running jobs carry on; to bring a box back, run there:  dibs serve --detach", "only if the lab's administrator has seen that a majority of the voters is gone for good, and not just out of reach:  dibs lab recover")
 }

@@ -29,7 +29,13 @@ func NewRunner(timeout time.Duration) *Runner {
 
 // Run returns the tool's stdout, also along with an error, because the tools report errors there.
 func (r *Runner) Run(ctx context.Context, tool string, args ...string) (string, error) {
-	hung := fmt.Errorf("%s %w within %v", tool, ErrHung, r.timeout)
+	return r.RunWithin(ctx, r.timeout, tool, args...)
+}
+
+// RunWithin is Run for a call that should need less time than others.
+func (r *Runner) RunWithin(ctx context.Context, timeout time.Duration, tool string, args ...string) (string, error) {
+	timeout = min(timeout, r.timeout)
+	hung := fmt.Errorf("%s %w within %v", tool, ErrHung, timeout)
 	line := strings.Join(append([]string{tool}, args...), " ")
 	if exited, ok := r.abandoned[line]; ok {
 		if len(exited) == 0 {
@@ -56,7 +62,7 @@ func (r *Runner) Run(ctx context.Context, tool string, args ...string) (string, 
 		}
 		return strings.ToValidUTF8(stdout.String(), "?"), err
 	case <-ctx.Done():
-	case <-time.After(r.timeout):
+	case <-time.After(timeout):
 	}
 	kill()
 	select {

@@ -122,7 +122,7 @@ func explain(err error) error {
 	}
 	failure := protocol.AsError(err, protocol.Failed)
 	harmless := slices.DeleteFunc(slices.Clone(failure.Remedies), func(remedy string) bool {
-		return slices.ContainsFunc([]string{"--force", "kill ", "--despite-busy", "dibs stop"}, func(harm string) bool { return strings.Contains(remedy, harm) })
+		return slices.ContainsFunc([]string{"--force", "kill ", "--despite-busy", "dibs stop", "lab recover"}, func(harm string) bool { return strings.Contains(remedy, harm) })
 	})
 	return errors.New(strings.Join(append([]string{fmt.Sprintf("%s: %s", failure.Code, failure.Message)}, harmless...), "\n"))
 }
