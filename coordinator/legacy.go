@@ -89,7 +89,7 @@ func (d *daemon) ownLock(who peer.Peer, path, verb string) (*watchedLock, error)
 		return l, err
 	}
 	return nil, protocol.Errorf(protocol.Busy, "cannot %s %s while lane %s holds it: its line is %s (%s)", verb, path, l.held.Lane, l.sighting.Verdict, l.sighting.Reason).
-		With("wait until that lane removes its line or, if you know that it is finished:  " + lease.ForceCommand(l.held.ID))
+		With("wait until that lane removes its line", "only if its owner confirms that it is finished:  "+lease.ForceCommand(l.held.ID))
 }
 
 func (d *daemon) cutOver(ctx context.Context, who peer.Peer, c *protocol.LockChange) (*protocol.Locks, error) {
@@ -146,7 +146,7 @@ func (d *daemon) releaseLine(who peer.Peer, l *watchedLock, r *protocol.Release)
 	h := *l.held
 	if !r.Force {
 		return nil, protocol.Errorf(protocol.StillRunning, "%s is lane %s's line in %s, which is %s (%s)", h.ID, h.Lane, l.Path, h.Judgement.Verdict, h.Judgement.Reason).
-			With("it ends when that lane removes the line or, if you know that it is finished:  " + lease.ForceCommand(h.ID))
+			With("it ends when that lane removes the line", "only if its owner confirms that it is finished:  "+lease.ForceCommand(h.ID))
 	}
 	if who.User.ID != l.Owner.ID {
 		if err := d.authorize(who, h.Request, true); err != nil {

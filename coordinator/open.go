@@ -199,7 +199,8 @@ func explainFolders(layout folders.Layout, err error) error {
 	case layout.Run == protocol.ServiceEndpoint:
 		return protocol.Errorf(protocol.NotAllowed, "%w", err).With("this box's coordinator is a system service; to start it:  sudo dibs service install")
 	case layout.Run != protocol.SharedEndpoint:
-		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, set DIBS_HOME to one that is, or have its owner start the coordinator:  dibs serve --detach")
+		// Another DIBS_HOME would be no remedy: it sees none of this one's holds.
+		return protocol.Errorf(protocol.Failed, "%w", err).With("make that folder writable, or have its owner start the coordinator:  dibs serve --detach")
 	case path != nil && !within(string(layout.Run), path.Path):
 		return protocol.Errorf(protocol.Failed, "%w", err).With(folders.ElsewhereRemedy)
 	default:

@@ -27,6 +27,7 @@ limits: # the most cards held at once
 webhook:
   url: ""
   events: [job_finished, conflict, card_undecidable]
+  format: auto # or json, slack, discord, teams, google-chat, ntfy
 history:
   keep: 100000 # ended holds, and as many finished jobs
 store:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -58,4 +59,17 @@ func private(t *testing.T, path string) {
 	info, err := os.Stat(path)
 	must(t, err)
 	equal(t, "the mode of "+path, info.Mode().Perm(), 0o600)
+}
+
+// under runs each command by way of another, such as nice.
+func (b *box) under(prefix ...string) *box {
+	other := *b
+	other.prefix = slices.Concat(b.prefix, prefix)
+	return &other
+}
+
+func (b *box) sh(script string, args ...string) string {
+	b.t.Helper()
+	p := b.spawn(b.command(append([]string{"sh", "-ec", script}, args...)...)).exits(0)
+	return p.stdout() + p.stderr()
 }

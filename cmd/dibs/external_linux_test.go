@@ -144,6 +144,25 @@ func TestExternalEtcdCarriesALabUnderItsPrefix(t *testing.T) {
 	equal(t, "the boxes left", len(borg.status().Boxes), 1)
 }
 
+func TestExternalEtcdIsNeverAskedForMoreCardsThanItCanCommit(t *testing.T) {
+	e := newOwnEtcd(t)
+	b := e.sibling("atlas", append(e.settings("/gpus"), "DIBS_CARDS=250")...).serve()
+	b.awaitCard("atlas/0", lease.CardFree)
+	b.dibs(exitUsage, "run", "--gpus", "200", "--", "true").says("at most 100 cards")
+	// These are due at once.
+	b.dibs(0, "drain")
+	b.submit("job", "--gpus", "100")
+	run := b.enqueue("run", "--gpus", "100")
+	b.dibs(0, "resume")
+	b.started("job")
+	b.started("run")
+	next := b.enqueue("next", "--gpus", "100")
+	b.end("job", "run", "next")
+	run.exits(0)
+	next.exits(0)
+	b.dibs(0, "wait", "job")
+}
+
 func TestExternalEtcdThatRefusesSaysWhy(t *testing.T) {
 	e := newOwnEtcd(t)
 	e.certify("other", e.clients)

@@ -37,7 +37,7 @@ func controlGroup(t *testing.T) string {
 	must(t, errors.Join(err1, err2))
 	_, path, _ := strings.Cut(string(own), "0::")
 	group, err := os.MkdirTemp(filepath.Join(strings.TrimSpace(string(mount)), strings.TrimSpace(path)), "dibs-test-")
-	must(t, err)
+	must(t, errors.Join(err, os.Chmod(group, 0o755)))
 	t.Cleanup(func() { must(t, exec.Command("find", group, "-depth", "-type", "d", "-delete").Run()) })
 	return group
 }
@@ -73,12 +73,6 @@ func newMachine(t *testing.T) *box {
 		}
 	})
 	return m
-}
-
-func (b *box) sh(script string, args ...string) string {
-	b.t.Helper()
-	p := b.spawn(b.command(append([]string{"sh", "-ec", script}, args...)...)).exits(0)
-	return p.stdout() + p.stderr()
 }
 
 func (b *box) users() (anas, bobs *box) {

@@ -229,12 +229,35 @@ func TestRemovedBoxIsLockedOutAndKeepsItsJobs(t *testing.T) {
 	waiter.exits(exitNotAllowed).says("removed from its lab", "dibs lab leave")
 	borg.dibs(0, "stop")
 	borg.serve().dibs(exitNotAllowed, "run", "--", "true")
+	for _, card := range borg.status().Cards {
+		equal(t, "that "+card.ID+" is free", card.State == lease.CardFree, false)
+	}
 
 	borg.dibs(0, "lab", "leave")
 	equal(t, "the holder", borg.sees("borg/0").Holders[0].Lane, "local")
 	borg.join(atlas)
 	equal(t, "the holder", atlas.awaitCard("borg/0", lease.CardHeld).Holders[0].Lane, "local")
 	contains(t, atlas.alert("store", credentials), "bad certificate")
+}
+
+func TestRemovedBoxDoesNotCallItsIdleCardFree(t *testing.T) {
+	atlas, borg := newPair(t)
+	atlas.dibs(0, "lab", "remove", "borg")
+	borg.await("it knows", func() bool { return strings.Contains(borg.dibs(0, "status").stdout(), "removed from its lab") })
+	equal(t, "its card", borg.card(0).ID+" "+string(borg.card(0).State), "borg/0 undecidable")
+	borg.dibs(0, "lab", "leave")
+	borg.awaitCard("borg/0", lease.CardFree)
+}
+
+func TestDoctorNamesBoxesWhoseOrderOrLimitsDiffer(t *testing.T) {
+	atlas, borg := newPair(t, "DIBS_LIMITS_LANE=2,sweep=1")
+	borg.dibs(0, "stop")
+	borg.with("DIBS_LIMITS_LANE=sweep=1,2").serve()
+	equal(t, "that the same limits in another order differ", strings.Contains(atlas.dibs(0, "doctor").stdout(), "borg has"), false)
+	borg.dibs(0, "stop")
+	borg.with("DIBS_QUEUE_ORDER=fair", "DIBS_LIMITS_USER=4").serve()
+	atlas.await("doctor tells", func() bool { return strings.Contains(atlas.dibs(0, "doctor").stdout(), "borg has") })
+	contains(t, atlas.dibs(0, "doctor").stdout(), "borg has queue.order fair", "borg has limits.user [4], and this box has limits.user []")
 }
 
 func TestCertificatesRenewThemselves(t *testing.T) {

@@ -246,3 +246,19 @@ func TestPartitionsLeaveTheMinorityRefusingAndTheMajorityGranting(t *testing.T) 
 	l.heal()
 	lonely.startsAlone("waiter")
 }
+
+func TestPartitionsDoNotComeOfAProxy(t *testing.T) {
+	// Nothing listens at that port, in any of the boxes' namespaces.
+	const proxy = "=http://127.0.0.1:3128"
+	l := wire(newBox(t, labTTL, "http_proxy"+proxy, "https_proxy"+proxy, "HTTPS_PROXY"+proxy, "no_proxy=localhost"))
+	for _, b := range l.boxes {
+		b.dibs(0, "stop")
+	}
+	for _, b := range l.boxes {
+		b.serve()
+	}
+	l.awaitWhole()
+	for _, b := range l.boxes {
+		b.dibs(0, "run", "--box", "atlas", "--", "true")
+	}
+}

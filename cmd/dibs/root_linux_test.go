@@ -29,12 +29,6 @@ func newSharedBox(t *testing.T, env ...string) *box {
 	return newBox(t, env...).shared()
 }
 
-func (b *box) under(prefix ...string) *box {
-	other := *b
-	other.prefix = slices.Concat(b.prefix, prefix)
-	return &other
-}
-
 // as runs with a strict umask, which must not shut other users out.
 func (b *box) as(user string) *box {
 	return b.under("setpriv", "--reuid", user, "--regid", user, "--clear-groups", "sh", "-c", `umask 077; exec "$@"`, "sh")

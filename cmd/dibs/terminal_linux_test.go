@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -24,18 +25,22 @@ const (
 type terminal struct {
 	box  *box
 	keys *os.File
+	name string
 	seen int
 }
 
 func (b *box) openTerminal() *terminal {
 	b.t.Helper()
-	keys, err := pty.Start(b.with("PS1=prompt> ", "TERM=vt100", "JOBS="+b.jobs).command("sh", "-i"))
+	shell := b.with("PS1=prompt> ", "TERM=vt100", "JOBS="+b.jobs).command("sh", "-i")
+	keys, err := pty.Start(shell)
+	must(b.t, err)
+	name, err := os.Readlink(fmt.Sprintf("/proc/%d/fd/0", shell.Process.Pid))
 	must(b.t, err)
 	screen, err := os.Create(b.path("screen"))
 	must(b.t, err)
 	go func() { _, _ = io.Copy(screen, keys) }()
 	b.t.Cleanup(func() { _, _ = keys.Close(), screen.Close() })
-	term := &terminal{box: b, keys: keys}
+	term := &terminal{box: b, keys: keys, name: name}
 	term.expect("prompt> ")
 	return term
 }
@@ -43,6 +48,17 @@ func (b *box) openTerminal() *terminal {
 func (term *terminal) press(keys string) {
 	_, err := term.keys.WriteString(keys)
 	must(term.box.t, err)
+}
+
+// hangUp closes the terminal, as a lost connection does.
+func (term *terminal) hangUp() {
+	must(term.box.t, term.keys.Close())
+	// The close takes effect once the read in flight has returned, which an echo brings about.
+	tty, err := os.OpenFile(term.name, os.O_WRONLY|syscall.O_NOCTTY, 0)
+	if err == nil {
+		_, _ = tty.WriteString("\n")
+		_ = tty.Close()
+	}
 }
 
 // expect waits for text after what has been expected so far.
@@ -179,4 +195,39 @@ func TestInterruptSentToAForegroundWrapperIsPassedOn(t *testing.T) {
 	b.awaitWitness()
 	b.signal(holder.Lineage(job.Parent.PID)[1], syscall.SIGINT)
 	term.expectExit("130")
+}
+
+func TestClosingTheTerminalSparesWorkThatHasLeftIt(t *testing.T) {
+	needs(t, "bash", "setsid")
+	t.Parallel()
+	for name, start := range map[string]string{"from a shell": "bash --norc -i\ndibs", "as the terminal's own command": "exec dibs"} {
+		t.Run(name, func(t *testing.T) {
+			b := newBox(t, "HISTFILE=/dev/null")
+			term := b.openTerminal()
+			term.press(start + " run -- bash --norc -i\n")
+			b.awaitState(0, lease.CardHeld)
+			term.press("setsid job $JOBS apart -stubborn & job $JOBS disowned -stubborn & disown; job $JOBS front\n")
+			b.started("apart")
+			b.started("disowned")
+			front := b.started("front")
+			term.hangUp()
+			b.awaitDeath(front.Process)
+			b.awaitDeath(front.Parent)
+			b.enqueue("next")
+			b.stillWaits("next")
+			equal(t, "the signals", b.read("jobs/apart.signals")+b.read("jobs/disowned.signals"), "")
+			b.end("apart", "disowned")
+			b.startsAlone("next")
+		})
+	}
+}
+
+func TestHangupSentToTheWrapperStillReachesTheWholeTree(t *testing.T) {
+	b := newBox(t)
+	term := b.openTerminal()
+	term.press("dibs run -- job $JOBS first -child setsid\n")
+	child := b.started("first-child")
+	b.awaitWitness()
+	b.signal(holder.Lineage(b.started("first").Parent.PID)[1], syscall.SIGHUP)
+	b.awaitDeath(child.Process)
 }

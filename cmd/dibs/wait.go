@@ -35,7 +35,7 @@ A job that was lost or cancelled, and has no code or code 0, gives 1.`,
 			if err != nil {
 				return err
 			} else if !job.State.Finished() {
-				return protocol.Errorf(protocol.Busy, "the wait ran out: %s", outcomeOf(job)).With("the job goes on; to end it:  dibs cancel " + string(job.ID))
+				return protocol.Errorf(protocol.Busy, "the wait ran out: %s", outcomeOf(job)).With("the job goes on; to wait again:  dibs wait " + string(job.ID))
 			}
 			if err := show(a, job, ""); err != nil || job.State == lease.Succeeded {
 				return err

@@ -73,6 +73,16 @@ func TestWebhookHearsOfJobsConflictsAndUndecidableCards(t *testing.T) {
 	rec.await(b, protocol.Conflict, 1)
 }
 
+func TestWebhookGoesThroughTheProxy(t *testing.T) {
+	hosts := make(chan string, 1)
+	proxy := newReceiver(t, func(_ int, r *http.Request) int { hosts <- r.URL.Host; return http.StatusOK })
+	address := strings.TrimSuffix(strings.TrimPrefix(proxy.setting, "DIBS_WEBHOOK_URL="), "/hunter2")
+	b := newBox(t, "http_proxy="+address, "DIBS_WEBHOOK_URL=http://hooks.invalid/hunter2")
+	equal(t, "a job's own proxy settings", b.output(`echo "$http_proxy [$NO_PROXY]"`), address+" []\n")
+	proxy.await(b, protocol.JobFinished, 1)
+	equal(t, "the host", <-hosts, "hooks.invalid")
+}
+
 func TestWebhookThatNeverAnswersDelaysNoGrant(t *testing.T) {
 	rec := newReceiver(t, func(_ int, r *http.Request) int { <-r.Context().Done(); return http.StatusOK })
 	b := newBox(t, rec.setting)

@@ -64,7 +64,7 @@ func (e Endpoint) withAddress(use func(address string) error) error {
 	// Only Linux has this way.
 	if _, err := os.Stat("/proc/self/fd"); err != nil {
 		return Errorf(InvalidRequest, "the socket's path, %s, has %d bytes, and the limit is %d", e.Socket(), len(e.Socket()), longest).
-			With("choose a shorter DIBS_HOME, or make a short link to that folder and name the link")
+			With("make a short link to that folder, and set DIBS_HOME to the link")
 	}
 	dir, err := os.Open(string(e))
 	if err != nil {

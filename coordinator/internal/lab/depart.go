@@ -139,7 +139,7 @@ func listHolds(holds []lease.Held) string {
 func checkUnentangled(state *store.State, box lease.BoxID) error {
 	if holds := slices.DeleteFunc(holdsOf(state, box), func(h lease.Held) bool { return !h.Remote() }); len(holds) > 0 {
 		return protocol.Errorf(protocol.Busy, "this box cannot leave while it shares holds with others: %s", listHolds(holds)).
-			With("wait until they end or, if you know that one is finished:  " + lease.ForceCommand(holds[0].ID))
+			With("wait until they end", "only if its owner confirms that one is finished:  "+lease.ForceCommand(holds[0].ID))
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (l *Link) Remove(ctx context.Context, r protocol.LabRemove, by lease.User) 
 	check := func(state *store.State) error {
 		if holds := holdsOf(state, gone.Box); len(holds) > 0 && !r.Force {
 			return protocol.Errorf(protocol.StillRunning, "%s has holds outstanding: %s", gone.Name, listHolds(holds)).
-				With(fmt.Sprintf(`wait until they end or, if you know that they are finished:  dibs lab remove %s --force --reason "..."`, gone.Name))
+				With("wait until they end", fmt.Sprintf(`only if their owners confirm that they are finished:  dibs lab remove %s --force --reason "..."`, gone.Name))
 		}
 		if queued := queuedJobsOf(state, gone.Box); queued > 0 && !r.Force {
 			return protocol.Errorf(protocol.StillRunning, "%s has queued jobs (%d), which no other box can run", gone.Name, queued).

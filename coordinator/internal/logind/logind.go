@@ -4,6 +4,7 @@ package logind
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -45,15 +46,26 @@ func set(ctx context.Context, setting string) bool {
 	return said == "b true"
 }
 
-// ownGroup is this process's control group, as systemd has it.
-func ownGroup() (group string) {
-	data, _ := os.ReadFile("/proc/self/cgroup")
+// groupOf is a process's control group, in whichever hierarchy systemd uses.
+func groupOf(pid string) string {
+	data, _ := os.ReadFile("/proc/" + pid + "/cgroup")
 	for line := range strings.Lines(string(data)) {
-		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 && (fields[1] == "name=systemd" || fields[1] == "" && group == "") {
-			group = fields[2]
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) == 3 && (fields[1] == "name=systemd" || fields[1] == "") && fields[2] != "/" {
+			return fields[2]
 		}
 	}
-	return group
+	return "/"
+}
+
+// arrives waits until a process is in a unit whose name begins so. systemd only queues such a move.
+func arrives(pid, unit string, patience time.Duration) bool {
+	for deadline := time.Now().Add(patience); !strings.HasPrefix(path.Base(groupOf(pid)), unit); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
 }
 
 func underUserManager(group string) bool { return strings.Contains(group, "/user@") }
@@ -61,7 +73,7 @@ func underUserManager(group string) bool { return strings.Contains(group, "/user
 // Leave moves this process out of its starter's login or unit, into a scope of its own.
 // A user's own scopes end with their last login, so one who does not linger is better off in a login, which lasts as long as its processes.
 func Leave(ctx context.Context, self lease.User) error {
-	if !booted() || self.ID != "0" && !lingers(self) && !underUserManager(ownGroup()) {
+	if !booted() || self.ID != "0" && !lingers(self) && !underUserManager(groupOf("self")) {
 		return nil
 	}
 	bus, pid := "--user", strconv.Itoa(os.Getpid())
@@ -71,9 +83,9 @@ func Leave(ctx context.Context, self lease.User) error {
 	scope := fmt.Sprintf("dibs-%s-%d.scope", pid, time.Now().Unix())
 	_, err := run(ctx, "busctl", bus, "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "StartTransientUnit",
 		"ssa(sv)a(sa(sv))", scope, "fail", "3", "PIDs", "au", "1", pid, "Description", "s", "dibs GPU coordinator and its jobs", "TasksMax", "t", "18446744073709551615", "0")
-	// The call only queues the move, and the starter may end as soon as it hears from us.
-	for deadline := time.Now().Add(time.Second); err == nil && path.Base(ownGroup()) != scope && time.Now().Before(deadline); {
-		time.Sleep(2 * time.Millisecond)
+	// The starter may end as soon as it hears from us.
+	if err == nil && !arrives("self", scope, time.Second) {
+		return errors.New("systemd has not moved it yet")
 	}
 	return err
 }
@@ -83,7 +95,7 @@ func Peril(ctx context.Context, self lease.User, detached bool) string {
 	if !booted() {
 		return ""
 	}
-	switch group := ownGroup(); {
+	switch group := groupOf("self"); {
 	case strings.HasPrefix(path.Base(group), "session-"):
 		if self.ID != "0" && set(ctx, "KillUserProcesses") {
 			return "the coordinator and its jobs end with the login that started it (KillUserProcesses)"
@@ -103,11 +115,16 @@ func StayLoggedIn(ctx context.Context, user lease.User, job lease.HoldID, keeper
 	if !booted() || os.Geteuid() != 0 || user.ID == "0" || lingers(user) || !set(ctx, "RemoveIPC") {
 		return nil
 	}
-	said, err := run(ctx, "systemd-run", "--quiet", "--collect", fmt.Sprintf("--unit=dibs-job-%s-%d", job, keeper), "--uid="+string(user.ID),
-		"--property=PAMName=login", "--property=Type=exec", "--description=login for dibs job "+string(job), "tail", fmt.Sprintf("--pid=%d", keeper), "-f", "/dev/null")
-	// An earlier coordinator has seen to it.
-	if strings.Contains(said, "already") {
-		return nil
+	unit := fmt.Sprintf("dibs-job-%s-%d.service", job, keeper)
+	said, err := run(ctx, "systemd-run", "--quiet", "--collect", "--unit="+unit, "--uid="+string(user.ID), "--property=PAMName=login",
+		"--description=login for dibs job "+string(job), "tail", fmt.Sprintf("--pid=%d", keeper), "-f", "/dev/null")
+	// An earlier coordinator may have seen to it.
+	if err != nil && !strings.Contains(said, "already") {
+		return err
+	}
+	pid, err := run(ctx, "systemctl", "show", "--value", "--property=MainPID", unit)
+	if err == nil && !arrives(pid, "session-", 5*time.Second) && exists(fmt.Sprint("/proc/", keeper)) {
+		return errors.New("PAM's service login has opened no session")
 	}
 	return err
 }

@@ -16,15 +16,21 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
+// journalEntry is the hold's entry in the journal as it was last seen. touched is when the lifeline was last made young.
+type journalEntry struct {
+	data          []byte
+	seen, touched time.Time
+}
+
 // outlastCleaners keeps a long run's files from a cleaner of /tmp. A coordinator does so too, but there may be none for weeks,
 // and the next one may be another user's, which knows of the hold only from its entry in the journal.
-func (m *minder) outlastCleaners() {
+func (e *journalEntry) outlastCleaners(m *minder) {
 	if m.Lifelines == "" {
 		return
 	}
 	now := time.Now()
-	if now.Sub(m.began) > time.Hour && now.Sub(m.entry.touched) > time.Hour {
-		m.entry.touched = now
+	if now.Sub(m.began) > time.Hour && now.Sub(e.touched) > time.Hour {
+		e.touched = now
 		_ = os.Chtimes(holder.LifelinePath(m.Lifelines, m.Lifeline), now, now) // without its lifeline, a run is judged by its keeper and its marks
 	}
 	if m.Hold != m.Lifeline {
@@ -34,11 +40,11 @@ func (m *minder) outlastCleaners() {
 	path := filepath.Join(run, "journal", string(m.Hold))
 	switch data, err := readEntry(path); {
 	case err == nil:
-		m.entry.data, m.entry.seen = data, now
-	case !errors.Is(err, fs.ErrNotExist) || m.entry.data == nil:
+		e.data, e.seen = data, now
+	case !errors.Is(err, fs.ErrNotExist) || e.data == nil:
 	// A coordinator that runs puts back at once what it has not removed itself, as it does after a force.
-	case errors.Is(restoreEntry(run, path, m.entry.data), errServed) && now.Sub(m.entry.seen) > 5*time.Second:
-		m.entry.data = nil
+	case errors.Is(restoreEntry(run, path, e.data), errServed) && now.Sub(e.seen) > 5*time.Second:
+		e.data = nil
 	}
 }
 

@@ -1,4 +1,6 @@
 package keeper
 
+type journalEntry struct{}
+
 // outlastCleaners has nothing to do: the run folder is not among the temporary files.
-func (*minder) outlastCleaners() {}
+func (*journalEntry) outlastCleaners(*minder) {}

@@ -49,12 +49,6 @@ type minder struct {
 	fatal      syscall.Signal
 }
 
-// journalEntry is the hold's entry in the journal as it was last seen. touched is when the lifeline was last made young.
-type journalEntry struct {
-	data          []byte
-	seen, touched time.Time
-}
-
 // child is news of a process that has stopped or exited.
 type child struct {
 	pid lease.PID
@@ -113,7 +107,7 @@ func (m *minder) mind(orders <-chan order, signals <-chan os.Signal) {
 			m.terminate()
 			hurry()
 		case <-scan.C:
-			m.outlastCleaners()
+			m.entry.outlastCleaners(m)
 			if m.review() {
 				return
 			}

@@ -147,7 +147,7 @@ func Blockers(holds []protocol.Holder, now time.Time) (gist string, lines []stri
 		gist += string(h.Hold) + h.Verdict.String()
 		line := fmt.Sprintf("%s on %s: %s of lane %s (%s), for %s", h.Hold, strings.Join(h.Cards, ","), what(h, false, now), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)))
 		if h.Verdict == lease.Undecidable {
-			line += fmt.Sprintf(", undecidable (%s); if you know that it is finished:  %s", h.Reason, lease.ForceCommand(h.Hold))
+			line += fmt.Sprintf(", undecidable (%s); only if its owner confirms that it is finished:  %s", h.Reason, lease.ForceCommand(h.Hold))
 		}
 		lines = append(lines, line)
 	}

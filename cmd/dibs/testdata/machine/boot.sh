@@ -21,6 +21,7 @@ for device in null zero random urandom tty; do
 	touch dev/$device
 	mount --bind /dev/$device dev/$device
 done
+mkdir -m 1777 dev/shm
 ln -s /proc/self/fd dev/fd
 ln -s /proc/self/fd/0 dev/stdin
 for shared; do
