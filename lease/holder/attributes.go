@@ -3,7 +3,6 @@ package holder
 import (
 	"cmp"
 	"fmt"
-	"math"
 )
 
 // Attributes are what a command takes from its shell, beside the environment, the folder and the umask. Only Linux has them.
@@ -34,8 +33,6 @@ type Limit struct {
 	Soft uint64 `json:"soft"`
 	Hard uint64 `json:"hard"`
 }
-
-const unlimited = math.MaxUint64
 
 // The names of limits, as /proc gives them.
 const (

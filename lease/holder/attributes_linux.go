@@ -2,6 +2,7 @@ package holder
 
 import (
 	"bufio"
+	"math"
 	"os"
 	"os/signal"
 	"slices"
@@ -15,7 +16,10 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-const ioOfProcess = 1
+const (
+	ioOfProcess = 1
+	unlimited   = math.MaxUint64
+)
 
 // AttributesOf returns nil for a process that cannot be seen. What the kernel does not say of it is left at zero.
 func AttributesOf(pid lease.PID) *Attributes {
