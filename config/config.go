@@ -80,12 +80,13 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 	}
 
 	v := viper.New()
-	sources := map[string]string{}
+	sources, oddSpaces := map[string]string{}, map[string]error{}
 	for _, path := range c.Files {
 		file, spaces, err := readFile(path)
 		if err != nil {
 			return Config{}, err
 		}
+		oddSpaces[path] = spaces
 		for _, key := range file.AllKeys() {
 			if err := checkKey(file, key, c.settings()); err != nil {
 				return Config{}, fmt.Errorf("%s: %w", path, cmp.Or(spaces, err))
@@ -109,6 +110,9 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 		}
 		text, err := s.read(v)
 		if err != nil {
+			if spaces := oddSpaces[sources[s.key]]; spaces != nil {
+				err = fmt.Errorf("%w; %w", err, spaces)
+			}
 			return Config{}, fmt.Errorf("%s: %w", sources[s.key], err)
 		}
 		if s.secret && text != "" {

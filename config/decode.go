@@ -22,7 +22,7 @@ func decodeYAML(file io.Reader) (keys section, err error) {
 		case errors.Is(err, io.EOF):
 			return keys, nil
 		case err != nil:
-			return nil, err
+			return nil, errors.New(yamlWords.Replace(err.Error()))
 		case len(keys) == 0:
 			keys = next
 		case len(next) > 0:
@@ -62,24 +62,34 @@ func tidy(node *yaml.Node) (err error) {
 	return err
 }
 
-// oddSpace matches a space other than the plain one, as pasted from a page or a chat, among a line's indentation, its key and what follows the key.
-var oddSpace = regexp.MustCompile(`^[\w.\[\] \t-]*(?:[:=] *)?([\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}])`)
+// otherSpace is a space other than the plain one, as pasted from a page or a chat.
+const otherSpace = `([\x{a0}\x{2000}-\x{200b}\x{202f}\x{2060}\x{3000}])`
 
-// checkSpaces names such a space, which would otherwise pass for part of a key, or show as a mistake somewhere else.
-func checkSpaces(text string) error {
+var (
+	// oddSpace matches one outside a comment. It may be why a setting is refused.
+	oddSpace = regexp.MustCompile(`^[^#]*?` + otherSpace)
+	// spoiledComment matches one outside quotes that makes a comment part of a value.
+	spoiledComment = regexp.MustCompile(`^[^#"']*[^\s#"'] *` + otherSpace + `#`)
+)
+
+// checkSpaces names the first line that has such a space.
+func checkSpaces(pattern *regexp.Regexp, text string) error {
 	for i, line := range strings.Split(text, "\n") {
-		if parts := oddSpace.FindStringSubmatch(line); parts != nil {
+		if parts := pattern.FindStringSubmatch(line); parts != nil {
 			return fmt.Errorf("line %d has a no-break space or the like (%U), as pasted text often does; replace it with a plain space", i+1, []rune(parts[1])[0])
 		}
 	}
 	return nil
 }
 
+var yamlWords = strings.NewReplacer("yaml: unmarshal errors:\n  ", "", "yaml: ", "", "\n  ", "; ",
+	"found character that cannot start any token", "it has a tab, or a character such as ` or @, where none may be; indent with spaces, and put odd values in quotes")
+
 func decodeTOML(file io.Reader) (keys section, err error) {
 	err = toml.NewDecoder(file).Decode(&keys)
 	if mistake, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := mistake.Position()
-		err = fmt.Errorf("line %d: %w", line, err)
+		err = fmt.Errorf("line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: "))
 	}
 	return keys, err
 }

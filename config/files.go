@@ -114,9 +114,10 @@ func readFile(path string) (v *viper.Viper, spaces, err error) {
 	if err == nil {
 		err = checkSpellings(keys, "", map[string]bool{})
 	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot read %s: %w", path, cmp.Or(checkSpaces(string(text)), err))
+	spaces = checkSpaces(oddSpace, string(text))
+	if err != nil || checkSpaces(spoiledComment, string(text)) != nil {
+		return nil, nil, fmt.Errorf("cannot read %s: %w", path, cmp.Or(checkSpaces(spoiledComment, string(text)), spaces, err))
 	}
 	v = viper.New()
-	return v, checkSpaces(string(text)), v.MergeConfigMap(keys)
+	return v, spaces, v.MergeConfigMap(keys)
 }

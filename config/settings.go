@@ -191,7 +191,16 @@ func parseBaselines(text string) ([]Baseline, error) {
 		if err != nil {
 			return nil, fmt.Errorf("write SIZE or CARD=SIZE: %w", err)
 		}
-		baselines = append(baselines, Baseline{Card: strings.TrimSpace(card), Memory: size})
+		cards, err := ParseCards(card)
+		if err != nil {
+			return nil, err
+		}
+		if len(cards) == 0 {
+			cards = []string{""}
+		}
+		for _, card := range cards {
+			baselines = append(baselines, Baseline{Card: card, Memory: size})
+		}
 	}
 	return baselines, nil
 }

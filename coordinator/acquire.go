@@ -232,7 +232,7 @@ func (d *daemon) grantOf(h lease.Hold) *protocol.Grant {
 			slots = d.slotsOf(d.state.Boxes[h.Granter()], false, time.Time{})
 		}
 		if slices.ContainsFunc(slots, func(s lease.Slot) bool { return h.Covers(s.Card) && s.Reading.Shareable() }) {
-			grant.Notice = fmt.Sprintf("%s is about all that %s has, so it is granted whole", h.Memory, lease.CardIDs(h.Cards))
+			grant.Notice = fmt.Sprintf("%s is about all of a card, so this is granted whole: %s", h.Memory, lease.CardIDs(h.Cards))
 		}
 	}
 	if h.BesideWork {

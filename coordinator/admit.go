@@ -104,17 +104,17 @@ func (d *daemon) place(ctx context.Context, r *lease.Request, want protocol.Want
 	if err == nil && !settled {
 		// What is known without a quorum is enough to wait on.
 		_ = d.catchUp(ctx)
+	}
+	if err == nil && (!settled || renumberable && !r.Remote()) {
 		limit := 4 * d.config.ProbeTimeout
 		if r.Kind == lease.JobKind {
 			limit = min(limit, longestSurvey)
 		}
 		err = cmp.Or(d.refresh(ctx, patience{usual: limit, first: limit, home: limit}), again())
-	} else if err == nil && renumberable && !r.Remote() {
-		err = cmp.Or(d.refresh(ctx, forReport), again())
 	}
 	// One who will not wait long must not be refused on old news of the other box's cards.
 	if err == nil && r.Remote() && (want.Wait != nil || renumberable) {
-		if _, err = d.askAbroad(ctx, forReport, func(box lease.BoxID) bool { return box == r.Target }); err == nil && renumberable {
+		if _, err = d.askAbroad(ctx, forVerdict, func(box lease.BoxID) bool { return box == r.Target }); err == nil && renumberable {
 			err = again()
 		}
 	}

@@ -70,7 +70,9 @@ func (d *daemon) check(ctx context.Context, who peer.Peer, c *protocol.Check) (*
 
 func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {
 	// A request for about all of a card gets it whole.
-	sharing := memory > 0 && card.Reading.Shareable() && (card.State != lease.CardFree || memory+1024 <= *card.Reading.Total)
+	const driver lease.MiB = 1024
+	empty := card.State == lease.CardFree && card.Reading.Shareable() && *card.Reading.Used <= driver
+	sharing := memory > 0 && card.Reading.Shareable() && (!empty || memory+driver <= *card.Reading.Total)
 	switch {
 	case card.State == lease.CardFault:
 		return protocol.CannotDecide

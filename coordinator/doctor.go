@@ -121,7 +121,7 @@ func (d *daemon) examinePolicies() (findings []protocol.Finding) {
 		record, known := d.state.Boxes[box.ID]
 		theirs := describePolicy(record.Policy)
 		for i := range ours {
-			if known && ours[i] != theirs[i] {
+			if known && d.outage == nil && ours[i] != theirs[i] {
 				findings = append(findings, finding("sharing", protocol.Warning, fmt.Sprintf("%s has %s, and this box has %s", box.Name, theirs[i], ours[i]),
 					"have the lab's administrator give every box the same queue and limits settings, and then run on each that changed:  dibs stop && dibs serve --detach"))
 			}
@@ -136,7 +136,9 @@ func describePolicy(p lease.Policy) [3]string {
 		var words []string
 		for _, l := range list {
 			amount := strconv.Itoa(l.Cards)
-			if l.Cards == config.NoLimit {
+			if l.Cards == config.NoLimit && l.Name == "" {
+				continue
+			} else if l.Cards == config.NoLimit {
 				amount = "none"
 			}
 			words = append(words, strings.TrimPrefix(l.Name+"="+amount, "="))

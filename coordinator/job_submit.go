@@ -248,7 +248,7 @@ func (d *daemon) chooseBoxes(ctx context.Context, b *submission) error {
 
 	r.Target, r.From, b.notices = "", "", older
 	if len(r.Among) > 0 {
-		b.notices = append(b.notices, d.confinementNotice(b.entry.Attributes)...)
+		b.notices = append(b.notices, d.confinementNotice(b.who, b.entry.Attributes)...)
 	}
 	failure := ownRefusal
 	for i, refusal := range refusals {

@@ -29,7 +29,7 @@ var (
 // slowCall is far more than a tool needs while the driver is awake.
 const slowCall = 500 * time.Millisecond
 
-// refresh waits for a probe that begins after the call. On a slow box, the one in flight will do.
+// refresh waits for a probe that begins after the call. On a box that is too slow for two in that time, the one in flight will do.
 func (d *daemon) refresh(ctx context.Context, p patience) error {
 	var landed chan struct{}
 	var limit time.Duration
@@ -37,7 +37,7 @@ func (d *daemon) refresh(ctx context.Context, p patience) error {
 		if limit = min(p.usual+2*d.cards.slowest, p.home); !d.cards.probed {
 			limit = p.first
 		}
-		if d.cards.current != nil && (!d.cards.probed || d.cards.slowest > 2*lease.ProbeLife) {
+		if d.cards.current != nil && (!d.cards.probed || 2*d.cards.slowest > p.home) {
 			landed = d.cards.current
 		} else if !d.cards.declared {
 			landed = d.cards.next
@@ -67,6 +67,9 @@ func (d *daemon) probeTime(box lease.BoxID) time.Duration {
 }
 
 func (d *daemon) examineSpeed() []protocol.Finding {
+	if !d.cards.probed {
+		return []protocol.Finding{finding("probe", protocol.Warning, "the first probe of the cards is slow; on NVIDIA cards, that is most often for want of persistence mode", persistenceRemedy)}
+	}
 	if d.cards.call < slowCall || !slices.ContainsFunc(d.cards.slots, func(s lease.Slot) bool { return s.Card.Vendor == lease.NVIDIA }) {
 		return nil
 	}

@@ -27,7 +27,13 @@ func (d *daemon) survey(ctx context.Context, p patience, among func(lease.BoxID)
 	var asking sync.WaitGroup
 	asking.Go(func() { asked, _ = d.askAbroad(ctx, p, among) })
 	err := d.refresh(ctx, p)
-	if asking.Wait(); err != nil {
+	refreshed := time.Now()
+	asking.Wait()
+	// The wait for a slow box has outdated this one's probe.
+	if err == nil && time.Since(refreshed) > lease.ProbeLife/2 {
+		err = d.refresh(ctx, forReport)
+	}
+	if err != nil {
 		return err
 	}
 	return d.inTurn(ctx, func() error {

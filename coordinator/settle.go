@@ -302,9 +302,9 @@ func (d *daemon) noticeDepartures() {
 		if _, held := d.state.Claims[id]; !held {
 			d.vacate(lease.Ending{Hold: h})
 			delete(d.occupants, id)
-			// A grant that was taken back leaves no history, so the journal would make it again.
-			if _, requeued := d.state.Requests[id]; requeued && h.Remote() {
-				_ = d.unrecord(id)
+			// The journal would make the grant again if it was taken back, or if this box lost the lab's history.
+			if h.Remote() {
+				_ = d.unrecord(id) // mirror tries again
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // An agent does what a remedy says. So none ends or hides work that may be somebody's, and one that is safe only with its owner's word says to get that first.
@@ -12,9 +13,9 @@ import (
 const largestService, largestIdle MiB = 1024, 4096
 
 // generalPrograms run anybody's work, so their names say nothing of it.
-var generalPrograms = []string{"?", "python", "pypy", "ipython", "jupyter", "pt_", "ray", "vllm", "torchrun", "julia", "java", "node", "ruby", "perl", "matlab", "rsession", "rscript", "a.out", "main"}
+var generalPrograms = []string{"?", "python", "pypy", "ipython", "jupyter", "pt_", "ray", "vllm", "torchrun", "julia", "java", "node", "ruby", "perl", "matlab", "rsession", "rscript", "a.out", "main", "nvidia-cuda-mps"}
 
-func busyRemedies(s *seat) []string {
+func busyRemedies(s *seat, now time.Time) []string {
 	const unseen = "it may be work in a container, or on the Windows side of WSL; wait for it, or ask the box's other users"
 	if len(s.usage.uses) == 0 {
 		used := max(s.usage.unexplained, orZero(s.Reading.Used))
@@ -25,18 +26,21 @@ func busyRemedies(s *seat) []string {
 	}
 	use := s.usage.uses[0]
 	program := strings.ToLower(use.Program)
-	if s.Models.State == NoRuntime && (strings.HasPrefix(program, "ollama") || strings.HasPrefix(program, "llama-server")) {
-		return []string{"if that is Ollama, and lanes are to take turns with its model loaded, set runtime.ollama: http://127.0.0.1:11434 in the config, then:  dibs stop"}
-	}
 	remedies := []string{"wait for it, or ask the box's other users whose it is"}
 	if use.User != "" {
 		remedies = []string{fmt.Sprintf("wait for it, or ask %s how long it will take", use.User), fmt.Sprintf("if you started it, hold the card for it:  dibs reserve --pid %d", use.PID)}
 	}
-	general := slices.ContainsFunc(generalPrograms, func(name string) bool { return strings.HasPrefix(program, name) })
-	if !general && len(program) > 1 && use.Hold == "" && use.Memory != nil && *use.Memory <= largestService {
-		remedies = append(remedies, fmt.Sprintf("if it is a service that is always there, have the box's administrator set gpu.exempt: [%q] in the config, then:  dibs stop", use.Program))
+	general := len(program) < 2 || slices.ContainsFunc(generalPrograms, func(name string) bool { return strings.HasPrefix(program, name) })
+	small := use.Memory != nil && *use.Memory <= largestService
+	lasting := !use.Since.IsZero() && now.Sub(use.Since) > 24*time.Hour
+	switch {
+	case s.Models.State == NoRuntime && (strings.HasPrefix(program, "ollama") || strings.HasPrefix(program, "llama-server")):
+		return append(remedies, "if that is Ollama, and lanes are to take turns with its model loaded, set runtime.ollama: http://127.0.0.1:11434 in the config, then:  dibs stop")
+	case !general && small && lasting && use.Hold == "":
+		return append(remedies, fmt.Sprintf("if its owner says that it is a service, have the box's administrator add %q to gpu.exempt in the config, then:  dibs stop", use.Program))
+	default:
+		return remedies
 	}
-	return remedies
 }
 
 const besideRemedy = "only if its owner has agreed to share the card, which can crash both:  dibs run --despite-busy -- ..."

@@ -31,8 +31,15 @@ const idleAllowance MiB = 1024
 
 // portion is how much of the card a request would get, or zero for all of it.
 func (s *seat) portion(r *Request) MiB {
+	if r.Memory == 0 || !s.Reading.Shareable() {
+		return 0
+	}
 	// One that wants the little that a driver has too would wait for ever for a share.
-	if r.Memory == 0 || !s.Reading.Shareable() || r.Memory > *s.Reading.Total-min(s.division().unmanaged, idleAllowance) {
+	unmanaged := s.division().unmanaged
+	if r.DespiteBusy {
+		unmanaged = 0
+	}
+	if unmanaged <= idleAllowance && r.Memory > *s.Reading.Total-unmanaged {
 		return 0
 	}
 	return r.Memory

@@ -87,7 +87,7 @@ func (b *board) describe(s *seat) CardStatus {
 		c.Remedies = b.there(s, "to see what is wrong:  dibs doctor")
 	case s.usage.busy():
 		c.State, c.Reason = CardBusy, "busy: "+b.describeUsage(s.usage)
-		c.Remedies = append(b.there(s, busyRemedies(s)...), besideRemedy)
+		c.Remedies = append(b.there(s, busyRemedies(s, b.now)...), besideRemedy)
 	case s.Unloading:
 		c.State, c.Reason = CardBusy, "busy until the last holder's models have left its memory: "+s.Models.String()
 		c.Remedies = []string{"to run beside them anyway:  dibs run --despite-busy -- ..."}

@@ -54,3 +54,19 @@ func TestEnvironment(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyASmallAndLastingServiceIsOfferedAnExemption(t *testing.T) {
+	for _, c := range []struct {
+		program string
+		memory  lease.MiB
+		age     time.Duration
+		offered bool
+	}{{"transcoder", 400, 48 * time.Hour, true}, {"gmx", 400, time.Hour, false}, {"gmx", 9000, 48 * time.Hour, false}, {"python3", 400, 48 * time.Hour, false}, {"nvidia-cuda-mps-server", 400, 48 * time.Hour, false}} {
+		slot := parseSlot(words{"card", "0"})
+		slot.Reading.Uses = []lease.Use{{PID: 4120, Program: c.program, User: "ana", Memory: &c.memory, Since: now.Add(-c.age)}}
+		remedies := strings.Join(lease.Schedule(lease.Snapshot{Slots: []lease.Slot{slot}}, now).Cards()[0].Remedies, "\n")
+		if strings.Contains(remedies, "gpu.exempt") != c.offered {
+			t.Errorf("%+v gives:\n%s", c, remedies)
+		}
+	}
+}

@@ -88,6 +88,23 @@ func TestCoordinatorShedsWhatItsStarterHad(t *testing.T) {
 	equal(t, "that doctor warns", strings.Contains(b.dibs(0, "doctor").stdout(), "could not shed"), false)
 }
 
+func TestJobHasNoneOfTheSignalsThatTheCoordinatorsStarterBlockedOrIgnored(t *testing.T) {
+	b := newBox(t)
+	if exec.Command("env", "--block-signal", "true").Run() != nil {
+		t.Skip("this env cannot block a signal")
+	}
+	odd := b.under("env", "--block-signal=USR1,ALRM", "--ignore-signal=TSTP,TTOU,CONT,HUP")
+	const show = "grep ^Sig[BI] /proc/self/status"
+	for _, start := range [][]string{{"status"}, {"serve"}} {
+		odd.start(start...)
+		b.await("it serves", func() bool { return exists(b.home + "/run/dibs.sock") })
+		b.dibs(0, "submit", "--id", start[0], "--", "grep", "^Sig[BI]", "/proc/self/status")
+		b.dibs(0, "wait", start[0])
+		equal(t, "the signals after "+start[0], b.dibs(0, "logs", start[0]).stdout(), b.sh("exec "+show))
+		b.dibs(0, "stop")
+	}
+}
+
 func TestWhatACoordinatorCannotShedIsNamedWithARemedyThatWorks(t *testing.T) {
 	b := newBox(t).ordinary()
 	b.typing("ulimit -t 900; ulimit -n 256").dibs(0, "status")

@@ -82,7 +82,7 @@ func TestConfigClearsABusyCardAsTheRefusalSays(t *testing.T) {
 	b := newProbedBox(t)
 	b.write("tools/apps", fmt.Sprintf("GPU-aaaa, %d, 400, /opt/transcoder\n", b.outsider("service").Process.PID))
 	b.write("tools/gpus", strings.Replace(twoCards, "GPU-bbbb, 24564, 3", "GPU-bbbb, 24564, 3300", 1))
-	b.dibs(exitNotNow, "check", "--gpu", "0").says(`gpu.exempt: ["transcoder"]`)
+	b.dibs(exitNotNow, "check", "--gpu", "0").says("transcoder")
 	b.dibs(exitNotNow, "check", "--gpu", "1").says("3300 MiB in use, owner unknown", `gpu.idle_memory: ["1=4096M"]`)
 
 	b.write("home/config.yaml", "gpu.exempt: [\"transcoder\"]\ngpu.idle_memory: [\"1=4096M\"]\n")
@@ -100,6 +100,7 @@ func TestNoRemedyEndsOrHidesSomebodysWork(t *testing.T) {
 		fmt.Sprint(pid, ", 9000, python"):             "wait for it",
 		fmt.Sprint(pid, ", 400, /env/bin/python3.12"): "wait for it",
 		fmt.Sprint(pid, ", 9000, ./train"):            "wait for it",
+		fmt.Sprint(pid, ", 400, gmx"):                 "wait for it",
 		"4194999, [N/A], [Not Found]":                 "ask the box's other users",
 		"4194999, 9000, /usr/local/bin/ollama":        "runtime.ollama",
 		"4194999, 9000, /usr/lib/ollama/llama-server": "runtime.ollama",
@@ -130,6 +131,18 @@ func TestRequestForAllOfACardsMemoryGetsItWhole(t *testing.T) {
 	b.dibs(exitNotNow, "run", "--gpu", "0", "--mem", "100M", "--no-wait", "--", "true")
 }
 
+func TestRequestForAllOfACardsMemoryAvoidsOneWhereAnExemptProgramHasMuch(t *testing.T) {
+	b := newProbedBox(t, "DIBS_GPU_EXEMPT=triton")
+	b.write("tools/gpus", strings.Replace(twoCards, "GPU-aaaa, 24564, 3", "GPU-aaaa, 24564, 18003", 1))
+	b.write("tools/apps", "GPU-aaaa, 4194999, 18000, triton\n")
+	b.dibs(exitNotNow, "check", "--gpu", "0", "--mem", "24G")
+	_, job := b.hold("all", "--mem", "24G")
+	equal(t, "the card", job.Cards, "atlas/1")
+	b.enqueue("next", "--gpu", "0", "--mem", "24G")
+	b.ollamaRests()
+	b.started("next")
+}
+
 func TestFirstRequestAfterARenumberingGetsTheCardThatHasTheIndexNow(t *testing.T) {
 	b := newProbedBox(t, "DIBS_DEVICE_IDS=uuid")
 	device := func() string {
@@ -137,6 +150,7 @@ func TestFirstRequestAfterARenumberingGetsTheCardThatHasTheIndexNow(t *testing.T
 	}
 	equal(t, "the card", device(), "GPU-aaaa\n")
 	b.write("tools/gpus", strings.NewReplacer("aaaa", "bbbb", "bbbb", "aaaa").Replace(twoCards))
+	b.slowDown("1")
 	b.outwait("nothing")
 	equal(t, "the card of an idle box", device(), "GPU-bbbb\n")
 

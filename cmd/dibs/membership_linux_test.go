@@ -242,6 +242,8 @@ func TestRemovedBoxIsLockedOutAndKeepsItsJobs(t *testing.T) {
 
 func TestRemovedBoxDoesNotCallItsIdleCardFree(t *testing.T) {
 	atlas, borg := newPair(t)
+	atlas.dibs(0, "run", "--box", "borg", "--", "true")
+	borg.awaitCard("borg/0", lease.CardFree)
 	atlas.dibs(0, "lab", "remove", "borg")
 	borg.await("it knows", func() bool { return strings.Contains(borg.dibs(0, "status").stdout(), "removed from its lab") })
 	equal(t, "its card", borg.card(0).ID+" "+string(borg.card(0).State), "borg/0 undecidable")

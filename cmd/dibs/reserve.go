@@ -83,6 +83,9 @@ func (a *app) reserve(command *cobra.Command, request protocol.Acquire, exports 
 	grant, err := a.Client.Acquire(waiting, request, story.Waiting)
 	if err = cmp.Or(stop(), err); err == nil {
 		story.Granted(grant)
+		if exports != "" && !grant.Remote {
+			cli.SayIfOverridden(grant.Cards)
+		}
 		err = a.showReservation(grant, exports)
 	}
 	// Nobody would know of a reservation whose id was never printed.

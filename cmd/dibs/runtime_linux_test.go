@@ -117,9 +117,12 @@ func TestOllamasWorkerIsKnownByItsPathOrItsParentAndAPersonsOwnIsNot(t *testing.
 	b.write("tools/gpus", strings.Replace(twoCards, "GPU-aaaa, 24564, 3", "GPU-aaaa, 24564, 9400", 1))
 	b.write("tools/ollama", "#!/bin/sh\njob \"$@\"\nexit\n")
 	b.spawn(b.command(b.path("tools/ollama"), b.jobs, "worker"))
-	worker, own := b.started("worker").Process.PID, b.outsider("own").Process.PID
+	b.write("tools/ollama-vs-cpp", b.read("tools/ollama"))
+	b.spawn(b.command(b.path("tools/ollama-vs-cpp"), b.jobs, "own"))
+	worker, own := b.started("worker").Process.PID, b.started("own").Process.PID
 	for process, state := range map[string]lease.CardState{
 		"4194999, 9390, /usr/local/lib/ollama/llama-server":         lease.CardFree,
+		"4194999, 9390, /home/bob/lib/ollama/venv/bin/python":       lease.CardBusy,
 		fmt.Sprint(worker, ", 9390, llama-server"):                  lease.CardFree,
 		fmt.Sprint(worker, ", 9390, python3"):                       lease.CardBusy,
 		fmt.Sprint(own, ", 9390, /home/ana/llama.cpp/llama-server"): lease.CardBusy,

@@ -40,12 +40,16 @@ func TestBoxWhoseFirstCallTakesManySecondsHasAllItsCards(t *testing.T) {
 
 func TestSlowBoxIsWaitedForByTheOthers(t *testing.T) {
 	b := newProbedBox(t, labTTL)
-	b.slowDown("1")
+	b.slowDown("1.3")
+	b.write("quick/nvidia-smi", nvidiaSMI)
+	b.write("quick/gpus", strings.NewReplacer("aaaa", "cccc", "bbbb", "dddd").Replace(twoCards))
+	b.write("quick/apps", "")
 	atlas := b.sibling("atlas").found()
-	borg := b.sibling("borg", "DIBS_CARDS=1").join(atlas)
+	borg := b.sibling("borg", "PATH="+b.path("quick")+":"+b.path("tools")).join(atlas)
 	atlas.dibs(0, "check")
 	b.outwait("nothing")
 	borg.dibs(0, "check", "--box", "atlas")
+	equal(t, "the quick box's own card", borg.card(0).State, lease.CardFree)
 	borg.dibs(0, "run", "--gpu", "atlas/1", "--no-wait", "--", "true")
 }
 

@@ -23,8 +23,8 @@ type Attributes struct {
 
 	NoHugePages     bool `json:"no_huge_pages,omitempty"`
 	NoNewPrivileges bool `json:"no_new_privileges,omitempty"`
-	IgnoresHangup   bool `json:"ignores_hangup,omitempty"`
-	IgnoresCtrlC    bool `json:"ignores_ctrl_c,omitempty"`
+	// Ignored has a bit for each signal that is ignored, the lowest for signal 1.
+	Ignored uint32 `json:"ignored,omitempty"`
 }
 
 // Limit is a resource limit. The largest value means none.

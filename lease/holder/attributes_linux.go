@@ -2,6 +2,7 @@ package holder
 
 import (
 	"bufio"
+	"cmp"
 	"math"
 	"os"
 	"os/signal"
@@ -39,9 +40,14 @@ func AttributesOf(pid lease.PID) *Attributes {
 	a.Personality, _ = strconv.ParseUint(word("personality", ""), 16, 32)
 	a.CPUs, a.NoHugePages, a.NoNewPrivileges = word("status", "Cpus_allowed_list:"), word("status", "THP_enabled:") == "0", word("status", "NoNewPrivs:") == "1"
 	ignored, _ := strconv.ParseUint(word("status", "SigIgn:"), 16, 64)
-	a.IgnoresHangup, a.IgnoresCtrlC = ignored>>(unix.SIGHUP-1)&1 == 1, ignored>>(unix.SIGINT-1)&1 == 1
+	a.Ignored = uint32(ignored) & math.MaxInt32
 	return a
 }
+
+func (a Attributes) ignores(sig syscall.Signal) bool { return a.Ignored>>(sig-1)&1 == 1 }
+
+// UnblockSignals empties this thread's mask, which a child inherits.
+func UnblockSignals() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil) }
 
 // limitsOf reads /proc, because prlimit needs a right that even root lacks in a container.
 func limitsOf(pid lease.PID) (limits []Limit) {
@@ -108,10 +114,12 @@ func (a Attributes) Assume() {
 	if a.NoNewPrivileges {
 		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 	}
-	for sig, ignored := range map[os.Signal]bool{unix.SIGHUP: a.IgnoresHangup, unix.SIGINT: a.IgnoresCtrlC} {
-		if ignored {
+	UnblockSignals()
+	before := cmp.Or(AttributesOf(lease.PID(os.Getpid())), &a)
+	for sig := syscall.Signal(1); sig < 32; sig++ {
+		if a.ignores(sig) {
 			signal.Ignore(sig)
-		} else if signal.Ignored(sig) {
+		} else if before.ignores(sig) {
 			signal.Notify(make(chan os.Signal, 1), sig) // an exec resets a signal that is caught
 		}
 	}
@@ -172,7 +180,7 @@ func Shed() {
 	if own == nil {
 		return
 	}
-	free := Attributes{Limits: own.Limits, Nice: min(own.Nice, 0), OOM: min(own.OOM, 0), CPUs: "0-8191", Memory: "default", IgnoresHangup: own.IgnoresHangup}
+	free := Attributes{Limits: own.Limits, Nice: min(own.Nice, 0), OOM: min(own.OOM, 0), CPUs: "0-8191", Memory: "default", Ignored: own.Ignored & (1 << (unix.SIGHUP - 1))}
 	if first != nil {
 		free.CPUs = first.CPUs
 		for i, limit := range first.Limits {

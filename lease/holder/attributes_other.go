@@ -18,3 +18,6 @@ func (Attributes) MakeRoom() {}
 
 // Shed does nothing here.
 func Shed() {}
+
+// UnblockSignals does nothing here.
+func UnblockSignals() {}

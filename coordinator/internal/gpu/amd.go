@@ -39,6 +39,8 @@ type amdProcess struct {
 	Name   string    `json:"name"`
 	Memory optional[struct {
 		VRAM optional[amount] `json:"vram_mem"`
+		// GTT is main memory, in which an APU computes.
+		GTT optional[amount] `json:"gtt_mem"`
 	}] `json:"memory_usage"`
 }
 
@@ -70,6 +72,9 @@ func (a amount) mib() *lease.MiB {
 	return new(lease.MiB(a.Value.value * float64(int64(1)<<(10*power)) / (1 << 20)))
 }
 
+// largestIdleGTT is more than a process maps on a GPU that it has only opened.
+const largestIdleGTT lease.MiB = 256
+
 func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 	list, err := p.listAMD(ctx)
 	if err != nil {
@@ -99,7 +104,9 @@ func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 			for _, item := range entry.Processes {
 				// ROCm 7 lists a process on every GPU, with 0 B on those that it does not use.
 				info := item.Info.value
-				if vram := info.Memory.value.VRAM.value; entry.GPU == gpu.GPU && item.Info.known && (!vram.Value.known || vram.Value.value > 0) {
+				vram, gtt := info.Memory.value.VRAM.value, info.Memory.value.GTT.value
+				absent := vram.Value.known && vram.Value.value == 0 && orZero(gtt.mib()) < largestIdleGTT
+				if entry.GPU == gpu.GPU && item.Info.known && !absent {
 					d.processes = append(d.processes, process{pid: info.PID, command: info.Name, memory: vram.mib()})
 				}
 			}

@@ -281,6 +281,11 @@ func TestProbe(t *testing.T) {
 			name: "ROCm 7 lists a process on the GPUs that it does not use", want: amdWant,
 			replies: append([]reply{{"amd-smi", "process*", prints(strings.Replace(amdApps, `"No running processes detected"`, `{"pid":4120,"name":"python3","memory_usage":{"vram_mem":{"value":0,"unit":"B"}}}`, 1))}}, amd("%s")...),
 		},
+		{
+			name: "an APU's process has only main memory", want: "0 u0 device=1 300/24560 train(7)\n1 u1 device=0 <nil>/<nil> python3(4120)",
+			replies: append([]reply{{"amd-smi", "process*", prints(strings.Replace(amdApps, `"No running processes detected"`,
+				`{"pid":7,"name":"train","memory_usage":{"gtt_mem":{"value":40,"unit":"GB"},"vram_mem":{"value":0,"unit":"B"}}}`, 1))}}, amd("%s")...),
+		},
 		{name: "a warning before the JSON", replies: amd("WARNING: User is missing the following required groups: [render]. Please add user to these groups.\n%s"), want: amdWant},
 		{
 			name: "ROCm before 6.4", want: "0 u0 device=0 300/24560\n1 u1 device=1 <nil>/<nil> python3(4120)",

@@ -18,7 +18,7 @@ const (
 	loopPeriod = 250 * time.Millisecond
 	// loopSpan has at least two answers of a loop that keeps time. Nothing marks where a list of processes ends, so all that it has named within the span count.
 	loopSpan = 3 * loopPeriod
-	// loopIdle is how long the loops outlast their last use, and loopRest how long they are left alone after they have ended by themselves.
+	// loopIdle is how long the loops outlast their last use, beyond the time of two probes, and loopRest how long they are left alone after they have ended by themselves.
 	loopIdle, loopRest = 3 * time.Second, 5 * time.Minute
 	detailLife         = time.Minute
 )
@@ -32,11 +32,11 @@ type loops struct {
 
 // tendLoops starts them, or keeps them running.
 func (p *Prober) tendLoops(ctx context.Context) {
-	l := &p.loops
+	l, idle := &p.loops, loopIdle+2*time.Since(p.began)
 	if l.life != nil && l.life.Err() == nil {
 		_, first := l.gpus.Recent(0)
 		if _, second := l.apps.Recent(0); first && second {
-			l.idle.Reset(loopIdle)
+			l.idle.Reset(idle)
 		} else {
 			p.noLoopsUntil = time.Now().Add(loopRest)
 		}
@@ -51,7 +51,7 @@ func (p *Prober) tendLoops(ctx context.Context) {
 	start := func(query string) *tool.Loop {
 		return tool.StartLoop(life, loopSpan, nvidiaTool, query, asCSV, "-lms", strconv.Itoa(int(loopPeriod.Milliseconds())))
 	}
-	*l = loops{gpus: start(queryGPUs), apps: start(queryApps), began: time.Now(), life: life, idle: time.AfterFunc(loopIdle, stop)}
+	*l = loops{gpus: start(queryGPUs), apps: start(queryApps), began: time.Now(), life: life, idle: time.AfterFunc(idle, stop)}
 }
 
 // passByLoops is pass on what the loops have printed, and says from when that is. It returns no cards if the loops will not do.

@@ -71,18 +71,25 @@ func (p process) isDesktop() bool {
 // Ollama's worker has the name of anybody's llama.cpp, and Ollama may also start a person's own programs.
 func (p *Prober) isRuntime(proc process) bool {
 	r := p.config.Runtime
+	parents := r.Programs
 	switch {
 	case proc.matches(r.Programs):
 		return true
-	case r.Ollama != "" && strings.Contains(strings.ToLower(strings.ReplaceAll(proc.command, `\`, "/")), "/lib/ollama/"):
+	case r.Ollama == "":
+	case !proc.matches([]string{"llama-server"}):
+		return false
+	case strings.Contains(strings.ToLower(strings.ReplaceAll(proc.command, `\`, "/")), "/lib/ollama/"):
 		return true
-	case len(r.Programs) == 0, r.Ollama != "" && !proc.matches([]string{"llama-server"}):
+	default:
+		parents = []string{"ollama"}
+	}
+	if len(parents) == 0 {
 		return false
 	}
 	line := holder.Lineage(proc.pid)
 	return slices.ContainsFunc(line[min(1, len(line)):min(3, len(line))], func(parent lease.Process) bool {
 		facts, _ := holder.Describe(parent.PID)
-		return process{command: facts.Name}.matches(r.Programs)
+		return process{command: facts.Name}.matches(parents)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,44 +14,39 @@ import (
 
 // These are mistakes in a command that would otherwise show after a wait, or never.
 
-var shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
-
 // CheckJobCommand refuses an interpreter that is given no program. A job's stdin is empty, so it would run nothing, and succeed.
 func CheckJobCommand(argv []string) error {
-	if len(argv) == 0 || !slices.Contains(append(shells, "python", "perl", "ruby", "node", "julia"), strings.TrimRight(strings.TrimSuffix(filepath.Base(argv[0]), ".exe"), "0123456789.")) {
-		return nil
+	if c := readCommand(argv); c.fromStdin {
+		name := filepath.Base(c.program)
+		return Usage("a job has no stdin, so %s would run nothing", name).With("save the script in a file, and then:  dibs submit -- " + name + " FILE")
 	}
-	for _, arg := range argv[1:] {
-		if arg == "-" || arg == "/dev/stdin" || arg == "-s" && slices.Contains(shells, filepath.Base(argv[0])) {
-			break
-		} else if !strings.HasPrefix(arg, "-") || strings.Trim(arg, "-eilux") != "" {
-			return nil
-		}
-	}
-	return Usage("a job has no stdin, so %s would run nothing", filepath.Base(argv[0])).With("save the script in a file, and then:  dibs submit -- " + filepath.Base(argv[0]) + " FILE")
+	return nil
 }
+
+// ownChoice matches an assignment that names cards. An empty value, or one that is taken from a variable, is no choice.
+var ownChoice = regexp.MustCompile(`(CUDA|HIP|ROCR)_VISIBLE_DEVICES=["']?[0-9GM]`)
 
 // Doubts are what may go wrong with a command that can be run. dir is its folder, or empty for this one.
 func Doubts(argv []string, dir string) (doubts []string) {
-	if len(argv) == 0 {
-		return nil
-	}
-	// An empty value, or one that is taken from a variable, is no choice of its own.
-	if _, value, _ := strings.Cut(strings.Join(argv, " "), "_VISIBLE_DEVICES="); strings.IndexAny(strings.TrimLeft(value, `"'`), "0123456789GM") == 0 {
+	if ownChoice.MatchString(strings.Join(argv, " ")) {
 		doubts = append(doubts, "the command sets CUDA_VISIBLE_DEVICES or its like, and so may use a card that it was not granted; leave that out, and choose with --gpu")
 	}
-	script := argv[0]
-	if i := slices.IndexFunc(argv[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") }); i >= 0 && slices.Contains(shells, filepath.Base(script)) {
-		script = argv[1+i]
-	} else if !strings.Contains(script, "/") {
+	c := readCommand(argv)
+	script, byShell := c.script, c.shell
+	if !byShell && !strings.Contains(c.program, "/") {
 		return doubts
+	} else if !byShell {
+		script = c.program
 	}
 	if !filepath.IsAbs(script) {
 		script = filepath.Join(dir, script)
 	}
 	// Python and Perl do not mind, once they have been started.
-	if first, crlf := keeper.FirstLine(script); crlf && (!strings.HasPrefix(first, "#!") || strings.Contains(first, "sh")) {
-		doubts = append(doubts, fmt.Sprintf("%s has Windows line ends (CRLF), which a shell takes for part of each line; %s", script, keeper.LineEndAdvice))
+	head := keeper.Head(script)
+	first, _, _ := strings.Cut(head, "\n")
+	byShell = byShell || !strings.HasPrefix(first, "#!") || strings.Contains(first, "sh")
+	if strings.HasSuffix(first, "\r") || byShell && strings.Contains(head, "\r\n") {
+		doubts = append(doubts, fmt.Sprintf("%s has Windows line ends (CRLF), which are taken for part of each line; %s", script, keeper.LineEndAdvice))
 	}
 	return doubts
 }
@@ -70,7 +66,8 @@ func Overridden(assignment, instead string) string {
 	return fmt.Sprintf("your %s is replaced, and the command sees %s; to choose cards, use --gpu", assignment, instead)
 }
 
-func sayIfOverridden(cards []lease.Card) {
+// SayIfOverridden tells a caller who has chosen other cards than these.
+func SayIfOverridden(cards []lease.Card) {
 	assignment, devices := CallersChoice()
 	unchosen := func(c lease.Card) bool {
 		return !slices.ContainsFunc(devices, func(d string) bool { return d == c.Device || len(d) > 4 && strings.HasPrefix(c.DeviceUUID, d) })

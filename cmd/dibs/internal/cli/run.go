@@ -97,9 +97,13 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 		return err
 	}
 	if story.Granted(grant); grant.Remote && want.Box == "" {
-		Say(lease.CardIDs(grant.Cards) + " is on another box; the command runs here, and sees no card of this one")
+		verb := " is"
+		if len(grant.Cards) > 1 {
+			verb = " are"
+		}
+		Say(lease.CardIDs(grant.Cards) + verb + " on another box; the command runs here, and sees no card of this one")
 	} else if !grant.Remote {
-		sayIfOverridden(grant.Cards)
+		SayIfOverridden(grant.Cards)
 	}
 
 	start.Hold, start.Environment = grant.Hold, a.Environment(grant)

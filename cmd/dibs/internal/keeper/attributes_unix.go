@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"reflect"
+	"runtime"
 	"syscall"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -21,6 +22,9 @@ const failureFD = 3
 func forkExec(path string, argv []string, apart bool, attributes *holder.Attributes) (int, error) {
 	process := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: apart}}
 	if attributes != nil {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		holder.UnblockSignals()
 		holder.RestoreFileLimit()
 	}
 	if attributes == nil || reflect.DeepEqual(attributes, holder.AttributesOf(lease.PID(os.Getpid()))) {

@@ -12,7 +12,7 @@
 package keeper
 
 import (
-	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -76,7 +76,7 @@ func Find(argv []string) (path string, code int, err error) {
 		if err := checkRunnable(path, argv[1:]); err != nil {
 			return "", ExitNotExecutable, fmt.Errorf("cannot run %s: %w", name, err)
 		}
-		if first, crlf := FirstLine(path); crlf && endsInInterpreter(first) {
+		if first, _, _ := strings.Cut(Head(path), "\n"); strings.HasSuffix(first, "\r") && endsInInterpreter(first) {
 			return "", ExitNotFound, fmt.Errorf("cannot run %s: it has Windows line ends (CRLF), so the interpreter in its #! line is not found; %s", name, LineEndAdvice)
 		}
 		return path, 0, nil
@@ -103,18 +103,21 @@ func onPath(name string) bool {
 // LineEndAdvice is the remedy for a script with CRLF.
 const LineEndAdvice = `to mend it:  perl -pi -e 's/\r$//' FILE`
 
-// FirstLine returns that of a text file, and whether it ends in CRLF on a system where that matters.
-func FirstLine(path string) (line string, crlf bool) {
+// Head returns the start of a text file, on a system where its line ends matter.
+func Head(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || runtime.GOOS == "windows" {
-		return "", false
+		return ""
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return "", false
+		return ""
 	}
 	defer file.Close()
-	line, _ = bufio.NewReader(io.LimitReader(file, 1024)).ReadString('\n')
-	return strings.TrimSpace(line), strings.HasSuffix(line, "\r\n") && !strings.ContainsRune(line, 0)
+	head, _ := io.ReadAll(io.LimitReader(file, 4096)) // what cannot be read is not doubted
+	if bytes.ContainsRune(head, 0) {
+		return ""
+	}
+	return string(head)
 }
 
 // endsInInterpreter is false of a #! line that ends in a flag, whose interpreter may not mind a CR.
