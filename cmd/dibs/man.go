@@ -10,15 +10,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/commands"
 )
 
 // With the tag man, the program writes its manual pages into a folder and does nothing else. So no real dibs carries a Markdown parser.
 func init() {
-	root := new(app).root()
+	root := commands.Root(version)
 	root.DisableAutoGenTag = true
 	root.Long += "\n\nThe manual, with exit codes, variables and files, is in /usr/share/doc/dibs, or in docs beside the program."
 	literal(root)
-	if err := doc.GenManTree(root, &doc.GenManHeader{Source: "dibs", Manual: "dibs " + release()}, os.Args[1]); err != nil {
+	if err := doc.GenManTree(root, &doc.GenManHeader{Source: "dibs", Manual: "dibs " + root.Version}, os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(0)

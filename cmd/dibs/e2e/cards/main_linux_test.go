@@ -1,0 +1,10 @@
+// Package cards tests what dibs learns from GPU tools and model runtimes, and how it shares a card.
+package cards
+
+import (
+	"testing"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/e2e/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m, nil) }

@@ -1,0 +1,282 @@
+//go:build browser
+
+package frontends
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+
+	"github.com/dibs-gpu/dibs/cmd/dibs/e2e/internal/harness"
+	"github.com/dibs-gpu/dibs/coordinator/client"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// These tests need a Chromium on the PATH.
+
+var screenshots = flag.String("screenshots", "", "a folder to keep pictures of the page in")
+
+type tab struct {
+	*harness.Box
+	ctx context.Context
+}
+
+func browse(b *harness.Box, address string) tab {
+	b.T.Helper()
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.UserDataDir(b.Path("browser")), chromedp.Env("TEST_BOX="+b.Dir), chromedp.WSURLReadTimeout(harness.Patience),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	if os.Geteuid() == 0 {
+		options = append(options, chromedp.NoSandbox)
+	}
+	ctx, end := chromedp.NewExecAllocator(context.Background(), options...)
+	b.T.Cleanup(end)
+	ctx, end = chromedp.NewContext(ctx)
+	b.T.Cleanup(end)
+	page := tab{b, ctx}
+	page.do(chromedp.EmulateViewport(1280, 900), chromedp.Navigate(address))
+	return page
+}
+
+func (p tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	p.T.Helper()
+	harness.Must(p.T, chromedp.Do(p.ctx, steps...))
+}
+
+func (p tab) eval(expression string) string {
+	p.T.Helper()
+	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	harness.Must(p.T, err)
+	return value
+}
+
+func (p tab) count(selector string) string {
+	p.T.Helper()
+	return p.eval(fmt.Sprintf("document.querySelectorAll(%q).length", selector))
+}
+
+// shows waits until the elements that match have all of the text.
+func (p tab) shows(selector string, parts ...string) {
+	p.T.Helper()
+	p.Await(fmt.Sprintf("%s shows %q", selector, parts), func() bool {
+		text := p.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.textContent).join()", selector))
+		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
+	})
+}
+
+func (p tab) prefer(scheme string) {
+	p.T.Helper()
+	_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+	harness.Must(p.T, err)
+}
+
+// picture also checks that nothing sticks out at the side. It makes the window as tall as the page, or as most.
+func (p tab) picture(name string, width, most int64) {
+	p.T.Helper()
+	for range 2 {
+		var height int64
+		_, err := fmt.Sscan(p.eval("document.body.scrollHeight"), &height)
+		harness.Must(p.T, err)
+		p.do(chromedp.EmulateViewport(width, min(height, most)))
+		image, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
+		if harness.Must(p.T, err); *screenshots != "" {
+			harness.Must(p.T, os.WriteFile(filepath.Join(*screenshots, name+".png"), image, 0o644))
+		}
+	}
+	harness.Equal(p.T, "the width of the page "+name, p.eval("document.documentElement.scrollWidth <= innerWidth"), "true")
+}
+
+// busyLab has two probed boxes of four cards, and a day of history.
+func busyLab(t *testing.T) (atlas, borg *harness.Box) {
+	base := harness.NewProbedBox(t, harness.LabTTL)
+	base.Program = "python"
+	base.Write("tools/python", "#!/bin/sh\nexec job \"$@\"\n")
+	var boxes []*harness.Box
+	for _, name := range []string{"atlas", "borg"} {
+		base.Write(name+"/nvidia-smi", harness.NvidiaSMI)
+		base.Write(name+"/apps", "")
+		boxes = append(boxes, base.Sibling(name, "PATH="+base.Path(name)+":"+base.Path("tools")))
+		measures(boxes[len(boxes)-1], 3, 3, 3, 3)
+	}
+	atlas = boxes[0].Found()
+	borg = boxes[1].Join(atlas)
+	random := rand.New(rand.NewPCG(3, 0))
+	atlas.Dibs(0, "run", "--lane", "smoke", "--", "true")
+	user := atlas.History()[0].User
+	for i := range 8 {
+		for ago := 7 * 24 * time.Hour; ago > 0; {
+			length := min(ago, time.Duration(20+random.IntN(400))*time.Minute)
+			plant(atlas, past(user, []string{"judge", "sweep", "pretrain", "embed", "bench"}[random.IntN(5)], fmt.Sprint(boxes[i/4].Name(), "/", i%4), ago, length))
+			ago -= length + time.Duration(random.IntN(3)*random.IntN(90))*time.Minute
+		}
+	}
+	return atlas, borg
+}
+
+// measures sets the memory in use on each card of a box of busyLab.
+func measures(b *harness.Box, used ...int) {
+	var gpus string
+	for i, amount := range used {
+		gpus += fmt.Sprintf("%d, GPU-%s%[1]d, 24564, %[3]d, P2, [N/A], NVIDIA GeForce RTX 4090\n", i, b.Name(), amount)
+	}
+	b.Write(b.Name()+"/gpus", gpus)
+}
+
+func TestBrowserShowsTheLabLiveInLightAndDarkAndOnAPhone(t *testing.T) {
+	atlas, borg := busyLab(t)
+	_, address := web(atlas)
+	page := browse(atlas, address)
+	page.prefer("light")
+	page.shows("#summary", "8 free")
+
+	atlas.End("unit")
+	atlas.Dibs(harness.ExitFailed, "wait", atlas.Submit("unit", "--lane", "bench", "--", "-exit", "1", "-dibs", "report-check --name unit --status pass,report-check --name parity --status fail"))
+	atlas.Submit("pretrain", "--gpus", "2", "--timeout", "6h", "--note", "resumed from step 41000", "--", "-dibs", "report-check --name data --status pass")
+	pretrain := atlas.Started("pretrain").Process.PID
+	_, judge := atlas.Hold("judge", "--mem", "10G", "--timeout", "2h", "--note", "200 rows")
+	_, embed := atlas.Hold("embed", "--mem", "6G", "--timeout", "1h")
+	atlas.Write("atlas/apps", fmt.Sprintf("GPU-atlas0, %d, 21400, python\nGPU-atlas1, %[1]d, 21100, python\nGPU-atlas2, %d, 8800, python\nGPU-atlas2, %d, 7400, python\n", pretrain, judge.Process.PID, embed.Process.PID))
+	measures(atlas, 21403, 21103, 16203, 3)
+	atlas.Enqueue("sweep", "--gpus", "4", "--timeout", "3h")
+	borg.Write("gpu.lock", "harness since "+time.Now().Add(-3*time.Hour).Format(time.RFC3339)+" for a long bench\n")
+	borg.Dibs(0, "legacy", "import", "gpu.lock", "--gpu", "0")
+	borg.Reserve("--for", "2h", "--gpu", "1", "--lane", "bench")
+	borg.Write("borg/apps", fmt.Sprintf("GPU-borg2, %d, 9100, jupyter\n", borg.Outsider("notebook").Process.PID))
+	measures(borg, 14200, 3, 9103, 3)
+
+	page.shows(`[id="card-atlas/2"]`, "judge", "200 rows", "alive", "is running", "7.2 of its 6 GiB", "15.8 of 24 GiB in use")
+	page.shows(".card.doubtful", "borg/0", "harness", "names no process", "--force", "13.9 of 24")
+	page.shows(".card.busy", "jupyter")
+	page.shows(".alerts", "undecidable", "borg/0", "more memory than it declared")
+	page.shows("#queue", "sweep", "within 6h", "is held by lane pretrain")
+	page.shows("#jobs", "running", "data", "failed", "parity", "exited with code 1")
+	page.shows("#tracks", "borg/3", "harness")
+	harness.Equal(t, "that a job's arguments show", strings.Contains(page.eval("document.getElementById('jobs').textContent"), atlas.Jobs), false)
+	harness.Equal(t, "what it has loaded from elsewhere", page.eval("performance.getEntriesByType('resource').filter(e => !e.name.startsWith(location.origin)).length"), "0")
+
+	background := "getComputedStyle(document.body).backgroundColor"
+	light := page.eval(background)
+	page.picture("light", 1360, 3000)
+	page.picture("phone", 375, 5000)
+	page.prefer("dark")
+	harness.Equal(t, "that dark is the same as light", page.eval(background) == light, false)
+	day := page.count("#tracks rect")
+	page.do(chromedp.EmulateViewport(1360, 3000), chromedp.Click(`button[value="week"]`))
+	page.Await("it shows the week", func() bool { return page.count("#tracks rect") != day })
+	page.picture("dark", 1360, 3000)
+
+	page.do(chromedp.SendKeys("#filter", "UNDECIDABLE"))
+	harness.Equal(t, "the cards that pass the filter", page.count(".card:not([hidden])"), "1")
+	borg.Crash()
+	page.shows(".alerts", "The box is silent")
+	harness.Equal(t, "the cards that pass it now", page.count(".card.doubtful:not([hidden])"), "4")
+}
+
+func TestBrowserKeepsUsersTextAsText(t *testing.T) {
+	b := harness.NewBox(t)
+	long := hostile + strings.Repeat("W", 900)
+	b.Dibs(0, "submit", "--lane", hostile, "--note", long, "--", "sh", "-c", `dibs report-check --name "$0" --status pass --detail "$1"; job "$2" first`, hostile, long, b.Jobs)
+	b.Started("first")
+	b.Enqueue("second", "--lane", `"><svg onload=alert(1)>`, "--note", "\n\ndata: {}\n\n")
+	_, address := web(b)
+	page := browse(b, address)
+	const shown = `=1+1;@x<img src=x onerror=alert(1)>\x1b[31m\u202e`
+	for _, selector := range []string{".card .lane", ".card .note", ".card .checks", "#jobs .lane", "#jobs .checks", "#tracks title"} {
+		page.shows(selector, shown)
+	}
+	page.shows("#queue", `"><svg onload=alert(1)>`, `\n\ndata: {}`)
+	harness.Equal(t, "the elements that the text has made", page.count("img, [onload], [onerror]"), "0")
+	page.picture("hostile", 375, 3000)
+}
+
+func TestBrowserSaysWhenItIsNotLiveAndComesBack(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_AUTOSTART=false", "DIBS_WEB_TOKEN=0123456789abcdef").Serve()
+	server, address := web(b)
+	page := browse(b, address)
+	page.shows(".card", "free")
+	harness.Equal(t, "the token in the address bar", page.eval("location.search"), "")
+	live := func() {
+		page.Await("it is live", func() bool { return page.count(".stale, #problem:not([hidden])") == "0" })
+	}
+
+	b.Crash()
+	page.shows("#problem:not([hidden])", "Not live", "coordinator")
+	b.Serve().Hold("first")
+	page.shows(".card", "first")
+	live()
+	b.Signal(server.Identity, syscall.SIGSTOP)
+	page.shows("body.stale #problem", "stopped answering")
+	b.Signal(server.Identity, syscall.SIGCONT)
+	live()
+}
+
+// largeLab has two boxes of 256 declared cards, all but atlas/0 reserved, and 2000 holds in its history.
+func largeLab(t testing.TB) (tab, *client.Client) {
+	atlas, borg := harness.NewPair(t, "DIBS_CARDS=256")
+	own := client.New(client.Options{Home: atlas.Home})
+	var history []lease.Ending
+	for i := 1; i < 512; i++ {
+		b := []*harness.Box{atlas, borg}[i/256]
+		card := fmt.Sprint(b.Name(), "/", i%256)
+		_, err := own.Acquire(t.Context(), protocol.Acquire{Kind: lease.Reservation, For: time.Hour, Want: protocol.Want{Cards: []string{card}, Lane: fmt.Sprint("lane", i%40), Note: "200 rows"}}, nil)
+		harness.Must(t, err)
+		for n := range 4 {
+			history = append(history, past("ana", fmt.Sprint("lane", (i+n)%40), card, time.Duration(5*n+5)*time.Hour, time.Duration(1+i%4)*time.Hour))
+		}
+	}
+	plant(atlas, history...)
+	_, address := web(atlas)
+	page := browse(atlas, address)
+	page.shows("#summary", "511 held")
+	page.shows("#tracks", "borg/255", "lane39")
+	return page, own
+}
+
+func TestBrowserHasAllOf512Cards(t *testing.T) {
+	page, _ := largeLab(t)
+	harness.Equal(t, "the cards", page.count(".card"), "512")
+	page.picture("large", 1360, 1200)
+	page.do(chromedp.SendKeys("#filter", "borg lane39"))
+	harness.Equal(t, "the cards that pass the filter", page.count(".card:not([hidden])"), "6")
+}
+
+// BenchmarkPage times a change at 512 cards, from the call that makes it until the page has it, and a keystroke in the filter until the next frame.
+func BenchmarkPage(b *testing.B) {
+	page, own := largeLab(b)
+	var changes, keystrokes []time.Duration
+	for n := 0; b.Loop(); n++ {
+		time.Sleep(rand.N(time.Second)) // so that changes do not fall in step with frames
+		lane, began := fmt.Sprint("changed", n, "."), time.Now()
+		hold, err := own.Hold(b.Context(), protocol.Want{Lane: lane})
+		harness.Must(b, err)
+		page.shows(`[id="card-atlas/0"]`, lane)
+		changes = append(changes, time.Since(began))
+		harness.Must(b, hold.Release(b.Context()))
+
+		began = time.Now()
+		_, err = chromedp.Run(page.ctx, chromedp.Evaluate[bool](fmt.Sprintf(`new Promise(done => {
+			const input = document.getElementById("filter");
+			input.value = %q;
+			input.dispatchEvent(new Event("input"));
+			requestAnimationFrame(() => setTimeout(() => done(true)));
+		})`, []string{"lane1", ""}[n%2]), chromedp.EvalAwaitPromise))
+		harness.Must(b, err)
+		keystrokes = append(keystrokes, time.Since(began))
+	}
+	for name, times := range map[string][]time.Duration{"change": changes, "keystroke": keystrokes} {
+		slices.Sort(times)
+		b.ReportMetric(float64(times[len(times)/2].Milliseconds()), name+"-median-ms")
+		b.ReportMetric(float64(times[len(times)-1].Milliseconds()), name+"-max-ms")
+	}
+}
