@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [root, captures, etcd, netns, wine, packages, browser, soak, freeze, upgrade, gpu]
+  build-tags: [root, captures, etcd, netns, wine, packages, browser, soak, freeze, upgrade, gpu, planted]
 
 linters:
   default: standard
@@ -48,6 +48,28 @@ linters:
         a-run-does-not-wait-for-etcd:
           files: ["**/cmd/dibs/internal/cli/*.go", "**/cmd/dibs/internal/render/*.go", "!$test"]
           deny: [{pkg: github.com/dibs-gpu/dibs/coordinator$}, {pkg: github.com/dibs-gpu/dibs/lease/store}, {pkg: go.etcd.io}, {pkg: github.com/modelcontextprotocol}]
+        owners-of-state-do-not-know-each-other:
+          files: ["**/internal/holds/*.go", "**/internal/jobs/*.go", "**/internal/cards/*.go", "**/internal/lockfiles/*.go", "**/internal/drains/*.go", "**/internal/state/*.go"]
+          deny:
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/holds$
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/jobs$
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/cards$
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/lockfiles$
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/drains$
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/engine
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/report
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/daemon
+            - pkg: github.com/dibs-gpu/dibs/coordinator/internal/api
+        the-engine-serves-nobody:
+          files: ["**/internal/engine/*.go"]
+          deny: [{pkg: github.com/dibs-gpu/dibs/coordinator/internal/report}, {pkg: github.com/dibs-gpu/dibs/coordinator/internal/daemon}, {pkg: github.com/dibs-gpu/dibs/coordinator/internal/api}]
+        a-jobs-life-is-pure:
+          files: ["**/jobs/life/*.go", "!$test"]
+          list-mode: strict
+          allow: [cmp, fmt, slices, strings, syscall, time, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/lease/holder$]
+        the-simulator-is-for-tests:
+          files: ["!**/internal/sim/**", "!$test"]
+          deny: [{pkg: github.com/dibs-gpu/dibs/coordinator/internal/sim}]
         client-is-light:
           files: ["**/coordinator/client/*.go", "**/coordinator/protocol/*.go", "!$test"]
           allow: [$gostd, golang.org/x/sys, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/coordinator/protocol]

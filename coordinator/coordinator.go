@@ -14,9 +14,21 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/admin"
+	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
+	"github.com/dibs-gpu/dibs/coordinator/internal/api"
+	"github.com/dibs-gpu/dibs/coordinator/internal/daemon"
+	"github.com/dibs-gpu/dibs/coordinator/internal/doctor"
+	"github.com/dibs-gpu/dibs/coordinator/internal/engine"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
+	"github.com/dibs-gpu/dibs/coordinator/internal/host"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/keepers"
+	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
+	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
+	"github.com/dibs-gpu/dibs/coordinator/internal/lockfiles"
 	"github.com/dibs-gpu/dibs/coordinator/internal/logind"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
@@ -39,21 +51,30 @@ type Options struct {
 	Fatal func(cause error)
 }
 
-// errStopped is the cause of an orderly stop.
-var errStopped = errors.New("the coordinator is stopping")
-
 // Serve runs the box's coordinator until ctx ends or a client stops it.
 // Its etcd reaches other voters as http.ProxyFromEnvironment says, so start a program that calls it in a lab with NO_PROXY=*.
 func Serve(ctx context.Context, options Options) error {
-	d, err := occupy(ctx, options)
+	c, err := occupy(ctx, options)
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { d.stop(errStopped) })()
-	return d.serve()
+	defer context.AfterFunc(ctx, func() { c.Box.Stop(state.ErrStopped) })()
+	return c.serve()
 }
 
-func occupy(ctx context.Context, options Options) (*daemon, error) {
+// coordinator is a daemon on the real box.
+type coordinator struct {
+	api.Parts
+	options Options
+	folders *folders.Locked
+	keepers *keepers.Launcher
+	// These are set as far as open gets.
+	link    *lab.Link
+	journal *journal.Journal
+}
+
+// occupy takes the box's folders, and makes the parts.
+func occupy(ctx context.Context, options Options) (*coordinator, error) {
 	options.Log = cmp.Or(options.Log, slog.Default())
 	if options.Keeper == "" {
 		options.Keeper, _ = exec.LookPath("dibs") // without one, each job fails and says so
@@ -62,55 +83,60 @@ func occupy(ctx context.Context, options Options) (*daemon, error) {
 		options.Fatal = func(cause error) { panic(cause) }
 	}
 	// This also has a directory service name the user before anything needs that under the lock.
-	if user := peer.Named(holder.Self()); detached() {
-		if err := logind.Leave(ctx, user); err != nil {
-			options.Log.Warn("cannot leave the login or unit that started the coordinator", "error", err)
-		}
+	self := peer.Named(holder.Self())
+	if err := logind.Leave(ctx, self); err != nil {
+		options.Log.Warn("cannot leave the login or unit that started the coordinator", "error", err)
 	}
-	if err := succeed(ctx, options); err != nil {
-		return nil, explainDisk(err)
+	if err := takeOver(ctx, options); err != nil {
+		return nil, advice.OnDisk(err)
 	}
 	layout, err := folders.Locate(options.Config.Home)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkTemplates(options.Config.Legacy); err != nil {
+	if err := lockfiles.CheckTemplates(options.Config.Legacy); err != nil {
 		return nil, err
 	}
-	tenancy, err := layout.Occupy(ctx)
+	locked, err := layout.Occupy(ctx)
 	if errors.Is(err, folders.ErrOccupied) {
 		return nil, protocol.Errorf(protocol.Failed, "%w", err).With("to end it (running jobs carry on):  dibs stop")
 	}
 	if err != nil {
-		return nil, explainFolders(layout, err)
+		return nil, advice.OnFolders(layout, err)
 	}
-	d := newDaemon(tenancy, options)
-	d.attributes = ownAttributes()
-	return d, nil
+
+	c := &coordinator{options: options, folders: locked}
+	c.Daemon = daemon.New(state.Options{
+		Config: options.Config, Policy: engine.PolicyOf(options.Config.Sharing), Log: options.Log, Release: options.Release,
+		Host: host.Local(layout, options.Config.IgnoredLeftovers), Intact: locked.Intact,
+		Unusable: func(err error) error { return advice.OnStore(layout, err) },
+	})
+	c.keepers = keepers.New(c.Box, options.Keeper, layout.Run)
+	c.Admin = admin.New(c.Box, c.Engine)
+	c.Doctor = &doctor.Doctor{Daemon: c.Daemon, Folders: layout, Admin: c.Admin, Keepers: c.keepers}
+	return c, nil
 }
 
-func (d *daemon) serve() error {
-	api := serveAPI(d)
-	if err := d.open(); err != nil {
-		d.stop(err)
-	} else {
-		d.log.Info("serving", "box", d.name, "pid", os.Getpid(), "version", d.options.Release, "socket", d.folders.Run.Socket(), "data", d.folders.Data)
-		if d.options.Ready != nil {
-			d.options.Ready()
+func (c *coordinator) serve() error {
+	server, log := api.Serve(c.Parts, c.folders.Listener), c.options.Log
+	if err := c.Box.Open(c.open); err == nil {
+		log.Info("serving", "box", c.Box.Name(), "pid", os.Getpid(), "version", c.options.Release, "socket", c.folders.Run.Socket(), "data", c.folders.Data)
+		if c.options.Ready != nil {
+			c.options.Ready()
 		}
-		d.run()
 	}
+	<-c.Box.Life.Done()
 
-	cause := context.Cause(d.life)
-	if errors.Is(cause, errStopped) {
+	cause := context.Cause(c.Box.Life)
+	if errors.Is(cause, state.ErrStopped) {
 		cause = nil
 	} else {
-		d.folders.RecordFailure(cause)
+		c.folders.RecordFailure(cause)
 	}
-	api.shutDown(time.Second)
-	d.close()
-	d.log.Info("stopped")
-	d.folders.Close()
-	api.hangUp()
+	server.ShutDown(time.Second)
+	c.close()
+	log.Info("stopped")
+	c.folders.Close()
+	server.HangUp()
 	return cause
 }

@@ -12,6 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/dibs-gpu/dibs/config"
@@ -30,7 +34,7 @@ func must(t testing.TB, err error) {
 
 // running is a real coordinator in this process, so that a test can reach its etcd.
 type running struct {
-	*daemon
+	*coordinator
 	t      testing.TB
 	client *client.Client
 	halt   func()
@@ -53,8 +57,8 @@ func serveForTest(t testing.TB, c config.Config) running {
 			t.Error(err)
 		}
 	}()
-	r := running{daemon: d, t: t, client: client.New(client.Options{Home: c.Home, NoAutostart: true})}
-	r.halt = func() { d.stop(errStopped); <-done }
+	r := running{coordinator: d, t: t, client: client.New(client.Options{Home: c.Home, NoAutostart: true})}
+	r.halt = func() { d.Box.Stop(state.ErrStopped); <-done }
 	t.Cleanup(r.halt)
 	select {
 	case <-ready:
@@ -62,6 +66,28 @@ func serveForTest(t testing.TB, c config.Config) running {
 		t.FailNow()
 	}
 	return r
+}
+
+func (r running) conn() (conn *lab.Conn) {
+	r.t.Helper()
+	must(r.t, r.Box.Do(r.Box.Life, func(tx *state.Tx) error {
+		conn = tx.Conn()
+		return nil
+	}))
+	return conn
+}
+
+// pass has the engine run one, and waits for it.
+func (r running) pass() {
+	r.t.Helper()
+	must(r.t, r.Box.Observe(r.t.Context(), func(*state.View) error { return nil }))
+}
+
+func (r running) spool() spool.Spool {
+	r.t.Helper()
+	files, err := spool.Open(r.folders.Jobs())
+	must(r.t, err)
+	return files
 }
 
 func (r running) await(what string, condition func(protocol.Status) bool) {
@@ -87,9 +113,9 @@ func (r running) hold() *client.Hold {
 
 func (r running) enqueue(ctx context.Context) <-chan error {
 	r.t.Helper()
-	queued, result := make(chan struct{}, 8), make(chan error, 1)
+	queued, result := state.NewBell(), make(chan error, 1)
 	go func() {
-		_, err := r.client.Acquire(ctx, protocol.Acquire{Want: protocol.Want{Lane: "next"}, Kind: lease.Reservation, Self: true}, func(protocol.Waiting) { ring(queued) })
+		_, err := r.client.Acquire(ctx, protocol.Acquire{Want: protocol.Want{Lane: "next"}, Kind: lease.Reservation, Self: true}, func(protocol.Waiting) { queued.Ring() })
 		result <- err
 	}()
 	select {
@@ -105,19 +131,19 @@ func TestRevokingEveryLeaseFreesNothing(t *testing.T) {
 	first := r.hold()
 	next := r.enqueue(t.Context())
 	for range 3 {
-		leases, err := r.conn.Client.Leases(t.Context())
+		leases, err := r.conn().Client.Leases(t.Context())
 		if must(t, err); len(leases.Leases) == 0 {
 			t.Fatal("there is no lease to revoke")
 		}
 		for _, l := range leases.Leases {
-			_, err := r.conn.Client.Revoke(t.Context(), l.ID)
+			_, err := r.conn().Client.Revoke(t.Context(), l.ID)
 			must(t, err)
 		}
 		r.await("the hold is vouched for again", func(s protocol.Status) bool {
 			if s.Cards[0].Holders[0].Hold != first.ID || len(s.Queue) != 1 {
 				t.Fatalf("the card changed hands: %+v", s)
 			}
-			vouch, err := r.conn.Client.Get(t.Context(), "/dibs/live/vouch/"+string(first.ID))
+			vouch, err := r.conn().Client.Get(t.Context(), "/dibs/live/vouch/"+string(first.ID))
 			return err == nil && vouch.Count == 1 && s.Cards[0].State == lease.CardHeld
 		})
 	}
@@ -135,8 +161,8 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			// Old revisions of one key fill the quota.
 			var err error
 			for err == nil {
-				if _, err = r.conn.Client.Put(t.Context(), "/filler", strings.Repeat("x", 1<<19)); err == nil {
-					err = r.conn.Options.Defragment() // flushes, so that the size is seen to grow
+				if _, err = r.conn().Client.Put(t.Context(), "/filler", strings.Repeat("x", 1<<19)); err == nil {
+					err = r.conn().Options.Defragment() // flushes, so that the size is seen to grow
 				}
 			}
 			if !errors.Is(err, rpctypes.ErrNoSpace) {
@@ -149,7 +175,7 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			next := r.enqueue(t.Context())
 			must(t, first.Release(t.Context()))
 			must(t, <-next)
-			alarms, err := r.conn.Client.AlarmList(t.Context())
+			alarms, err := r.conn().Client.AlarmList(t.Context())
 			if must(t, err); len(alarms.Alarms) > 0 {
 				t.Fatalf("alarms remain: %v", alarms.Alarms)
 			}
@@ -170,7 +196,7 @@ func (r running) post(route protocol.Route, body string) protocol.Failure {
 
 func (r running) revision() int64 {
 	r.t.Helper()
-	found, err := r.conn.Client.Get(r.life, "/")
+	found, err := r.conn().Client.Get(r.Box.Life, "/")
 	must(r.t, err)
 	return found.Header.Revision
 }
@@ -231,7 +257,7 @@ func TestBadRequestIsRefusedBeforeAnyWrite(t *testing.T) {
 	if reply := r.post(protocol.RouteStop, `{"protocol_version":6}`); reply.Error != nil {
 		t.Fatal(reply.Error)
 	}
-	<-r.life.Done()
+	<-r.Box.Life.Done()
 }
 
 func TestHoldsContextEndsWithTheHoldAndNotWithTheCoordinator(t *testing.T) {
@@ -271,10 +297,10 @@ func TestWriteThatCommittedUnseenIsActedOn(t *testing.T) {
 	r := serveForTest(t, testConfig(t))
 	first := r.hold()
 	next := r.enqueue(t.Context())
-	must(t, r.inTurn(t.Context(), func() error {
-		return r.write(func(c *store.Change) {
-			c.End(lease.Ending{Hold: r.state.Claims[first.ID], At: time.Now(), How: lease.Released})
-			for _, request := range r.state.Requests {
+	must(t, r.Box.Do(t.Context(), func(tx *state.Tx) error {
+		return tx.Write(func(c *store.Change) {
+			c.End(lease.Ending{Hold: tx.Claims[first.ID], At: time.Now(), How: lease.Released})
+			for _, request := range tx.Requests {
 				c.Grant(lease.Hold{Request: request, Cards: first.Cards}, lease.Alive.Because("seen"))
 			}
 		})

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -30,7 +31,7 @@ func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 		return err
 	}
 	if err := layout.MakeRun(); err != nil {
-		return explainFolders(layout, err)
+		return advice.OnFolders(layout, err)
 	}
 	unlock, err := layout.LockStart(ctx)
 	if err != nil {
@@ -42,7 +43,7 @@ func Detach(ctx context.Context, c config.Config, command *exec.Cmd) error {
 	}
 	log, err := layout.OpenLog()
 	if err != nil {
-		return explainFolders(layout, err)
+		return advice.OnFolders(layout, err)
 	}
 	defer log.Close()
 
@@ -101,7 +102,7 @@ func awaitStart(ctx context.Context, layout folders.Layout, command *exec.Cmd, l
 	if panicked == "" {
 		return fmt.Errorf("the coordinator ended while it started (%v); see %s", exit, log.Name())
 	}
-	return storeFailure(layout, fmt.Errorf("%s (see %s)", panicked, log.Name()))
+	return advice.OnStore(layout, fmt.Errorf("%s (see %s)", panicked, log.Name()))
 }
 
 // ReportStart tells Detach, from the process that it started, whether the coordinator serves. Call it once.
@@ -109,7 +110,7 @@ func ReportStart(cause error) {
 	pipe := reportPipe()
 	var report protocol.Failure
 	if cause != nil {
-		report = failure(cause)
+		report.Error = protocol.AsError(cause, protocol.Failed)
 	}
 	_ = json.NewEncoder(pipe).Encode(report) // whoever started us may have given up
 	_ = pipe.Close()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/config"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -16,7 +17,7 @@ import (
 func simulatedJob(n int) lease.Job {
 	j := lease.Job{
 		Hold: lease.Hold{Request: lease.Request{
-			ID: protocol.NewHoldID(), Kind: lease.JobKind, User: self(), Lane: fmt.Sprint("lane", n%100), Note: "200 rows", Program: "python", Since: time.Now(), Order: int64(n),
+			ID: protocol.NewHoldID(), Kind: lease.JobKind, User: peer.Self(), Lane: fmt.Sprint("lane", n%100), Note: "200 rows", Program: "python", Since: time.Now(), Order: int64(n),
 		}},
 		Spec: lease.JobSpec{Version: protocol.Version, Command: []string{"python", "train.py", "--seed", fmt.Sprint(n)}, Dir: "/"}, Origin: "atlas",
 	}
@@ -33,14 +34,14 @@ func BenchmarkJobs(b *testing.B) {
 	must(b, err)
 	r.halt()
 	for n := range queued {
-		must(b, r.spool.Add(spool.Entry{Job: simulatedJob(n), Here: true}, nil))
+		must(b, r.spool().Add(spool.Entry{Job: simulatedJob(n), Here: true}, nil))
 	}
 	r = serveForTest(b, c)
 	for _, finished := range []int{0, 100_000} {
 		if finished > 0 && testing.Short() {
 			break
 		}
-		must(b, store.Import(b.Context(), r.conn.Client, func(yield func(store.Record, error) bool) {
+		must(b, store.Import(b.Context(), r.conn().Client, func(yield func(store.Record, error) bool) {
 			for n := range finished {
 				if !yield(store.JobRecord(simulatedJob(n).Finish(lease.Succeeded, "it exited with code 0", time.Now())), nil) {
 					return
@@ -56,7 +57,7 @@ func BenchmarkJobs(b *testing.B) {
 				}
 			})
 		}
-		measure("pass", func() (bool, error) { r.update(func() {}); return true, nil })
+		measure("pass", func() (bool, error) { r.pass(); return true, nil })
 		measure("status", func() (bool, error) {
 			status, err := r.client.Status(b.Context())
 			return len(status.Queue) >= queued, err

@@ -12,6 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dibs-gpu/dibs/config"
@@ -23,7 +26,7 @@ import (
 // simulate writes what 63 more boxes of 8 cards would. Every card of the lab is held, and each request is for the cards of one of the first few boxes.
 func (r running) simulate(requests, few int) {
 	const boxCount, cardCount = 64, 8
-	etcd := r.conn.Client
+	etcd := r.conn().Client
 	session, err := etcd.Grant(r.t.Context(), 3600)
 	must(r.t, err)
 	var batch []clientv3.Op
@@ -39,7 +42,11 @@ func (r running) simulate(requests, few int) {
 	}
 	leased := clientv3.WithLease(session.ID)
 
-	boxes := []store.Box{{ID: r.id, Name: r.name, Cards: r.cards.list()}}
+	var boxes []store.Box
+	must(r.t, r.Box.Read(r.t.Context(), func(v *state.View) error {
+		boxes = append(boxes, store.Box{ID: v.Self, Name: v.Name, Cards: r.Cards.List(v)})
+		return nil
+	}))
 	for i := 1; i < boxCount; i++ {
 		box := store.Box{ID: lease.BoxID(fmt.Sprintf("%026d", i)), Name: fmt.Sprint("box", i), Cards: slices.Clone(boxes[0].Cards)}
 		for c := range cardCount {
@@ -104,16 +111,16 @@ func BenchmarkLab(b *testing.B) {
 				_, err := r.client.InitLab(b.Context(), protocol.LabPlace{Listen: freeAddress(b)})
 				must(b, err)
 				r.simulate(requests, few)
-				must(b, r.catchUp(b.Context()))
+				must(b, r.Box.CatchUp(b.Context()))
 				b.Run("pass", func(b *testing.B) {
 					for b.Loop() {
-						r.update(func() {})
+						r.pass()
 					}
 					b.ReportMetric(peakMiB(), "peak-MiB")
 				})
 				b.Run("status", func(b *testing.B) {
 					for b.Loop() {
-						if status, err := r.gather(b.Context()); err != nil || len(status.Cards) != 512 || len(status.Queue) != requests {
+						if status, err := r.Report.Status(b.Context(), peer.Peer{}, nil); err != nil || len(status.Cards) != 512 || len(status.Queue) != requests {
 							b.Fatalf("%d cards, %d requests, and %v", len(status.Cards), len(status.Queue), err)
 						}
 					}

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -10,26 +11,14 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/client"
-	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 func reservation(cards int, wait *time.Duration) protocol.Acquire {
 	return protocol.Acquire{Want: protocol.Want{Lane: "next", Count: cards, Wait: wait}, Kind: lease.Reservation, For: 24 * time.Hour}
-}
-
-// stopOnGranting ends a hold and stops the daemon in one turn, which before begins.
-func (r running) stopOnGranting(ended lease.HoldID, before func()) {
-	r.t.Helper()
-	must(r.t, r.inTurn(r.t.Context(), func() error {
-		before()
-		r.abandon(ended, "the test has ended it")
-		r.settle()
-		r.stop(errStopped)
-		return nil
-	}))
-	r.halt()
 }
 
 func (r running) holds() (ids []lease.HoldID) {
@@ -44,33 +33,57 @@ func (r running) holds() (ids []lease.HoldID) {
 	return ids
 }
 
-func TestGrantsMadeInTheLastTurnReachWaitersWhoseTimeIsUp(t *testing.T) {
+// endBehind ends a hold as another box would.
+func endBehind(tx *state.Tx, c *store.Change, id lease.HoldID) {
+	c.End(lease.Ending{Hold: tx.Claims[id], At: time.Now(), How: lease.Released})
+}
+
+var errTooSlow = errors.New("a wait ran out before the last pass")
+
+// stopOnGranting has each card asked for, with this wait. When that is up, it frees them all and stops the coordinator after one pass.
+// It returns the holds that the clients heard of.
+func (r running) stopOnGranting(first lease.HoldID, cards int, wait time.Duration) ([]lease.HoldID, error) {
+	var clients sync.WaitGroup
+	var gone atomic.Int32
+	heard := make([]lease.HoldID, cards)
+	for i := range heard {
+		clients.Go(func() {
+			grant, _ := r.client.Acquire(r.t.Context(), reservation(1, &wait), nil)
+			heard[i] = grant.Hold
+			gone.Add(1)
+		})
+	}
+	defer clients.Wait()
+	r.await("all have asked", func(s protocol.Status) bool { return len(s.Queue)+int(gone.Load()) >= cards })
+	free := func(tx *state.Tx) error {
+		if len(tx.Requests) < cards {
+			return errTooSlow
+		}
+		time.Sleep(wait)
+		return tx.Write(func(c *store.Change) { endBehind(tx, c, first) })
+	}
+	return heard, r.Box.Apply(r.t.Context(), free, func(*state.Tx) error {
+		r.Box.Stop(state.ErrStopped)
+		return nil
+	})
+}
+
+func TestGrantsMadeInTheLastPassReachWaitersWhoseTimeIsUp(t *testing.T) {
 	c := testConfig(t)
 	c.Cards = 8
 	r := serveForTest(t, c)
 	first, err := r.client.Acquire(t.Context(), reservation(c.Cards, nil), nil)
 	must(t, err)
-	var clients sync.WaitGroup
-	var gone atomic.Int32
-	heard := make([]lease.HoldID, c.Cards)
-	for i := range heard {
-		clients.Go(func() {
-			grant, _ := r.client.Acquire(t.Context(), reservation(1, new(5*time.Second)), nil)
-			heard[i] = grant.Hold
-			gone.Add(1)
-		})
+	heard, err := []lease.HoldID(nil), errTooSlow
+	for wait := time.Second; errors.Is(err, errTooSlow); wait *= 2 {
+		heard, err = r.stopOnGranting(first.Hold, c.Cards, wait)
 	}
-	r.await("all have asked", func(s protocol.Status) bool { return len(s.Queue)+int(gone.Load()) >= c.Cards })
-	r.stopOnGranting(first.Hold, func() {
-		for _, w := range r.waiters {
-			time.Sleep(time.Until(w.expires))
-		}
-	})
-	clients.Wait()
+	must(t, err)
+	r.halt()
 
 	held := serveForTest(t, c).holds()
-	if len(held) == 0 {
-		t.Skip("the waits ran out before the last turn began")
+	if len(held) != c.Cards {
+		t.Errorf("%d cards are held, want %d", len(held), c.Cards)
 	}
 	for _, id := range held {
 		if !slices.Contains(heard, id) {
@@ -88,15 +101,20 @@ func TestReservationThatWasNeverAnnouncedIsFreedByTheRemedy(t *testing.T) {
 	deaf := client.New(client.Options{Home: c.Home, NoAutostart: true, Notice: func(text string) { notice = text }})
 	waiting, interrupt := context.WithCancel(t.Context())
 	var asking sync.WaitGroup
-	queued := make(chan struct{}, 1)
-	asking.Go(func() { _, _ = deaf.Acquire(waiting, reservation(1, nil), func(protocol.Waiting) { ring(queued) }) })
+	queued := state.NewBell()
+	asking.Go(func() { _, _ = deaf.Acquire(waiting, reservation(1, nil), func(protocol.Waiting) { queued.Ring() }) })
 	<-queued
 	// As in a crash, the grant is recorded and goes no further.
-	r.stopOnGranting(first.Hold, func() {
-		for id := range r.waiters {
-			r.waiters[id] = newWaiter(id, nil)
-		}
-	})
+	must(t, r.Box.Do(t.Context(), func(tx *state.Tx) error {
+		defer r.Box.Stop(state.ErrStopped)
+		h := lease.Hold{Request: *tx.Queue(tx.Self)[0], Cards: first.Cards, Granted: time.Now(), Deadline: time.Now().Add(time.Hour)}
+		err := tx.Write(func(c *store.Change) {
+			endBehind(tx, c, first.Hold)
+			c.Grant(h, lease.Alive.Because("just granted"))
+		})
+		return errors.Join(err, r.Holds.Record(tx, h))
+	}))
+	r.halt()
 	interrupt()
 	asking.Wait()
 
@@ -108,30 +126,5 @@ func TestReservationThatWasNeverAnnouncedIsFreedByTheRemedy(t *testing.T) {
 	_, err = r.client.Release(t.Context(), protocol.Release{Hold: id})
 	if must(t, err); len(r.holds()) > 0 {
 		t.Fatal("the card is still held")
-	}
-}
-
-// cuttingIn runs a function each time that a request is about to wait for a turn.
-type cuttingIn struct {
-	context.Context
-	before func()
-}
-
-func (c cuttingIn) Done() <-chan struct{} {
-	c.before()
-	return c.Context.Done()
-}
-
-func TestReleaseThatLosesTheStoreMidwayDeniesNoHold(t *testing.T) {
-	r := serveForTest(t, testConfig(t))
-	waits := 0
-	_, err := r.release(cuttingIn{t.Context(), func() {
-		// The first wait is for the turn that finds the store in reach.
-		if waits++; waits == 2 {
-			r.update(func() { r.outage = &outage{err: unreachable(errDisconnected), began: time.Now()} })
-		}
-	}}, peer.Peer{}, &protocol.Release{Hold: "0123456789ab"})
-	if !protocol.HasCode(err, protocol.Unavailable) {
-		t.Fatalf("the answer is %q, want that the store cannot be reached", err)
 	}
 }

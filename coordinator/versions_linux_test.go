@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -120,7 +122,7 @@ func TestVersion6ClientIsToldAtTheProbeAndRefusedAfterIt(t *testing.T) {
 		t.Errorf("the probe gives %+v", probe)
 	}
 	failsWith(t, r.post(protocol.RouteSubmit, `{"protocol_version":6,"key":"new","command":["true"],"dir":"/"}`).Error, protocol.IncompatibleProtocol)
-	if ids, _ := r.spool.Unfinished(); len(ids) != 1 {
+	if ids, _ := r.spool().Unfinished(); len(ids) != 1 {
 		t.Errorf("the spool has %v", ids)
 	}
 }
@@ -145,7 +147,7 @@ func storing(t *testing.T, id lease.HoldID, version int, checks string) func(run
 	return func(r running) {
 		record := store.JobRecord(lease.Job{Hold: lease.Hold{Request: lease.Request{ID: id}}, Ended: time.Unix(100, 0)})
 		record.Value = fmt.Appendf(nil, `{"hold": {"id": %q, "kind": "job"%s}, "spec": {"protocol_version": %d}, "fingerprint": "as stored", "state": "succeeded", "ended": "1970-01-01T00:01:40Z"}`, id, checks, version)
-		must(t, store.Import(t.Context(), r.conn.Client, func(yield func(store.Record, error) bool) { yield(record, nil) }))
+		must(t, store.Import(t.Context(), r.conn().Client, func(yield func(store.Record, error) bool) { yield(record, nil) }))
 	}
 }
 
@@ -165,7 +167,7 @@ func TestStoredJobsAreReadAsTheyAreAndNotRewritten(t *testing.T) {
 func TestUnfinishedVersion6JobIsNeverAdopted(t *testing.T) {
 	c := testConfig(t)
 	old := lease.Job{
-		Hold: lease.Hold{Request: lease.Request{ID: protocol.KeyedJobID(self().Name, "k"), Kind: lease.JobKind, User: self(), Lane: self().Name}},
+		Hold: lease.Hold{Request: lease.Request{ID: protocol.KeyedJobID(peer.Self().Name, "k"), Kind: lease.JobKind, User: peer.Self(), Lane: peer.Self().Name}},
 		Spec: lease.JobSpec{Version: 6, Key: "k", Command: []string{"true"}, Dir: "/"},
 	}
 	old.Fingerprint = protocol.Fingerprint(old)

@@ -36,7 +36,7 @@ type board struct {
 	foreign   bool
 	silence   string
 	drain     Explanation
-	seats     []*seat
+	spots     []*spot
 	holds     []*Held
 	policy    Policy
 	quota     *quota
@@ -50,7 +50,7 @@ type board struct {
 func newBoard(s Snapshot, now time.Time) *board {
 	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, elsewhere: s.Elsewhere, quota: newQuota(s), allTaken: map[likeness]Explanation{}}
 	for _, slot := range s.Slots {
-		b.seats = append(b.seats, &seat{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
+		b.spots = append(b.spots, &spot{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
 	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
@@ -67,18 +67,18 @@ func (b *board) add(h *Held) {
 	}
 }
 
-func (b *board) under(h Hold) []*seat {
-	return b.where(func(s *seat) bool { return h.Covers(s.Card) })
+func (b *board) under(h Hold) []*spot {
+	return b.where(func(s *spot) bool { return h.Covers(s.Card) })
 }
 
-func (b *board) where(keep func(*seat) bool) []*seat {
-	var seats []*seat
-	for _, s := range b.seats {
+func (b *board) where(keep func(*spot) bool) []*spot {
+	var spots []*spot
+	for _, s := range b.spots {
 		if keep(s) {
-			seats = append(seats, s)
+			spots = append(spots, s)
 		}
 	}
-	return seats
+	return spots
 }
 
 func (b *board) hold(id HoldID) *Held {
@@ -88,9 +88,9 @@ func (b *board) hold(id HoldID) *Held {
 	return nil
 }
 
-func cardsOf(seats []*seat) []Card {
-	cards := make([]Card, len(seats))
-	for i, s := range seats {
+func cardsOf(spots []*spot) []Card {
+	cards := make([]Card, len(spots))
+	for i, s := range spots {
 		cards[i] = s.Card
 	}
 	return cards

@@ -14,12 +14,12 @@ const lingering = 3 * time.Second
 // handwork is what probes have seen of that work, among the cards that a request wants.
 type handwork struct {
 	// worked have the work. near are all the cards of their reservations, which the owner's shell sees too.
-	worked, near []*seat
+	worked, near []*spot
 	// unseen are those that a new probe must look at first.
-	unseen []*seat
+	unseen []*spot
 }
 
-func (b *board) workByHand(w *Waiter, wanted []*seat) (found handwork) {
+func (b *board) workByHand(w *Waiter, wanted []*spot) (found handwork) {
 	if outer := b.hold(w.Within); !w.Kind.Kept() || outer != nil && !outer.Timed() {
 		return found
 	}
@@ -41,9 +41,9 @@ func (b *board) workByHand(w *Waiter, wanted []*seat) (found handwork) {
 }
 
 // workedByHand reports whether the last probe saw work in a reservation that is no run's or job's.
-func (s *seat) workedByHand(h *Held) bool { return s.ownersWork(h) || s.ownerlessWork(h) }
+func (s *spot) workedByHand(h *Held) bool { return s.ownersWork(h) || s.ownerlessWork(h) }
 
-func (s *seat) ownersWork(h *Held) bool {
+func (s *spot) ownersWork(h *Held) bool {
 	return slices.ContainsFunc(s.usage.uses, func(use Use) bool {
 		// A share may have been granted beside other people's processes.
 		owners := use.User != "" && (h.Portion == 0 || use.User == h.User.Name)
@@ -52,7 +52,7 @@ func (s *seat) ownersWork(h *Held) bool {
 }
 
 // ownerlessWork is true of use that is put down to nobody, as all use is in a container, and is more than the card's other holders account for.
-func (s *seat) ownerlessWork(h *Held) bool {
+func (s *spot) ownerlessWork(h *Held) bool {
 	memory, listed := s.usage.unexplained, false
 	for _, use := range s.usage.uses {
 		if !use.Neighbour && use.Hold == "" && use.User == "" {
@@ -72,8 +72,8 @@ func (s *seat) ownerlessWork(h *Held) bool {
 }
 
 // offerAround looks for cards without some. It fails unless they can be had now, or after a probe.
-func (b *board) offerAround(w *Waiter, wanted, spared []*seat) (offer, bool) {
-	rest := slices.DeleteFunc(slices.Clone(wanted), func(s *seat) bool { return slices.Contains(spared, s) })
+func (b *board) offerAround(w *Waiter, wanted, spared []*spot) (offer, bool) {
+	rest := slices.DeleteFunc(slices.Clone(wanted), func(s *spot) bool { return slices.Contains(spared, s) })
 	// A card that is busy with somebody else's work would be no better.
 	careful := *w
 	careful.DespiteBusy = false

@@ -28,7 +28,7 @@ func (p Plan) Explain(w Wait) Explanation {
 	switch {
 	case w.Cause == Impossible:
 		var slots []Slot
-		for _, s := range p.board.seats {
+		for _, s := range p.board.spots {
 			slots = append(slots, s.Slot)
 		}
 		return plainly(cmp.Or(w.excuse, CannotMeet(w.Request, slots, Policy{})))
@@ -39,40 +39,40 @@ func (p Plan) Explain(w Wait) Explanation {
 	case w.Cause == PassedOver:
 		return plainly(cmp.Or(w.excuse, "its process is stopped or not connected; it keeps its place"))
 	case w.Cause == Probing:
-		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.seats)))
+		return plainly("waiting for a probe of " + CardIDs(cardsOf(w.spots)))
 	case w.Cause == Due && w.Request.Kind == JobKind:
 		return plainly("its turn has come, and the box that has the cards is starting it")
 	case w.Cause == Due:
 		return plainly("its turn has come, and the box that has the cards has not answered yet")
-	case len(w.seats) == 0 && p.board.silence != "":
+	case len(w.spots) == 0 && p.board.silence != "":
 		return plainly(p.board.silence)
-	case len(w.seats) == 0:
+	case len(w.spots) == 0:
 		return plainly("no probe has listed the cards that it asks for")
 	}
 	b := p.board
 	if w.excuse != "" {
-		e := b.explain(w.seats, &w.Request)
+		e := b.explain(w.spots, &w.Request)
 		e.Reason = w.excuse + ": " + e.Reason
 		return e
 	}
-	if !slices.Equal(w.seats, b.seats) || slices.ContainsFunc(w.seats, func(s *seat) bool { return s.keptFor(&w.Request) }) {
-		return b.explain(w.seats, &w.Request)
+	if !slices.Equal(w.spots, b.spots) || slices.ContainsFunc(w.spots, func(s *spot) bool { return s.keptFor(&w.Request) }) {
+		return b.explain(w.spots, &w.Request)
 	}
 	kind := likeness{w.Request.Memory, w.Request.Kind}
 	e, known := b.allTaken[kind]
 	if !known {
-		e = b.explain(b.seats, &w.Request)
+		e = b.explain(b.spots, &w.Request)
 		b.allTaken[kind] = e
 	}
 	return e
 }
 
-func (b *board) explain(blockers []*seat, r *Request) Explanation {
+func (b *board) explain(blockers []*spot, r *Request) Explanation {
 	var e Explanation
 	var sentences []string
 	for _, s := range blockers[:min(len(blockers), mostBlockersNamed)] {
 		if s.keptFor(r) {
-			s = &seat{Slot: s.Slot, usage: s.usage, holders: s.holders, pledged: s.pledged}
+			s = &spot{Slot: s.Slot, usage: s.usage, holders: s.holders, pledged: s.pledged}
 		}
 		c := b.describe(s)
 		sentence := c.Card.ID() + " is " + c.Reason

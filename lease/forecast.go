@@ -18,7 +18,7 @@ type booking struct {
 
 // calendar is a card's bookings, the last to end first. No later waiter starts before opens.
 type calendar struct {
-	*seat
+	*spot
 	bookings []booking
 	opens    time.Duration
 }
@@ -36,8 +36,8 @@ func (h *Hold) limit(now time.Time) time.Duration {
 }
 
 // calendar takes a holder that is late by less than patience to be about to end, and any later one to have no limit.
-func (s *seat) calendar(now time.Time, patience time.Duration) *calendar {
-	c := &calendar{seat: s}
+func (s *spot) calendar(now time.Time, patience time.Duration) *calendar {
+	c := &calendar{spot: s}
 	d := s.division()
 	for _, t := range d.tenants {
 		var b booking
@@ -96,7 +96,7 @@ func soonest(r *Request, calendars []*calendar, openings []opening) []opening {
 }
 
 // slack is how long a waiter's cards can be lent: until the limits of the holders that it waits for. Without such limits there is none.
-func (b *board) slack(r *Request, hopes []*seat) time.Duration {
+func (b *board) slack(r *Request, hopes []*spot) time.Duration {
 	var calendars []*calendar
 	for _, s := range hopes {
 		calendars = append(calendars, s.calendar(b.now, never))
@@ -125,8 +125,8 @@ func (p Plan) Start(w Wait) time.Time {
 // forecast plays the queue forward. It stops once every card has a holder with no limit.
 func (p Plan) forecast() []time.Duration {
 	const patience, horizon = time.Minute, 100 * 365 * 24 * time.Hour
-	all := map[*seat]*calendar{}
-	for _, s := range p.board.seats {
+	all := map[*spot]*calendar{}
+	for _, s := range p.board.spots {
 		all[s] = s.calendar(p.board.now, patience)
 	}
 	ceilings := p.ceilings(patience)

@@ -8,7 +8,7 @@ import (
 // offer is what the board can do for one waiter: cards to grant, or a cause to wait.
 type offer struct {
 	// granted are in the order of the request.
-	granted []*seat
+	granted []*spot
 	// parent is the waiter's own hold that it would be inside, and others any more that it has cards of. own counts the cards that it, or its process, has already.
 	parent *Held
 	others []HoldID
@@ -18,25 +18,19 @@ type offer struct {
 
 	cause    Cause
 	excuse   string
-	blockers []*seat
+	blockers []*spot
 	// keep are the cards that later waiters must leave alone.
-	keep []*seat
+	keep []*spot
 	// hopes are the cards that it could use. They are nil unless its turn is sure to come.
-	hopes []*seat
+	hopes []*spot
 }
 
 func (b *board) offer(w *Waiter) offer {
 	if w.away() {
 		return offer{cause: PassedOver, excuse: w.Excuse}
 	}
-	wanted := b.seats
-	if len(w.Named) > 0 || w.Memory > 0 {
-		unwanted := func(s *seat) bool { return !w.accepts(s.Card) || !w.fits(s.Slot) }
-		if slices.ContainsFunc(wanted, unwanted) {
-			wanted = slices.DeleteFunc(slices.Clone(wanted), unwanted)
-		}
-	}
-	if wanted = w.eligible(wanted); len(wanted) < w.Needs() && !b.partial && b.silence == "" {
+	wanted := w.wanted(b.spots)
+	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
 		return offer{cause: Impossible}
 	}
 	if b.silence != "" {
@@ -47,14 +41,14 @@ func (b *board) offer(w *Waiter) offer {
 		return offer{cause: Probing, blockers: hand.unseen, own: w.Needs()}
 	}
 	if hand.worked != nil {
-		for _, spared := range [][]*seat{hand.near, hand.worked} {
+		for _, spared := range [][]*spot{hand.near, hand.worked} {
 			if o, ok := b.offerAround(w, wanted, spared); ok {
 				return b.quota.apply(w, o)
 			}
 		}
 	}
 	o, ok := b.offerOwn(w, wanted)
-	o.besideWork = slices.ContainsFunc(o.granted, func(s *seat) bool { return slices.Contains(hand.worked, s) })
+	o.besideWork = slices.ContainsFunc(o.granted, func(s *spot) bool { return slices.Contains(hand.worked, s) })
 	if !ok {
 		o, ok = b.offerAdopted(w, wanted)
 	}
@@ -65,12 +59,12 @@ func (b *board) offer(w *Waiter) offer {
 }
 
 // offerBesideOwn leaves out the cards on which the waiter's own reserved share, which is too small for it, is in its way. It would wait for itself.
-func (b *board) offerBesideOwn(w *Waiter, wanted []*seat) offer {
+func (b *board) offerBesideOwn(w *Waiter, wanted []*spot) offer {
 	for _, h := range b.holds {
 		if h.Portion == 0 || !b.related(w, h) {
 			continue
 		}
-		wanted = slices.DeleteFunc(slices.Clone(wanted), func(s *seat) bool {
+		wanted = slices.DeleteFunc(slices.Clone(wanted), func(s *spot) bool {
 			portion := s.portion(&w.Request)
 			return h.Covers(s.Card) && (portion == 0 || h.Portion+portion > *s.Reading.Total)
 		})
@@ -82,13 +76,13 @@ func (b *board) offerBesideOwn(w *Waiter, wanted []*seat) offer {
 }
 
 // offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
-func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
-	turns, needs := 0, max(r.Needs(), len(sure))
+func (b *board) offerFree(r *Request, wanted, sure []*spot) offer {
+	yielding, needs := 0, max(r.Needs(), len(sure))
 	// All but the front of a long queue end here.
-	if len(sure) == 0 && !slices.ContainsFunc(wanted, func(s *seat) bool { return !s.taken(r) || s.shared() || !s.yields(r) }) && len(wanted) >= needs {
+	if len(sure) == 0 && !slices.ContainsFunc(wanted, func(s *spot) bool { return !s.taken(r) || s.shared() || !s.yields(r) }) && len(wanted) >= needs {
 		return offer{blockers: wanted, hopes: wanted}
 	}
-	var ready, doubtful, blockers, shared []*seat
+	var ready, doubtful, blockers, shared []*spot
 	for _, s := range wanted {
 		if slices.Contains(sure, s) {
 			continue
@@ -100,9 +94,9 @@ func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
 		case !taken && fitness == unsure:
 			doubtful = append(doubtful, s)
 		case s.shared() && s.yields(r):
-			blockers, shared, turns = append(blockers, s), append(shared, s), turns+1
+			blockers, shared, yielding = append(blockers, s), append(shared, s), yielding+1
 		case taken && s.yields(r):
-			blockers, turns = append(blockers, s), turns+1
+			blockers, yielding = append(blockers, s), yielding+1
 		default:
 			blockers = append(blockers, s)
 		}
@@ -118,7 +112,7 @@ func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
 		o.keep = o.granted
 	case len(untaken) >= needs:
 		o.cause, o.blockers, o.keep = Probing, doubtful, untaken[:needs]
-	case len(untaken)+turns >= needs:
+	case len(untaken)+yielding >= needs:
 		o.blockers, o.keep = blockers, slices.Concat(untaken, shared)
 	default:
 		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
@@ -128,27 +122,27 @@ func (b *board) offerFree(r *Request, wanted, sure []*seat) offer {
 }
 
 // pick puts named cards into the order that they were named in.
-func (r *Request) pick(seats []*seat) []*seat {
-	slices.SortStableFunc(seats, func(a, b *seat) int { return slices.Index(r.Named, a.Card.Key) - slices.Index(r.Named, b.Card.Key) })
-	return seats
+func (r *Request) pick(spots []*spot) []*spot {
+	slices.SortStableFunc(spots, func(a, b *spot) int { return slices.Index(r.Named, a.Card.Key) - slices.Index(r.Named, b.Card.Key) })
+	return spots
 }
 
 // offerAdopted gives a running process the cards that it already computes on.
 // It may pass the queue, because nobody else could have had them.
-func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
+func (b *board) offerAdopted(w *Waiter, wanted []*spot) (offer, bool) {
 	if !w.Adopts() || w.Remote() || b.drain.Reason != "" {
 		return offer{}, false
 	}
-	var own []*seat
+	var own []*spot
 	for _, s := range wanted {
 		if s.Card.Vendor != Unprobed && w.follows(s.Reading.Began, b.now) {
-			return offer{cause: Probing, blockers: []*seat{s}, own: w.Needs()}, true
+			return offer{cause: Probing, blockers: []*spot{s}, own: w.Needs()}, true
 		}
 		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
 			own = append(own, s)
 		}
 	}
-	crowded := func(s *seat) bool {
+	crowded := func(s *spot) bool {
 		portion := s.portion(&w.Request)
 		return len(s.holders) > 0 && (portion == 0 || !s.division().divisible || s.room(&w.Request) < portion)
 	}
@@ -163,7 +157,7 @@ func (b *board) offerAdopted(w *Waiter, wanted []*seat) (offer, bool) {
 
 // offerOwn serves a request from a hold that is already its own: the one it
 // was made within, or its lane's timed reservation. A reservation takes one run at a time.
-func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
+func (b *board) offerOwn(w *Waiter, wanted []*spot) (offer, bool) {
 	var own []*Held
 	for _, h := range b.holds {
 		switch {
@@ -174,20 +168,20 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 			own = append(own, h)
 		}
 	}
-	var blockers, toward []*seat
+	var blockers, toward []*spot
 	var parent *Held
 	var others []HoldID
 	for _, h := range own {
-		seats := b.under(h.Hold)
-		usable := slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
+		spots := b.under(h.Hold)
+		usable := slices.DeleteFunc(slices.Clone(spots), func(s *spot) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
 		// Runs inside a run do not wait for each other, so they are spread over its cards.
-		slices.SortStableFunc(usable, func(a, b *seat) int { return len(a.family(h)) - len(b.family(h)) })
+		slices.SortStableFunc(usable, func(a, b *spot) int { return len(a.family(h)) - len(b.family(h)) })
 		enough := len(usable) >= w.Needs()
-		switch vacant := h.Kind.Kept() || !slices.ContainsFunc(seats, func(s *seat) bool { return !s.vacantFor(h) }); {
+		switch vacant := h.Kind.Kept() || !slices.ContainsFunc(spots, func(s *spot) bool { return !s.vacantFor(h) }); {
 		case vacant && enough:
 			return offer{granted: w.pick(usable[:w.Needs()]), parent: h, own: w.Needs()}, true
 		case enough:
-			blockers = append(blockers, seats...)
+			blockers = append(blockers, spots...)
 		case vacant && len(w.together(toward, usable)) > len(toward) && h.Portion == 0:
 			if toward = w.together(toward, usable); parent == nil {
 				parent = h
@@ -208,7 +202,7 @@ func (b *board) offerOwn(w *Waiter, wanted []*seat) (offer, bool) {
 }
 
 // vacantFor reports whether a reservation has its card, or its portion of it, to itself.
-func (s *seat) vacantFor(h *Held) bool {
+func (s *spot) vacantFor(h *Held) bool {
 	return len(s.holders) == 1 || s.division().divisible && !slices.ContainsFunc(s.division().tenants, func(t tenant) bool { return t.has(h.ID) && len(t.holds) > 1 })
 }
 
@@ -217,9 +211,4 @@ func (b *board) related(w *Waiter, h *Held) bool {
 	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
 	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
 	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
-}
-
-// fits is true of a card of unknown size, which the request would get whole. A card is sold by whole GiB, and reports a little less.
-func (r *Request) fits(s Slot) bool {
-	return s.Reading.Total == nil || r.Memory <= (*s.Reading.Total+1023)/1024*1024
 }

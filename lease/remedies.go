@@ -15,7 +15,7 @@ const largestService, largestIdle MiB = 1024, 4096
 // generalPrograms run anybody's work, so their names say nothing of it.
 var generalPrograms = []string{"?", "python", "pypy", "ipython", "jupyter", "pt_", "ray", "vllm", "torchrun", "julia", "java", "node", "ruby", "perl", "matlab", "rsession", "rscript", "a.out", "main", "nvidia-cuda-mps"}
 
-func busyRemedies(s *seat, now time.Time) []string {
+func busyRemedies(s *spot, now time.Time) []string {
 	const unseen = "it may be work in a container, or on the Windows side of WSL; wait for it, or ask the box's other users"
 	if len(s.usage.uses) == 0 {
 		used := max(s.usage.unexplained, orZero(s.Reading.Used))

@@ -117,8 +117,6 @@ func (r Request) Pick(cards []Card) []Card {
 // follows reports whether the request was made after a time. It is false while another box's clock puts the request in the future.
 func (r *Request) follows(t, now time.Time) bool { return t.Before(r.Since) && !r.Since.After(now) }
 
-func (r Request) accepts(c Card) bool { return len(r.Named) == 0 || slices.Contains(r.Named, c.Key) }
-
 // Presence says whether a waiter could use a grant now.
 type Presence int
 

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 )
@@ -29,8 +28,8 @@ type Wait struct {
 	Position int
 	Cause    Cause
 
-	// seats are what blocks it, and hopes what it could use.
-	seats, hopes []*seat
+	// spots are what blocks it, and hopes what it could use.
+	spots, hopes []*spot
 	excuse       string
 }
 
@@ -89,7 +88,7 @@ func Schedule(s Snapshot, now time.Time) Plan {
 			o.hopes = nil // a forecast does not follow what is inside a reservation
 		}
 		plan.Probe = plan.Probe || o.cause == Probing
-		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, seats: o.blockers, hopes: o.hopes, excuse: o.excuse})
+		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, spots: o.blockers, hopes: o.hopes, excuse: o.excuse})
 	}
 	plan.Head = cmp.Or(plan.Head, hindered)
 	return plan
@@ -120,7 +119,7 @@ func (b *board) keep(w *Waiter, o offer) {
 		return
 	}
 	var loan time.Duration
-	if o.own == 0 && slices.ContainsFunc(o.keep, func(s *seat) bool { return !s.barred }) {
+	if o.own == 0 && slices.ContainsFunc(o.keep, func(s *spot) bool { return !s.barred }) {
 		loan = b.slack(&w.Request, o.hopes)
 	}
 	for _, s := range o.keep {
@@ -135,7 +134,7 @@ func (b *board) grant(w *Waiter, o offer) Hold {
 	} else if h.Share = shareOf(&w.Request, o.granted); h.Share > 0 {
 		h.Portion = w.Memory
 	}
-	if i := slices.IndexFunc(o.granted, func(s *seat) bool { return s.barred }); i >= 0 && o.own == 0 {
+	if i := slices.IndexFunc(o.granted, func(s *spot) bool { return s.barred }); i >= 0 && o.own == 0 {
 		h.Passed = o.granted[i].promised.ID
 	}
 	if w.For > 0 {
@@ -152,12 +151,12 @@ func (b *board) expiry(h *Held) (due, probe bool) {
 	if !h.Overdue(b.now) || h.Remote() && h.Judgement.Verdict == Undecidable {
 		return false, false
 	}
-	seats := b.under(h.Hold)
-	if len(seats) == 0 && b.partial {
+	spots := b.under(h.Hold)
+	if len(spots) == 0 && b.partial {
 		return false, false
 	}
 	due = true
-	for _, s := range seats {
+	for _, s := range spots {
 		switch {
 		case s.Card.Vendor == Unprobed:
 		case s.Reading.Began.Before(h.Deadline), s.Models.State != NoRuntime && s.Models.Asked.Before(h.Deadline):
@@ -167,39 +166,4 @@ func (b *board) expiry(h *Held) (due, probe bool) {
 		}
 	}
 	return due, probe
-}
-
-// CannotMeet explains why a box with these cards and this policy could never meet the request. It is empty if the box could.
-func CannotMeet(r Request, slots []Slot, policy Policy) string {
-	box := "this box"
-	if r.Remote() {
-		box = "that box"
-	}
-	var cards []Card
-	var seats []*seat
-	var accepted, large int
-	var largest MiB
-	for _, s := range slots {
-		if cards = append(cards, s.Card); r.accepts(s.Card) {
-			if accepted++; r.fits(s) {
-				large, seats = large+1, append(seats, &seat{Slot: s})
-			} else {
-				largest = max(largest, *s.Reading.Total)
-			}
-		}
-	}
-	switch {
-	case accepted < len(r.Named):
-		return fmt.Sprintf("a card that was asked for is gone; %s has %s", box, CardIDs(cards))
-	case accepted < r.Needs():
-		return fmt.Sprintf("%d cards were asked for, but %s has %d: %s", r.Needs(), box, len(cards), CardIDs(cards))
-	case large < r.Needs():
-		return fmt.Sprintf("%s was asked for, but a card of %s that it would need has only %s; ask for less, or for whole cards", r.Memory, box, largest)
-	case len(r.eligible(seats)) < r.Needs():
-		return fmt.Sprintf("one process cannot use %d of the cards of %s together, because of MIG; ask for one, or for a process on each, name them with --gpu", r.Needs(), box)
-	case r.Adopts():
-		return "" // it may be using its cards already
-	default:
-		return policy.forbids(&r, r.Needs())
-	}
 }

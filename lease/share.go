@@ -34,7 +34,7 @@ type division struct {
 	stranger, mixed bool
 }
 
-func (s *seat) division() *division {
+func (s *spot) division() *division {
 	if s.divided != nil {
 		return s.divided
 	}
@@ -75,7 +75,7 @@ func (s *seat) division() *division {
 }
 
 // room is the memory that a sharer could have. It is only for a divisible card.
-func (s *seat) room(r *Request) MiB {
+func (s *spot) room(r *Request) MiB {
 	d := s.division()
 	room := *s.Reading.Total - d.claimed - s.pledged
 	switch {
@@ -92,7 +92,7 @@ func (s *seat) room(r *Request) MiB {
 }
 
 // usedBy returns nil unless the last probe has a figure for each process of the holds, and there is one.
-func (s *seat) usedBy(ids ...HoldID) (sum *MiB) {
+func (s *spot) usedBy(ids ...HoldID) (sum *MiB) {
 	for _, use := range s.Reading.Uses {
 		if use.Neighbour || !slices.Contains(ids, use.Hold) {
 			continue
@@ -105,7 +105,7 @@ func (s *seat) usedBy(ids ...HoldID) (sum *MiB) {
 }
 
 // family lists a holder and the holds that were granted within it.
-func (s *seat) family(h *Held) []HoldID {
+func (s *spot) family(h *Held) []HoldID {
 	ids := []HoldID{h.ID}
 	for _, inner := range s.holders {
 		if slices.Contains(ids, inner.Parent) {
@@ -116,7 +116,7 @@ func (s *seat) family(h *Held) []HoldID {
 }
 
 // mayWork reports whether the last probe saw anything that could be a holder's work. Only another sharer's cannot be.
-func (s *seat) mayWork(h *Held) bool {
+func (s *spot) mayWork(h *Held) bool {
 	if h.Portion == 0 {
 		return s.usage.busy() || slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == h.ID && !u.Neighbour })
 	}
@@ -127,9 +127,9 @@ func (s *seat) mayWork(h *Held) bool {
 }
 
 // shareOf returns the part of a card that a request would have on average, or zero if it would have all of each.
-func shareOf(r *Request, seats []*seat) (share float64) {
+func shareOf(r *Request, spots []*spot) (share float64) {
 	divided := false
-	for _, s := range seats {
+	for _, s := range spots {
 		if portion := s.portion(r); portion > 0 {
 			divided, share = true, share+float64(portion)/float64(*s.Reading.Total)
 		} else {
@@ -139,13 +139,13 @@ func shareOf(r *Request, seats []*seat) (share float64) {
 	if !divided {
 		return 0
 	}
-	return share / float64(len(seats))
+	return share / float64(len(spots))
 }
 
 // prefer orders the cards that a request could have. It leaves alone those that are kept for another,
 // and packs sharers closely, so that whole cards stay free.
-func prefer(r *Request, seats []*seat) {
-	rank := func(s *seat) (rank int) {
+func prefer(r *Request, spots []*spot) {
+	rank := func(s *spot) (rank int) {
 		if s.barred {
 			rank += 4
 		}
@@ -157,7 +157,7 @@ func prefer(r *Request, seats []*seat) {
 		}
 		return rank
 	}
-	slices.SortStableFunc(seats, func(a, b *seat) int {
+	slices.SortStableFunc(spots, func(a, b *spot) int {
 		if c := cmp.Compare(rank(a), rank(b)); c != 0 || a.portion(r) == 0 {
 			return c
 		}

@@ -53,7 +53,7 @@ func (o Occupant) Excessive() bool { return o.Declared() > 0 && orZero(o.Using) 
 func (p Plan) Cards() []CardStatus {
 	b := p.board
 	var cards []CardStatus
-	for _, s := range b.seats {
+	for _, s := range b.spots {
 		cards = append(cards, b.describe(s))
 	}
 	for _, h := range b.holds {
@@ -62,13 +62,13 @@ func (p Plan) Cards() []CardStatus {
 				continue
 			}
 			holders := slices.DeleteFunc(slices.Clone(b.holds), func(other *Held) bool { return !other.Covers(card) })
-			cards = append(cards, b.describe(&seat{Slot: Slot{Card: card}, holders: holders, usage: usage{fault: "the box no longer lists this card"}}))
+			cards = append(cards, b.describe(&spot{Slot: Slot{Card: card}, holders: holders, usage: usage{fault: "the box no longer lists this card"}}))
 		}
 	}
 	return cards
 }
 
-func (b *board) describe(s *seat) CardStatus {
+func (b *board) describe(s *spot) CardStatus {
 	if s.described != nil {
 		return *s.described
 	}
@@ -111,7 +111,7 @@ func (b *board) describe(s *seat) CardStatus {
 	return c
 }
 
-func (b *board) describeHeld(s *seat, c *CardStatus) {
+func (b *board) describeHeld(s *spot, c *CardStatus) {
 	c.State = CardUndecidable
 	seen := s.Card.Vendor != Unprobed && !s.Reading.Taken.IsZero() && s.usage.fault == "" && !s.usage.stale && !s.Models.mayBeLoaded()
 	c.Idle = seen
@@ -151,7 +151,7 @@ func (b *board) describeHeld(s *seat, c *CardStatus) {
 	c.Reason = strings.Join(reasons, ", and ")
 }
 
-func (b *board) warnings(s *seat) []string {
+func (b *board) warnings(s *spot) []string {
 	var warnings []string
 	if len(s.holders) > 0 && s.usage.fault != "" {
 		warnings = append(warnings, "faulty: "+s.usage.fault)
@@ -176,7 +176,7 @@ func (b *board) warnings(s *seat) []string {
 }
 
 // excesses flags the holders that use more than they declared or, where memory cannot be put down to each, all of them together.
-func (s *seat) excesses(holders []Occupant) (warnings []string) {
+func (s *spot) excesses(holders []Occupant) (warnings []string) {
 	for _, o := range holders {
 		if o.Excessive() {
 			warnings = append(warnings, fmt.Sprintf("%s uses %s, and declared %s", owner(o.Request), *o.Using, o.Declared()))
@@ -189,7 +189,7 @@ func (s *seat) excesses(holders []Occupant) (warnings []string) {
 }
 
 // there says on which box to act, if that is another. The same pid here is somebody else's process.
-func (b *board) there(s *seat, remedies ...string) []string {
+func (b *board) there(s *spot, remedies ...string) []string {
 	for i := range remedies {
 		if b.foreign {
 			remedies[i] = "on " + s.Card.BoxName + ", " + remedies[i]

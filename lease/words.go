@@ -81,7 +81,7 @@ func (b *board) describeHold(h *Held) string {
 	}
 }
 
-func (s *seat) describePromise() (reason string, remedies []string) {
+func (s *spot) describePromise() (reason string, remedies []string) {
 	reason = fmt.Sprintf("kept for %s, which is earlier in the queue", owner(s.promised.Request))
 	if s.loan == 0 {
 		return reason, nil
@@ -92,7 +92,7 @@ func (s *seat) describePromise() (reason string, remedies []string) {
 const loanRemedy = "to use it meanwhile, give a --timeout that ends before then, with kill_grace to spare"
 
 // describeRoom is empty if the card has room, and something else is in the way.
-func (s *seat) describeRoom(asked MiB) string {
+func (s *spot) describeRoom(asked MiB) string {
 	switch d, room := s.division(), s.room(&Request{}); {
 	case room >= asked:
 		return ""

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -24,8 +23,6 @@ const (
 	callTimeout  = 30 * time.Second
 	// servicePatience covers the second that a service manager waits before a restart.
 	servicePatience = 4 * time.Second
-	// labTimeout allows for copying a whole history. The coordinator keeps shorter limits on each step.
-	labTimeout = 10 * time.Minute
 )
 
 // errLost marks a failure of the connection, as opposed to an answer. The request may have been carried out.
@@ -214,25 +211,20 @@ func (c *Client) post(ctx context.Context, route protocol.Route, message protoco
 func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
 	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
-	harmless := !slices.Contains([]protocol.Route{protocol.RouteExtend, protocol.RouteRelease, protocol.RouteLabRestore, protocol.RouteReportCheck}, route)
+	terms, _ := route.Terms()
 	for retried := false; ; retried = true {
 		if err := c.Connect(ctx); err != nil {
 			return err
 		}
-		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) && (!harmless || !cutOff(err)) {
+		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) && (!terms.Repeatable || !cutOff(err)) {
 			return err
 		}
 	}
 }
 
 func (c *Client) exchange(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
-	limit := callTimeout
-	if strings.HasPrefix(string(route), "/lab/") {
-		limit = labTimeout
-	} else if route == protocol.RouteSubmit {
-		limit = 2 * callTimeout // it may wait for two slow probes
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	terms, _ := route.Terms()
+	ctx, cancel := context.WithTimeout(ctx, terms.Timeout)
 	defer cancel()
 	body, err := c.post(ctx, route, request)
 	if err != nil {

@@ -36,8 +36,8 @@ type Tree struct {
 	keeper lease.PID
 }
 
-// sighting is a process as one scan found it.
-type sighting struct {
+// scanned is a process as one scan found it.
+type scanned struct {
 	stat
 	listed listing
 	marked bool
@@ -114,8 +114,8 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 }
 
 // sortOut divides the processes that are no members into strangers, and those that have to be read again.
-func (t *Tree) sortOut(table map[lease.PID]sighting, members map[lease.PID]bool) {
-	var strangers []sighting
+func (t *Tree) sortOut(table map[lease.PID]scanned, members map[lease.PID]bool) {
+	var strangers []scanned
 	t.doubted = nil
 	for pid, s := range table {
 		_, listed := table[s.parent]
@@ -134,7 +134,7 @@ func (t *Tree) sortOut(table map[lease.PID]sighting, members map[lease.PID]bool)
 }
 
 // adrift reports whether a process's ancestors end in an orphan that is younger than the tree.
-func (t *Tree) adrift(table map[lease.PID]sighting, s sighting) bool {
+func (t *Tree) adrift(table map[lease.PID]scanned, s scanned) bool {
 	for range len(table) {
 		parent, listed := table[s.parent]
 		switch _, strange := t.strangers[s.parent]; {
@@ -167,9 +167,9 @@ func (t *Tree) HasDaemon() bool { return len(t.daemons) > 0 }
 
 // read lists the processes until a listing shows nothing new. One listing is not
 // enough: a process in it may fork and exit before it, or its mark, is read.
-func (t *Tree) read() (map[lease.PID]sighting, error) {
+func (t *Tree) read() (map[lease.PID]scanned, error) {
 	const rounds = 50
-	table := map[lease.PID]sighting{}
+	table := map[lease.PID]scanned{}
 	tried := map[lease.PID]listing{}
 	var unread error
 	for range rounds {
@@ -187,7 +187,7 @@ func (t *Tree) read() (map[lease.PID]sighting, error) {
 			if then, again := tried[s.pid]; again && then == now {
 				continue
 			}
-			found, err := t.sight(s)
+			found, err := t.scan(s)
 			// Some sandboxes number the inodes anew for each listing, so only the process itself says whether it is news.
 			news = news || err != nil || table[s.pid].process() != found.process()
 			if tried[s.pid] = now; err == nil {
@@ -208,8 +208,8 @@ func shortage(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
-func (t *Tree) sight(listed stat) (found sighting, err error) {
-	found = sighting{stat: listed, listed: listed.listing()}
+func (t *Tree) scan(listed stat) (found scanned, err error) {
+	found = scanned{stat: listed, listed: listed.listing()}
 	if listed.start == 0 {
 		found.stat, err = readStat(listed.pid)
 	}

@@ -32,6 +32,9 @@ func recordOf[Value any](key string, value Value) Record {
 // ClaimRecord is a hold as a record.
 func ClaimRecord(h lease.Hold) Record { return recordOf(key(claims, h.ID), h) }
 
+// BoxRecord is that of a box.
+func BoxRecord(b Box) Record { return recordOf(key(boxes, b.ID), b) }
+
 func (r Record) put() clientv3.Op { return clientv3.OpPut(r.Key, string(r.Value)) }
 
 // Ending returns the record as an entry of the history, if it is one.

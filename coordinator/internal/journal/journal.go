@@ -6,6 +6,7 @@
 package journal
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -148,7 +149,7 @@ func (j *Journal) Entries() ([]Entry, error) {
 			}
 		}
 	}
-	return slices.Collect(maps.Values(entries)), nil
+	return slices.SortedFunc(maps.Values(entries), func(a, b Entry) int { return cmp.Compare(a.Hold.ID, b.Hold.ID) }), nil
 }
 
 func (f folder) entry(name string, id lease.HoldID, queued bool) (entry Entry) {

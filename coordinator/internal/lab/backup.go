@@ -87,10 +87,10 @@ func (l *Link) scheduled() (paths []string) {
 // snapshotIfDue runs on every box, because the one that survives may have no vote.
 func (l *Link) snapshotIfDue(ctx context.Context) {
 	// In the middle of a move, the connection is still to the store that the box is leaving.
-	if l.moving.take(ctx) != nil {
+	if l.moving.lock(ctx) != nil {
 		return
 	}
-	l.moving.give()
+	l.moving.unlock()
 	every, paths := l.Config.Lab.SnapshotEvery, l.scheduled()
 	if _, err := l.online(); err != nil || every == 0 {
 		return

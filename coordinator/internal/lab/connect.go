@@ -21,10 +21,10 @@ import (
 // Connect returns a connection that has just answered, in place of the last one.
 // In a lab it tries for as long as patience, and its error then names the boxes that are missing.
 func (l *Link) Connect(ctx context.Context, patience time.Duration) (*Conn, error) {
-	if err := l.moving.take(ctx); err != nil {
+	if err := l.moving.lock(ctx); err != nil {
 		return nil, err
 	}
-	defer l.moving.give()
+	defer l.moving.unlock()
 	l.cut()
 	if !l.Shared() {
 		if err := l.openOwn(ctx); err != nil {

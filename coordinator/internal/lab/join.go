@@ -18,17 +18,17 @@ import (
 
 // move runs a change of store alone. A box that is in no lab afterwards keeps no port open.
 func (l *Link) move(ctx context.Context, change func(m *membership) error) error {
-	if err := l.moving.take(ctx); err != nil {
+	if err := l.moving.lock(ctx); err != nil {
 		return err
 	}
-	defer l.moving.give()
-	if err := l.seating.take(ctx); err != nil {
+	defer l.moving.unlock()
+	if err := l.seating.lock(ctx); err != nil {
 		return err
 	}
-	defer l.seating.give()
+	defer l.seating.unlock()
 	err := change(l.membership.Load())
 	if !l.membership.Load().hasPort() {
-		l.gate.Shut()
+		l.port.Shut()
 		l.listening = ""
 		l.certificate.Store(nil)
 		l.problem.Store(nil)

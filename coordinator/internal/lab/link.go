@@ -18,7 +18,7 @@ import (
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/embedded"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
-	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
+	"github.com/dibs-gpu/dibs/coordinator/internal/port"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -40,7 +40,7 @@ type Link struct {
 	life    context.Context
 	end     context.CancelFunc
 	workers sync.WaitGroup
-	gate    *gate.Gate
+	port    *port.Port
 	service *http.Server
 
 	identity    atomic.Pointer[folders.Identity]
@@ -54,11 +54,11 @@ type Link struct {
 	changed atomic.Pointer[chan struct{}]
 
 	// moving is held to connect, and to move the box to another store. It guards own.
-	moving turn
+	moving fifoLock
 	own    *embedded.Server
 
 	// seating is held to open the port, and to start or stop member. Take it after moving.
-	seating   turn
+	seating   fifoLock
 	member    atomic.Pointer[seated]
 	listening string
 	// problem says why the port or the member is not running.
@@ -68,30 +68,30 @@ type Link struct {
 	answered map[lease.BoxID]time.Time
 }
 
-// turn is a lock that serves callers in order, and that they can give up waiting for.
-type turn chan struct{}
+// fifoLock serves callers in order, and they can give up waiting for it.
+type fifoLock chan struct{}
 
-func (t turn) take(ctx context.Context) error {
+func (l fifoLock) lock(ctx context.Context) error {
 	select {
-	case t <- struct{}{}:
+	case l <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (t turn) give() { <-t }
+func (l fifoLock) unlock() { <-l }
 
 // Open reads what the box knows of its lab, and starts its side of it. identity is zero on a box's first start.
 func Open(options Options, identity folders.Identity) (*Link, error) {
-	l := &Link{Options: options, moving: make(turn, 1), seating: make(turn, 1), answered: map[lease.BoxID]time.Time{}}
+	l := &Link{Options: options, moving: make(fifoLock, 1), seating: make(fifoLock, 1), answered: map[lease.BoxID]time.Time{}}
 	l.identity.Store(&identity)
 	l.changed.Store(new(make(chan struct{})))
 	if err := l.load(); err != nil {
 		return nil, err
 	}
 	l.life, l.end = context.WithCancel(context.Background())
-	l.gate = gate.New(gate.Options{Certificate: l.currentCertificate, Admit: l.admit, Welcome: l.welcome})
+	l.port = port.New(port.Options{Certificate: l.currentCertificate, Admit: l.admit, Welcome: l.welcome})
 	l.serve()
 	l.tend(l.life)
 	l.every(time.Second, l.tend)
@@ -124,12 +124,12 @@ func (l *Link) every(interval time.Duration, chore func(context.Context)) {
 func (l *Link) Close() {
 	l.end()
 	l.workers.Wait()
-	_, _ = l.moving.take(context.Background()), l.seating.take(context.Background())
+	_, _ = l.moving.lock(context.Background()), l.seating.lock(context.Background())
 	l.cut()
 	l.stopMember()
 	l.closeOwn()
 	_ = l.service.Close()
-	l.gate.Shut()
+	l.port.Shut()
 }
 
 // Identity says which box this is. A rename or a restore changes it, and cuts the connection.

@@ -107,7 +107,7 @@ func (l *Link) write(edit func(*membership) bool, regardless bool) error {
 func (l *Link) publish(m *membership) {
 	l.membership.Store(m)
 	close(*l.changed.Swap(new(make(chan struct{}))))
-	l.gate.Evict()
+	l.port.Evict()
 }
 
 // learn keeps a roster that is newer than the box's own. An external etcd's is always taken, for no box is told when that is restored.

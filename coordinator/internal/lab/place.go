@@ -31,10 +31,10 @@ func (l *Link) Set(ctx context.Context, place protocol.LabPlace) (err error) {
 			return err
 		}
 	}
-	if err := l.seating.take(ctx); err != nil {
+	if err := l.seating.lock(ctx); err != nil {
 		return err
 	}
-	defer l.seating.give()
+	defer l.seating.unlock()
 	// After a failure, tend opens the old port again.
 	if err := l.openPort(listen); err != nil {
 		return err

@@ -45,7 +45,7 @@ func (l *Link) Restore(ctx context.Context, path string) (*protocol.Backup, erro
 			report.Undo, report.Notices = "", []string{"on an external etcd a restore only adds to what is there"}
 			return l.restoreExternal(ctx, m, a)
 		case m.kind() == protocol.EmbeddedStore:
-			report.Displaced, err = l.found(ctx, *m, ofMembers(a.records, m.Roster))
+			report.Displaced, err = l.found(ctx, *m, OfMembers(a.records, m.Roster))
 		case a.Membership.kind() == protocol.EmbeddedStore:
 			report.Displaced, err = l.rebuild(ctx, a)
 			report.Undo, report.Notices = "", rebuiltNotices(a.Membership.Roster)
@@ -90,10 +90,26 @@ func (l *Link) checkOrigin(a *archive) error {
 	return nil
 }
 
-// ofMembers leaves out the live records of boxes that have been removed since.
-func ofMembers(records store.Records, roster store.Roster) store.Records {
+// OfMembers fits a backup to today's members. It leaves out the live records of boxes that have been removed since,
+// and adds an empty one for each that has joined since, so that the others wait to hear of its jobs.
+func OfMembers(records store.Records, roster store.Roster) store.Records {
 	gone := func(box lease.BoxID) bool { return slices.Contains(roster.Removed, box) }
-	return filtered(records, func(r store.Record) bool { return !slices.ContainsFunc(r.Boxes(), gone) })
+	return func(yield func(store.Record, error) bool) {
+		missing := slices.Clone(roster.Members)
+		for record, err := range filtered(records, func(r store.Record) bool { return !slices.ContainsFunc(r.Boxes(), gone) }) {
+			if box, ok := record.Box(); ok {
+				missing = slices.DeleteFunc(missing, func(m store.Member) bool { return m.Box == box.ID })
+			}
+			if !yield(record, err) {
+				return
+			}
+		}
+		for _, m := range missing {
+			if !yield(store.BoxRecord(store.Box{ID: m.Box, Name: m.Name}), nil) {
+				return
+			}
+		}
+	}
 }
 
 func filtered(records store.Records, keep func(store.Record) bool) store.Records {
@@ -186,7 +202,7 @@ func (l *Link) restoreExternal(ctx context.Context, m *membership, a *archive) e
 	if err != nil {
 		return err
 	}
-	return store.Import(ctx, conn.Client, filtered(ofMembers(a.records, m.Roster), func(r store.Record) bool {
+	return store.Import(ctx, conn.Client, filtered(OfMembers(a.records, m.Roster), func(r store.Record) bool {
 		return r.Past() || slices.ContainsFunc(r.Boxes(), func(box lease.BoxID) bool { return !slices.Contains(listed, box) })
 	}))
 }
@@ -221,7 +237,7 @@ func (l *Link) Recover(ctx context.Context, lastKnown store.Records) (notices []
 			defer done()
 			records, notices = concatenated(lastKnown, past), append(notices, notice)
 		}
-		aside, err := l.found(ctx, *m, ofMembers(records, m.Roster))
+		aside, err := l.found(ctx, *m, OfMembers(records, m.Roster))
 		if aside != "" {
 			notices = append(notices, "the old store is in "+aside)
 		}

@@ -31,10 +31,10 @@ func newSeatName() string { return "member-" + strings.ToLower(rand.Text()[:10])
 
 // tend keeps this box's certificate, port and etcd member as the roster has them.
 func (l *Link) tend(ctx context.Context) {
-	if l.seating.take(ctx) != nil {
+	if l.seating.lock(ctx) != nil {
 		return
 	}
-	defer l.seating.give()
+	defer l.seating.unlock()
 	m := l.membership.Load()
 	if !m.hasPort() {
 		return
@@ -54,7 +54,7 @@ func (l *Link) listen(address string) error {
 	if l.listening == address {
 		return nil
 	}
-	if err := l.gate.Listen(address); err != nil {
+	if err := l.port.Listen(address); err != nil {
 		return protocol.Errorf(protocol.Failed, "cannot open the lab's port: %w", err).With("to use another address:  dibs lab set --listen HOST:PORT")
 	}
 	l.listening = address
@@ -123,7 +123,7 @@ func (l *Link) memberOf(roster store.Roster, self store.Member) *embedded.Member
 }
 
 func (l *Link) seat(server *embedded.Server, name string) {
-	server.Serve(l.gate.Serve(trust.RaftService), l.gate.Serve(trust.StoreService))
+	server.Serve(l.port.Serve(trust.RaftService), l.port.Serve(trust.StoreService))
 	l.member.Store(&seated{Server: server, seat: name, started: time.Now()})
 }
 

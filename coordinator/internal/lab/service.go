@@ -14,7 +14,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/dibs-gpu/dibs/coordinator/internal/gate"
+	"github.com/dibs-gpu/dibs/coordinator/internal/port"
 	"github.com/dibs-gpu/dibs/coordinator/internal/trust"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -53,7 +53,7 @@ func (l *Link) serve() {
 			return context.WithValue(ctx, peerKey{}, conn)
 		},
 	}
-	listener := l.gate.Serve(trust.LabService)
+	listener := l.port.Serve(trust.LabService)
 	go func() { _ = l.service.Serve(listener) }()
 }
 
@@ -69,7 +69,7 @@ func handle[Request any, Reply protocol.Message](answer func(context.Context, *x
 		if err == nil {
 			err = json.Unmarshal(body, &request)
 		}
-		conn, ok := r.Context().Value(peerKey{}).(*gate.Conn)
+		conn, ok := r.Context().Value(peerKey{}).(*port.Conn)
 		if err != nil || !ok {
 			return nil, protocol.Errorf(protocol.InvalidRequest, "cannot read the request: %w", err)
 		}

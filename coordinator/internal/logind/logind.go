@@ -9,11 +9,13 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 func exists(path string) bool {
@@ -22,6 +24,9 @@ func exists(path string) bool {
 }
 
 func booted() bool { return exists("/run/systemd/system") }
+
+// Detached reports whether a command has started this coordinator, and not a person or a unit on purpose.
+func Detached() bool { return slices.Contains(os.Environ(), holder.DaemonMark) }
 
 // lingers reports whether a user counts as logged in for good.
 func lingers(user lease.User) bool { return exists("/var/lib/systemd/linger/" + user.Name) }
@@ -70,10 +75,10 @@ func arrives(pid, unit string, patience time.Duration) bool {
 
 func underUserManager(group string) bool { return strings.Contains(group, "/user@") }
 
-// Leave moves this process out of its starter's login or unit, into a scope of its own.
+// Leave moves a detached coordinator out of its starter's login or unit, into a scope of its own.
 // A user's own scopes end with their last login, so one who does not linger is better off in a login, which lasts as long as its processes.
 func Leave(ctx context.Context, self lease.User) error {
-	if !booted() || self.ID != "0" && !lingers(self) && !underUserManager(groupOf("self")) {
+	if !Detached() || !booted() || self.ID != "0" && !lingers(self) && !underUserManager(groupOf("self")) {
 		return nil
 	}
 	bus, pid := "--user", strconv.Itoa(os.Getpid())

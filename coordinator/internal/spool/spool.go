@@ -45,13 +45,15 @@ type Entry struct {
 	Account launch.Account  `json:"account"`
 	Umask   int             `json:"umask"`
 	Manner  protocol.Manner `json:"manner"`
-	// Attributes are the submitter's. Witnessed says that this box read them from the kernel.
+	// Attributes are the submitter's. Verified says that this box read them from the kernel.
 	Attributes *holder.Attributes `json:"attributes,omitempty"`
-	Witnessed  bool               `json:"witnessed,omitempty"`
+	Verified   bool               `json:"witnessed,omitempty"`
 
-	// Here says that this box runs the job, and Heir that it has given the job to that one. With neither, it may yet go to any.
-	Here bool        `json:"here,omitempty"`
-	Heir lease.BoxID `json:"heir,omitempty"`
+	// Unconfirmed says that the store has not taken the job as this box's yet. Another box may have submitted the same key.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Here says that this box runs the job, and TakenBy that it has given the job to that one. With neither, it may yet go to any.
+	Here    bool        `json:"here,omitempty"`
+	TakenBy lease.BoxID `json:"heir,omitempty"`
 }
 
 // Spool is a private folder. Calls for different jobs may be made at the same time.

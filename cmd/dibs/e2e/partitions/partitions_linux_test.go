@@ -204,14 +204,14 @@ func TestPartitionsNeverDoubleBookACard(t *testing.T) {
 // buildMutant builds a dibs that takes a hold with no vouch for ended, as a plain etcd lock does. It returns its folder.
 func buildMutant(t *testing.T) string {
 	t.Helper()
-	const sound, unsound = "if h.Granter() == box {", "if _, vouched := d.state.Vouches[h.ID]; h.Granter() == box && vouched {"
+	const sound, unsound = "if h.Granter() == box {", "if _, vouched := v.Vouches[h.ID]; h.Granter() == box && vouched {"
 	dir := t.TempDir()
-	original, err := filepath.Abs("../../../../coordinator/snapshot.go")
+	original, err := filepath.Abs("../../../../coordinator/internal/holds/holds.go")
 	harness.Must(t, err)
 	source, err := os.ReadFile(original)
 	harness.Must(t, err)
 	harness.Equal(t, "the places to change in "+original, strings.Count(string(source), sound), 1)
-	changed, overlay := filepath.Join(dir, "snapshot.go"), filepath.Join(dir, "overlay.json")
+	changed, overlay := filepath.Join(dir, "holds.go"), filepath.Join(dir, "overlay.json")
 	harness.Must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), sound, unsound, 1)), 0o600))
 	replacements, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: changed}})
 	harness.Must(t, err)

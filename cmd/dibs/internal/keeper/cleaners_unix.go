@@ -24,20 +24,20 @@ type journalEntry struct {
 
 // outlastCleaners keeps a long run's files from a cleaner of /tmp. A coordinator does so too, but there may be none for weeks,
 // and the next one may be another user's, which knows of the hold only from its entry in the journal.
-func (e *journalEntry) outlastCleaners(m *minder) {
-	if m.Lifelines == "" {
+func (e *journalEntry) outlastCleaners(s *supervisor) {
+	if s.Lifelines == "" {
 		return
 	}
 	now := time.Now()
-	if now.Sub(m.began) > time.Hour && now.Sub(e.touched) > time.Hour {
+	if now.Sub(s.began) > time.Hour && now.Sub(e.touched) > time.Hour {
 		e.touched = now
-		_ = os.Chtimes(holder.LifelinePath(m.Lifelines, m.Lifeline), now, now) // without its lifeline, a run is judged by its keeper and its marks
+		_ = os.Chtimes(holder.LifelinePath(s.Lifelines, s.Lifeline), now, now) // without its lifeline, a run is judged by its keeper and its marks
 	}
-	if m.Hold != m.Lifeline {
+	if s.Hold != s.Lifeline {
 		return // the outer run's keeper has the entry
 	}
-	run := filepath.Dir(m.Lifelines)
-	path := filepath.Join(run, "journal", string(m.Hold))
+	run := filepath.Dir(s.Lifelines)
+	path := filepath.Join(run, "journal", string(s.Hold))
 	switch data, err := readEntry(path); {
 	case err == nil:
 		e.data, e.seen = data, now

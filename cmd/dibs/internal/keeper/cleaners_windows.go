@@ -3,4 +3,4 @@ package keeper
 type journalEntry struct{}
 
 // outlastCleaners has nothing to do: the run folder is not among the temporary files.
-func (*journalEntry) outlastCleaners(*minder) {}
+func (*journalEntry) outlastCleaners(*supervisor) {}

@@ -21,21 +21,21 @@ func keepJob(args []string) int {
 		fmt.Fprintln(os.Stderr, "dibs:", cmp.Or(err, errors.New(holder.JobArgument+" is not a command; the coordinator uses it by itself")))
 		return 2
 	}
-	m := &minder{line: line, report: func(report) {}}
+	s := &supervisor{line: line, report: func(report) {}}
 
 	var order holder.Order
 	if json.NewDecoder(coordinator.in).Decode(&order) != nil || store(result, holder.Result{Started: true}) != nil {
-		m.finish()
+		s.finish()
 		return 1
 	}
-	m.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
-	m.result, m.began = result, time.Now()
+	s.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
+	s.result, s.began = result, time.Now()
 	if err := enter(order); err != nil {
-		m.outcome = &Outcome{Code: 1, Failure: err.Error()}
-		m.finish()
+		s.outcome = &Outcome{Code: 1, Failure: err.Error()}
+		s.finish()
 		return 0
 	}
-	started := m.launch(order.Command, true)
+	started := s.launch(order.Command, true)
 	if _ = coordinator.out.Close(); !started {
 		return 0
 	}
@@ -47,7 +47,7 @@ func keepJob(args []string) int {
 			holder.CapLog(os.Stderr, order.LogLimit)
 		}
 	}()
-	m.mind(nil, signals)
+	s.supervise(nil, signals)
 	return 0
 }
 
@@ -78,11 +78,11 @@ func store(file *os.File, result holder.Result) error {
 }
 
 // keepResult puts a job's outcome on disk. ended is zero while some of its processes live.
-func (m *minder) keepResult(ended time.Time) {
-	if m.result != nil && m.outcome != nil {
+func (s *supervisor) keepResult(ended time.Time) {
+	if s.result != nil && s.outcome != nil {
 		// If this fails, the lifeline still has the exit code.
-		_ = store(m.result, holder.Result{
-			Started: true, ExitCode: &m.outcome.Code, TimedOut: m.outcome.TimedOut, Signal: int(m.fatal), Terminated: m.terminated, Failure: m.outcome.Failure, Ended: ended,
+		_ = store(s.result, holder.Result{
+			Started: true, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Failure: s.outcome.Failure, Ended: ended,
 		})
 	}
 }

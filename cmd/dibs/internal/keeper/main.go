@@ -52,37 +52,37 @@ func keeperMain(args []string) int {
 
 func keep(wrapper link, line lifeline, argv []string, signals <-chan os.Signal) {
 	orders, gone := receive[order](wrapper)
-	m := &minder{line: line, report: func(r report) { send(wrapper, r) }}
+	s := &supervisor{line: line, report: func(r report) { send(wrapper, r) }}
 
 	rehearse(argv)
-	for m.Hold == "" {
+	for s.Hold == "" {
 		select {
 		case o, more := <-orders:
 			if !more {
-				m.finish()
+				s.finish()
 				return
 			}
 			if o.Start != nil {
-				m.Start, m.began = *o.Start, time.Now()
+				s.Start, s.began = *o.Start, time.Now()
 			}
 		case sig := <-signals:
 			if Ends(sig) {
-				m.outcome = &Outcome{Code: ExitSignal + int(number(sig))}
-				m.finish()
+				s.outcome = &Outcome{Code: ExitSignal + int(number(sig))}
+				s.finish()
 				return
 			}
 		}
 	}
 
-	if !m.launch(argv, false) {
+	if !s.launch(argv, false) {
 		return
 	}
 	leaveTerminal()
-	m.report(report{Started: m.command})
+	s.report(report{Started: s.command})
 	line.letGo()
-	m.mind(orders, signals)
+	s.supervise(orders, signals)
 	// An exit takes a core for a millisecond, which the hand-off has more use for. After a brief command, the wrapper would notice the wait.
-	if time.Since(m.began) > brief {
+	if time.Since(s.began) > brief {
 		select {
 		case <-gone:
 		case <-time.After(brief):
@@ -98,15 +98,15 @@ func rehearse(argv []string) {
 }
 
 // launch starts the command, or else finishes. Unless it is started apart, the terminal treats it as the job.
-func (m *minder) launch(argv []string, apart bool) bool {
-	pid, code, err := start(m.Start, m.line, argv, apart)
+func (s *supervisor) launch(argv []string, apart bool) bool {
+	pid, code, err := start(s.Start, s.line, argv, apart)
 	if err != nil {
-		m.outcome = &Outcome{Code: code, Failure: err.Error()}
-		m.finish()
+		s.outcome = &Outcome{Code: code, Failure: err.Error()}
+		s.finish()
 		return false
 	}
-	m.command, _ = holder.Find(pid)
-	m.notBefore, m.tree = m.command.Start, holder.OwnTree(m.Lifeline, m.command)
+	s.command, _ = holder.Find(pid)
+	s.notBefore, s.tree = s.command.Start, holder.OwnTree(s.Lifeline, s.command)
 	return true
 }
 

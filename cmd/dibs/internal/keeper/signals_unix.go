@@ -35,9 +35,9 @@ func Ends(sig os.Signal) bool {
 func jobSignals() (<-chan os.Signal, error) { return Signals(), nil }
 
 // askToEnd returns how long the tree has before it is killed.
-func (m *minder) askToEnd() time.Duration {
-	m.signal(syscall.SIGTERM, syscall.SIGCONT)
-	return m.Grace
+func (s *supervisor) askToEnd() time.Duration {
+	s.signal(syscall.SIGTERM, syscall.SIGCONT)
+	return s.Grace
 }
 
 // signalChild needs no proof of identity, which /proc may hide: a child that is not yet reaped has its pid to itself.

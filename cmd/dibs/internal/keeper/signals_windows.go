@@ -38,11 +38,11 @@ func jobSignals() (<-chan os.Signal, error) {
 
 // askToEnd returns how long the tree has before it is killed. A job has a console to itself, and gets Ctrl-C.
 // A run shares the caller's, and Windows cannot send that to some of a console's processes alone.
-func (m *minder) askToEnd() time.Duration {
-	if m.result == nil || windows.GenerateConsoleCtrlEvent(windows.CTRL_C_EVENT, 0) != nil {
+func (s *supervisor) askToEnd() time.Duration {
+	if s.result == nil || windows.GenerateConsoleCtrlEvent(windows.CTRL_C_EVENT, 0) != nil {
 		return 0
 	}
-	return m.Grace
+	return s.Grace
 }
 
 func signalChild(p lease.Process, sig syscall.Signal) { _ = holder.Signal(p, sig) }

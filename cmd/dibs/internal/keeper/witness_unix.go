@@ -42,16 +42,16 @@ func witnessMain() {
 	os.Exit(0)
 }
 
-type sighting struct {
+type delivery struct {
 	signal syscall.Signal
 	at     time.Time
 }
 
 // witness is the wrapper's side. Its zero value has no process.
 type witness struct {
-	process   *exec.Cmd
-	sightings chan sighting
-	seen      map[syscall.Signal]time.Time
+	process    *exec.Cmd
+	deliveries chan delivery
+	seen       map[syscall.Signal]time.Time
 	// terminal says that the wrapper had one when the command started.
 	terminal bool
 }
@@ -65,15 +65,15 @@ func (w *witness) summon() {
 	if err1 != nil || err2 != nil || process.Start() != nil {
 		return
 	}
-	sightings := make(chan sighting, 64)
-	w.process, w.sightings, w.seen = process, sightings, map[syscall.Signal]time.Time{}
+	deliveries := make(chan delivery, 64)
+	w.process, w.deliveries, w.seen = process, deliveries, map[syscall.Signal]time.Time{}
 	go func() {
-		defer close(sightings)
+		defer close(deliveries)
 		for n := make([]byte, 1); ; {
 			if _, err := stdout.Read(n); err != nil {
 				return
 			}
-			sightings <- sighting{syscall.Signal(n[0]), time.Now()}
+			deliveries <- delivery{syscall.Signal(n[0]), time.Now()}
 		}
 	}()
 }
@@ -95,7 +95,7 @@ func (w *witness) received(sig syscall.Signal) bool {
 	arrived := time.Now()
 	for patience := time.After(together); w.process != nil && arrived.Sub(w.seen[sig]) > together; {
 		select {
-		case s, more := <-w.sightings:
+		case s, more := <-w.deliveries:
 			if more {
 				w.seen[s.signal] = s.at
 			} else {

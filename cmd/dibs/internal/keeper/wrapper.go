@@ -114,10 +114,10 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 // takeOver does a killed keeper's work in this process.
 func (k *Keeper) takeOver(start Start, command lease.Process, began time.Time) (<-chan report, func(order)) {
 	reports, orders := make(chan report, 16), make(chan order, 16)
-	m := &minder{
+	s := &supervisor{
 		Start: start, line: k.line, command: command, report: func(r report) { reports <- r },
 		began: began, notBefore: cmp.Or(command.Start, k.Process.Start), tree: holder.OwnTree(k.id, command),
 	}
-	go m.mind(orders, nil)
+	go s.supervise(orders, nil)
 	return reports, func(o order) { orders <- o }
 }

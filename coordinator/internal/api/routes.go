@@ -1,0 +1,91 @@
+package api
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/admin"
+	"github.com/dibs-gpu/dibs/coordinator/internal/daemon"
+	"github.com/dibs-gpu/dibs/coordinator/internal/doctor"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs"
+	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+)
+
+// Parts are those that serve the routes.
+type Parts struct {
+	*daemon.Daemon
+	Admin  *admin.Admin
+	Doctor *doctor.Doctor
+}
+
+// routes says what serves each route. Who may call it, and its limits, are in protocol's table.
+func (p Parts) routes() map[protocol.Route]handler {
+	box := p.Box
+	return map[protocol.Route]handler{
+		protocol.RouteAcquire:     stream(p.Holds.Acquire),
+		protocol.RouteWithdraw:    call(p.Holds.Withdraw),
+		protocol.RouteFollow:      stream(p.Holds.Follow),
+		protocol.RouteRelease:     call(p.Holds.Release),
+		protocol.RouteExtend:      call(p.Holds.Extend),
+		protocol.RouteReportCheck: call(p.Holds.ReportCheck),
+
+		protocol.RouteCheck:    steady(box, p.Report.Check),
+		protocol.RouteStatus:   call(p.Report.Status),
+		protocol.RouteWatch:    stream(p.Report.Watch),
+		protocol.RouteUsage:    steady(box, p.Report.Usage),
+		protocol.RouteTimeline: steady(box, p.Report.Timeline),
+		protocol.RouteHistory:  steady(box, p.Report.History),
+		protocol.RouteDoctor:   call(p.Doctor.Diagnose),
+
+		protocol.RouteSubmit:        call(p.Jobs.Submit),
+		protocol.RouteJobCancel:     steady(box, p.Jobs.Cancel),
+		protocol.RouteJobLog:        call(p.Jobs.ReadLog),
+		protocol.RouteJobs:          steady(box, p.Report.Jobs),
+		protocol.RouteJobStatus:     steady(box, p.Report.Job),
+		protocol.RouteJobStatusLogs: steady(box, p.Report.JobWithLogs),
+		protocol.RouteJobWait:       steady(box, p.Report.AwaitJob),
+
+		protocol.RouteDrain:        steady(box, p.setDrain(true)),
+		protocol.RouteResume:       steady(box, p.setDrain(false)),
+		protocol.RouteDrainStatus:  steady(box, p.Report.Drain),
+		protocol.RouteHostStores:   call(p.Drains.HostStores),
+		protocol.RouteSetHostStore: steady(box, p.Drains.SetHostStore),
+
+		protocol.RouteLegacyImport:  steady(box, p.Locks.Import),
+		protocol.RouteLegacyCutover: steady(box, p.Locks.CutOver),
+		protocol.RouteLegacyForget:  steady(box, p.Locks.Forget),
+		protocol.RouteLegacyList:    call(p.Locks.List),
+
+		protocol.RouteLabMembers: call(p.Admin.Members),
+		protocol.RouteLabInit:    call(p.Admin.Init),
+		protocol.RouteLabInvite:  steady(box, p.Admin.Invite),
+		protocol.RouteLabJoin:    call(p.Admin.Join),
+		protocol.RouteLabSet:     steady(box, p.Admin.Set),
+		protocol.RouteLabRename:  call(p.Admin.Rename),
+		protocol.RouteLabLeave:   call(p.Admin.Leave),
+		protocol.RouteLabRemove:  steady(box, p.Admin.Remove),
+		protocol.RouteLabBackup:  steady(box, p.Admin.Backup),
+		protocol.RouteLabRestore: call(p.Admin.Restore),
+		protocol.RouteLabRecover: call(p.Admin.Recover),
+	}
+}
+
+// BetweenBoxes are the routes that the lab's other boxes call.
+func BetweenBoxes(j *jobs.Manager) map[protocol.Route]http.Handler {
+	return map[protocol.Route]http.Handler{
+		jobs.RouteInquire: lab.ForMembers(j.Answer),
+		jobs.RouteTake:    lab.ForMembers(j.HandOver),
+		jobs.RouteLog:     lab.ForMembers(j.ServeLog),
+	}
+}
+
+func (p Parts) setDrain(draining bool) func(context.Context, peer.Peer, *protocol.BoxQuery) (*protocol.Drain, error) {
+	return func(ctx context.Context, who peer.Peer, q *protocol.BoxQuery) (*protocol.Drain, error) {
+		if err := p.Drains.Set(ctx, who, q.Box, draining); err != nil {
+			return nil, err
+		}
+		return p.Report.Drain(ctx, who, q)
+	}
+}

@@ -1,0 +1,114 @@
+package cards
+
+import (
+	"context"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Place stamps a new request's arrival, and resolves its box and cards. It looks at them again before it calls a card unknown.
+func (m *Manager) Place(ctx context.Context, r *lease.Request, want protocol.Want) error {
+	var settled, renumberable bool
+	err := m.box.Do(ctx, func(tx *state.Tx) error {
+		// Boxes' clocks differ, so no request goes before one that this box has already seen.
+		m.lastOrder = max(m.lastOrder+1, tx.LastOrder+1, time.Now().UnixNano())
+		r.Box, r.Since, r.Order = tx.Self, time.Now().UTC(), m.lastOrder
+		if tx.Live(r.ID) {
+			settled = true
+			return nil
+		}
+		unresolved := m.resolve(tx.View, r, want)
+		settled = unresolved == nil && (m.inventory.Probed || r.Remote())
+		// An idle box is not probed, and an index may have become another card's meanwhile.
+		renumberable = len(want.Cards) > 0 && (r.Remote() || !m.declared && time.Since(m.inventory.Taken) > lease.ProbeLife)
+		return m.checkCommittable(max(r.Count, len(want.Cards)))
+	})
+	if err != nil {
+		return err
+	}
+	resolve := func(v *state.View) error { return m.resolve(v, r, want) }
+	if !settled {
+		_ = m.box.CatchUp(ctx) // what is known without a quorum is enough to wait on
+	}
+	if !settled || renumberable && !r.Remote() {
+		if err := m.Refresh(ctx, m.forPlacing(r.Kind)); err != nil {
+			return err
+		}
+		if err := m.box.Read(ctx, resolve); err != nil {
+			return err
+		}
+	}
+	// One who will not wait long must not be refused on old news of the other box's cards.
+	if !r.Remote() || want.Wait == nil && !renumberable {
+		return nil
+	}
+	_, err = m.Ask(ctx, ForVerdict, func(_ *state.View, box lease.BoxID) bool { return box == r.Target })
+	if err != nil || !renumberable {
+		return err
+	}
+	return m.box.Read(ctx, resolve)
+}
+
+// forPlacing is longer for a run, whose client has no time limit.
+func (m *Manager) forPlacing(kind lease.Kind) Patience {
+	limit := 4 * m.box.Config.ProbeTimeout
+	if kind == lease.JobKind {
+		limit = min(limit, LongestSurvey)
+	}
+	return Patience{usual: limit, first: limit, home: limit}
+}
+
+// checkCommittable allows for a grant's writing a key for each card. etcd's default is 128 to a transaction.
+func (m *Manager) checkCommittable(cards int) error {
+	const most = 100
+	if cards > most && m.box.Link().Kind() == protocol.ExternalStore {
+		return protocol.Errorf(protocol.InvalidRequest, "on an external etcd a request can have at most %d cards", most).
+			With("ask for fewer at a time")
+	}
+	return nil
+}
+
+func (m *Manager) resolve(v *state.View, r *lease.Request, want protocol.Want) error {
+	box, err := v.FindBox(want.Box, want.Cards)
+	if err != nil {
+		return err
+	}
+	if v.Incompatible(box.ID) {
+		return protocol.Errorf(protocol.ProtocolMismatch, "%s", v.Silence(box.ID, box.Name)).
+			With("install the same version of dibs on both boxes, then:  dibs stop")
+	}
+	r.Target, r.From = "", ""
+	if box.ID != v.Self {
+		r.Target, r.From = box.ID, v.Name
+	}
+	catalog := m.CatalogOf(v, box.ID)
+	cards, err := catalog.findAll(want.Cards)
+	if err != nil {
+		return err
+	}
+	r.Named = nil
+	for _, card := range cards {
+		r.Named = append(r.Named, card.Key)
+	}
+	if reason := lease.CannotMeet(*r, m.SlotsOf(v, box.ID), v.PolicyAt(box.ID)); reason != "" && !catalog.Partial {
+		return advice.Impossible(reason)
+	}
+	return nil
+}
+
+// CheckFits refuses another box's job that this box's cards could never meet.
+func (m *Manager) CheckFits(v *state.View, r lease.Request) error {
+	slots := m.inventory.Slots
+	switch reason := lease.CannotMeet(r, slots, m.box.Policy); {
+	case m.inventory.Partial:
+	case r.Needs() > len(slots):
+		return protocol.Errorf(protocol.Impossible, "the job needs %d cards, and %s has %d", r.Needs(), v.Name, len(slots))
+	case reason != "":
+		return protocol.Errorf(protocol.Impossible, "on %s, %s", v.Name, reason)
+	}
+	return nil
+}

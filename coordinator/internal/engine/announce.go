@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// describeBox adds the writes that keep the store's record of this box true, and the other boxes informed of it.
+func (e *Engine) describeBox(tx *state.Tx, c *store.Change) {
+	stored, recorded := tx.Boxes[tx.Self]
+	box := store.Box{ID: tx.Self, Name: tx.Name, Cards: stored.Cards, Policy: e.box.Policy}
+	if e.Cards.Probed(tx.View) {
+		box.Cards = e.Cards.List(tx.View)
+	}
+	if !recorded || stored.Name != box.Name || !stored.Policy.Equal(box.Policy) || !slices.Equal(stored.Cards, box.Cards) {
+		c.PutBox(box)
+	}
+	if !e.box.Link().Shared() {
+		return
+	}
+	if !tx.Store().Announced(tx.Self) {
+		c.Announce(tx.Self, e.Announcement())
+	}
+	e.Cards.Tell(tx, c, func() store.Sight { return store.Sight{Notice: e.Notice(tx.View), Legacy: e.Locks.Lines(tx.View)} })
+}
+
+// Announcement is what this coordinator says of itself to the lab.
+func (e *Engine) Announcement() store.Coordinator {
+	return store.Coordinator{
+		PID: lease.PID(os.Getpid()), Boot: e.box.Host.Boot(), Release: e.box.Release, Protocol: protocol.Version,
+		Notifies: e.Alarms.Wants(protocol.CardUndecidable), Features: string(protocol.Supported()),
+	}
+}
+
+// Notice is the one thing about this box that a reader of its status should know first, or "".
+func (e *Engine) Notice(v *state.View) string {
+	switch problem := e.box.Link().Problem(); {
+	case v.Trouble != nil:
+		return v.Trouble.Error()
+	case !e.Cards.Probed(v):
+		return "the first probe of the cards has not answered yet"
+	case problem != nil:
+		return problem.Error()
+	default:
+		return cmp.Or(e.Jobs.Stalled(v), e.strayNotice(), e.Jobs.Stranded(v), e.Cards.Notice(v))
+	}
+}
+
+// strayNotice is for a coordinator that another user started while the lab's one was not running.
+func (e *Engine) strayNotice() string {
+	if e.member.User == "" || e.box.Link().Shared() {
+		return ""
+	}
+	name := peer.Known(e.member.User).Name
+	mend := fmt.Sprintf("to mend that, run dibs stop, and then as %s: dibs serve --detach", name)
+	if e.member.Awaited {
+		return fmt.Sprintf("only the coordinator of %s knows what other boxes of the lab hold here, and it has not run since the box booted; %s (or, if the box is in no lab any more, remove %s)", name, mend, e.member.Mark)
+	}
+	return "this coordinator serves the box alone, and its lab sees it as silent; " + mend
+}

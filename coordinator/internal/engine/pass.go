@@ -1,0 +1,174 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// mostSteps is far above what one event leads to. It keeps a record that never reads back as written from hanging the box.
+const mostSteps = 2000
+
+// pass writes until the store agrees with what this box knows, and no grant is due. If it cannot, the next one tries again.
+func (e *Engine) pass(tx *state.Tx) {
+	e.Holds.Review(tx)
+	for again := true; again; {
+		err := e.settle(tx)
+		if err != nil {
+			e.releaseAnyway(tx)
+		}
+		again = e.Holds.QueueNewcomer(tx)
+		if planned := tx.Revision; !again {
+			refused := e.publish(tx, err)
+			again = refused || err == nil && tx.Revision != planned
+		}
+	}
+}
+
+// releaseAnyway is for a pass that cannot grant. Whoever asked for a release that fails here too is told of the pass's trouble.
+func (e *Engine) releaseAnyway(tx *state.Tx) {
+	for tx.Outage == nil {
+		ending := e.Holds.NextRelease(tx.View)
+		if ending == nil {
+			return
+		}
+		if err := e.tryToEnd(tx, *ending, false); err != nil {
+			return
+		}
+	}
+}
+
+func (e *Engine) settle(tx *state.Tx) error {
+	conflicts := 0
+	for range mostSteps {
+		if tx.Outage != nil {
+			return nil
+		}
+		wrote, err := e.step(tx)
+		if errors.Is(err, store.ErrConflict) && conflicts < state.MostConflicts {
+			conflicts++
+		} else if err != nil || !wrote {
+			return err
+		}
+	}
+	return errors.New("the store does not come to rest")
+}
+
+// step does the first thing that is due, and reports whether there was one. The next step begins again, on the new state.
+func (e *Engine) step(tx *state.Tx) (wrote bool, err error) {
+	if !tx.Current() {
+		return true, e.recover(tx)
+	}
+	e.Holds.Track(tx)
+	e.Locks.Read(tx)
+	if grant, outdated := e.Holds.Untold(tx); grant != nil {
+		e.start(tx, *grant, outdated)
+		return true, nil
+	}
+	if err := e.openLedger(tx); err != nil {
+		return false, err
+	}
+	e.noticeDepartures(tx)
+	if ending := e.Holds.NextEnding(tx); ending != nil {
+		return true, e.end(tx, *ending)
+	}
+	change := tx.Begin()
+	if err := e.reconcile(tx, change); err != nil {
+		return false, err
+	}
+	if change.Size() > 0 {
+		return true, tx.Commit(change)
+	}
+	return e.schedule(tx)
+}
+
+// recover checks a newly loaded store against the box's own files. Nothing is granted until it is done.
+func (e *Engine) recover(tx *state.Tx) error {
+	loads := tx.Loads
+	e.marks.MarkMember(e.box.Link().Shared())
+	e.Cards.Recover(tx)
+	journaled, err := e.Holds.Recover(tx)
+	if err != nil {
+		return err
+	}
+	if err := e.Locks.Recover(tx); err != nil {
+		return err
+	}
+	if err := e.Jobs.Recover(tx, journaled); err != nil {
+		return err
+	}
+	tx.Recovered(loads)
+	if tx.Current() {
+		e.Holds.Recovered(tx)
+	}
+	return nil
+}
+
+// reconcile adds the writes that bring the store up to what this box knows. Those that may touch the same keys wait for the next step.
+func (e *Engine) reconcile(tx *state.Tx, c *store.Change) error {
+	e.describeBox(tx, c)
+	e.Drains.Reconcile(tx, c)
+	e.Locks.Reconcile(tx, c)
+	e.Holds.Reconcile(tx, c)
+	if c.Size() > 0 {
+		return nil
+	}
+	if err := e.Jobs.Reconcile(tx, c); err != nil || c.Size() > 0 {
+		return err
+	}
+	e.Holds.Amend(tx, c)
+	return nil
+}
+
+// schedule makes the next grant or, if none is due, acts on the deadlines that have passed.
+func (e *Engine) schedule(tx *state.Tx) (wrote bool, err error) {
+	// Reading a job's record may have lost the store.
+	if tx.Outage != nil {
+		return false, nil
+	}
+	plan := e.plan(tx, nil)
+	if len(plan.Expired) > 0 {
+		return true, e.end(tx, e.expiry(tx, plan.Expired[0]))
+	}
+	change := tx.Begin()
+	grant, err := e.addGrant(tx, change, plan, nil)
+	switch {
+	case errors.Is(err, state.ErrOutdated):
+		return true, nil
+	case err != nil:
+		return false, err
+	case grant != nil:
+		return true, e.commit(tx, change, grant)
+	}
+	tx.Plan = plan
+	if err := e.Jobs.Expire(tx, change); err != nil {
+		return false, err
+	}
+	return change.Size() > 0, tx.Commit(change)
+}
+
+// publish tells the parts how the pass has come out. It reports whether that has left more to do.
+func (e *Engine) publish(tx *state.Tx, trouble error) (again bool) {
+	if tx.Outage != nil {
+		trouble = nil
+		e.Holds.Track(tx)
+		e.Locks.Read(tx)
+	}
+	if trouble != nil && e.box.Life.Err() == nil && (tx.Trouble == nil || tx.Trouble.Error() != trouble.Error()) {
+		e.box.Log.Error("cannot grant or release", "error", trouble)
+	}
+	tx.Trouble = trouble
+	if trouble != nil || tx.Outage != nil {
+		tx.Plan = e.planOfNoGrants(tx.View)
+	}
+	e.Locks.Publish(tx)
+	if tx.Plan.Probe {
+		e.Cards.Request(tx.View)
+	}
+	if landed := e.Cards.Landed(tx); landed {
+		e.Holds.Observe(tx)
+	}
+	e.Jobs.Publish(tx)
+	return e.Holds.Publish(tx)
+}

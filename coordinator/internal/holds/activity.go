@@ -1,0 +1,64 @@
+package holds
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// activity is what probes have seen of a hold on this box's cards. The claim has an older copy.
+type activity struct {
+	lease.Activity
+	seen time.Time
+	// warning is set once it has used more memory than it declared.
+	warning string
+}
+
+// Observe takes note of the probe that has just landed. It stands for the time since the one before.
+func (m *Manager) Observe(tx *state.Tx) {
+	const longestGap = 15 * time.Second
+	now := time.Now()
+	maps.DeleteFunc(m.activities, func(id lease.HoldID, _ *activity) bool { return !tx.Live(id) })
+	var seen []*activity
+	for _, card := range tx.Plan.Cards() {
+		for _, o := range card.Holders {
+			if !tx.Live(o.ID) || card.Card.Vendor == lease.Unprobed || card.Reading.Fault != "" || card.Reading.Began.Before(o.Granted) {
+				continue
+			}
+			a := m.activities[o.ID]
+			if a == nil {
+				a = &activity{Activity: o.Activity, seen: o.Granted}
+				m.activities[o.ID] = a
+			}
+			gap := min(max(now.Sub(a.seen), 0), longestGap)
+			a.Watched += gap
+			seen = append(seen, a)
+			if o.Idle {
+				a.Idle += gap
+			}
+			if o.Using != nil {
+				a.Peak = max(a.Peak, *o.Using)
+			}
+			if o.Excessive() && a.warning == "" {
+				a.warning = fmt.Sprintf("this uses %s of %s, and declared %s; nothing was killed, but others on the card may run out", *o.Using, card.Card.ID(), o.Declared())
+				m.box.Log.Warn("a holder uses more memory than it declared", "hold", o.ID, "lane", o.Lane, "card", card.Card.ID(), "used", *o.Using, "declared", o.Declared())
+				m.Tell(tx, o.ID, protocol.News{Message: a.warning})
+			}
+		}
+	}
+	for _, a := range seen {
+		a.seen = now
+	}
+}
+
+// WithActivity adds what probes have seen since the claim was last written.
+func (m *Manager) WithActivity(_ *state.View, h lease.Hold) lease.Hold {
+	if a := m.activities[h.ID]; a != nil {
+		h.Activity = a.Activity
+	}
+	return h
+}

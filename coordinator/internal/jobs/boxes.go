@@ -1,0 +1,162 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// The routes between boxes.
+const (
+	RouteInquire protocol.Route = "/job/offer"
+	RouteTake    protocol.Route = "/job/take"
+	RouteLog     protocol.Route = "/job/log"
+)
+
+// BoxPatience is how long another box has to answer.
+const BoxPatience = 3 * time.Second
+
+// Inquiry asks a box whether it would run a job. It has nothing secret.
+type Inquiry struct {
+	protocol.Envelope
+	User   string    `json:"user"`
+	Dir    string    `json:"dir"`
+	Needs  int       `json:"needs"`
+	Lane   string    `json:"lane,omitempty"`
+	Memory lease.MiB `json:"memory_mib,omitempty"`
+}
+
+func inquiryOf(r *lease.Request, dir string) *Inquiry {
+	return &Inquiry{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory}
+}
+
+// Answer is this box's to an inquiry.
+func (m *Manager) Answer(ctx context.Context, _ lease.BoxID, q *Inquiry) (*protocol.Envelope, error) {
+	_, err := m.vet(ctx, q)
+	return &protocol.Envelope{}, err
+}
+
+// vet returns the account that a job from another box would run as here, or why this box will not run it.
+func (m *Manager) vet(ctx context.Context, q *Inquiry) (account launch.Account, err error) {
+	var unmet error
+	err = m.box.Read(ctx, func(v *state.View) error {
+		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Memory: q.Memory})
+		return nil
+	})
+	if err != nil {
+		return account, protocol.Errorf(protocol.Unavailable, "%w", err)
+	}
+	if !m.box.Config.Jobs.AcceptRemote {
+		return account, protocol.Errorf(protocol.NotAllowed, "%s does not accept jobs from other boxes", m.box.Name()).
+			With("set jobs.accept_remote: true in its config, then run there:  dibs stop")
+	}
+	account, err = m.keepers.AccountOf(q.User)
+	switch {
+	case q.User == "root" || account.User == "0":
+		return account, rootRefusal(m.box.Name())
+	case err != nil || unmet != nil:
+		return account, cmp.Or(err, unmet)
+	default:
+		return account, m.keepers.CheckFolder(account, q.Dir)
+	}
+}
+
+func rootRefusal(box string) error {
+	return protocol.Errorf(protocol.NotAllowed, "%s runs no job from another box as root", box).With("submit it as an ordinary user")
+}
+
+// candidate is another box that a job might run on.
+type candidate struct {
+	id      lease.BoxID
+	refusal error
+}
+
+// chooseBoxes settles where the job may run. It asks each other box that is up; a silent one says when it takes the job.
+func (m *Manager) chooseBoxes(ctx context.Context, b *submission) error {
+	r, want := &b.entry.Job.Hold.Request, b.Want
+	want.Wait, r.Among, b.notices = nil, nil, nil
+	ownRefusal := m.Cards.Place(ctx, r, want)
+	if ownRefusal == nil && !r.Remote() {
+		ownRefusal = m.keepers.CheckFolder(b.entry.Account, b.Dir)
+	}
+	if ownRefusal != nil && (!b.Anywhere || !protocol.HasCode(ownRefusal, protocol.Impossible)) {
+		return ownRefusal
+	}
+	var others []candidate
+	err := m.box.Read(ctx, func(v *state.View) error {
+		others = b.candidates(v)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	m.inquire(ctx, others, *inquiryOf(r, b.Dir))
+
+	if ownRefusal == nil && !r.Remote() {
+		r.Among = []lease.BoxID{r.Box}
+		b.notices = append(b.notices, m.keepers.Confinement(b.who, b.entry.Attributes)...)
+	}
+	r.Target, r.From = "", ""
+	failure := ownRefusal
+	for _, other := range others {
+		if other.refusal == nil || protocol.HasCode(other.refusal, protocol.Unavailable) {
+			r.Among = append(r.Among, other.id)
+		} else {
+			failure, b.notices = cmp.Or(failure, other.refusal), append(b.notices, "left out: "+other.refusal.Error())
+		}
+	}
+	b.entry.Here = slices.Equal(r.Among, []lease.BoxID{r.Box})
+	switch {
+	case b.entry.Here:
+		r.Among = nil
+	case len(r.Among) == 0 && b.Anywhere && len(others) > 0:
+		return protocol.Errorf(protocol.Impossible, "no box can run it: %w", ownRefusal).With(b.notices...)
+	case len(r.Among) == 0:
+		return protocol.AsError(failure, protocol.Impossible)
+	}
+	return nil
+}
+
+// candidates have the refusals that need no asking.
+func (b *submission) candidates(v *state.View) (others []candidate) {
+	for _, box := range v.Others() {
+		if !b.Anywhere && box.ID != b.entry.Job.Hold.Target {
+			continue
+		}
+		other := candidate{id: box.ID}
+		switch silence := v.Silence(box.ID, box.Name); {
+		case v.Incompatible(box.ID):
+			other.refusal = protocol.Errorf(protocol.ProtocolMismatch, "%s", silence)
+		case b.who.User.ID == "0":
+			other.refusal = rootRefusal(box.Name)
+		case silence != "":
+			other.refusal = protocol.Errorf(protocol.Unavailable, "%s", silence)
+		case b.entry.Attributes != nil && !protocol.Features(v.Up[box.ID].Features).Has(protocol.JobAttributes):
+			b.notices = append(b.notices, box.Name+" runs an older dibs, so there the job has its coordinator's limits and priority, and not yours")
+		}
+		others = append(others, other)
+	}
+	return others
+}
+
+// inquire asks the boxes that have no refusal yet, all at once.
+func (m *Manager) inquire(ctx context.Context, others []candidate, q Inquiry) {
+	ctx, cancel := context.WithTimeout(ctx, BoxPatience)
+	defer cancel()
+	var asking sync.WaitGroup
+	for i, other := range others {
+		if other.refusal == nil {
+			asking.Go(func() {
+				others[i].refusal = m.box.Link().Call(ctx, other.id, RouteInquire, new(q), &protocol.Envelope{})
+			})
+		}
+	}
+	asking.Wait()
+}

@@ -1,0 +1,109 @@
+package jobs
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Find takes an id, one of the caller's keys, or the start of an id, in that order.
+func (m *Manager) Find(v *state.View, who peer.Peer, name string) (lease.Job, error) {
+	const shortestPrefix = 4
+	prefix := strings.ToLower(strings.TrimSpace(name))
+	if id := lease.HoldID(prefix); id.Valid() {
+		if record, err := v.Job(id); err != nil || record != nil {
+			return *cmp.Or(record, &lease.Job{}), err
+		}
+	}
+	// Another user may have chosen the id that the key stands for.
+	if record, err := v.Job(protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
+		return *cmp.Or(record, &lease.Job{}), err
+	}
+	if record, err := keyedByNumber(v, who, name); err != nil || record != nil {
+		return *cmp.Or(record, &lease.Job{}), err
+	}
+	if len(prefix) >= shortestPrefix && len(prefix) <= protocol.LongestKey {
+		switch ids, err := v.Store().JobIDs(m.box.Life, prefix); {
+		case err != nil:
+			return lease.Job{}, v.Checked(err)
+		case len(ids) > 1:
+			return lease.Job{}, protocol.Errorf(protocol.InvalidRequest, "%q could be any of %s: give more digits", prefix, ids)
+		case len(ids) == 1 && string(ids[0]) != prefix:
+			return m.Find(v, who, string(ids[0]))
+		}
+	}
+	if err := v.Unheard(); err != nil {
+		return lease.Job{}, err
+	}
+	if v.Live(lease.HoldID(prefix)) {
+		return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to see it:  dibs status", "if you made it, to end it:  dibs release "+prefix)
+	}
+	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
+		With(cmp.Or(m.Stranded(v), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))
+}
+
+// keyedByNumber finds the job that a user gave a key while the box knew them only by their number.
+func keyedByNumber(v *state.View, who peer.Peer, key string) (*lease.Job, error) {
+	number := string(who.User.ID)
+	if key == "" || who.User.Name == number || strings.Trim(number, "0123456789") != "" || number == "0" {
+		return nil, nil
+	}
+	record, err := v.Job(protocol.KeyedJobID(number, key))
+	if record == nil || record.Hold.User.Name != number || record.Origin != v.Name {
+		return nil, err
+	}
+	return record, nil
+}
+
+// IsJobs reports whether a request or a hold under a job's id is that job's. Anybody may choose any id for a run or a reservation.
+func IsJobs(r lease.Request, job lease.Job) bool {
+	return r.Kind == lease.JobKind && r.User.Name == job.Hold.User.Name && !job.State.Finished()
+}
+
+// Lingering returns the exit code of a job of this box whose command has exited, and left processes behind. Otherwise it is nil.
+func (m *Manager) Lingering(v *state.View, h lease.Hold) *int {
+	result, _ := m.spool.Result(h.ID) // one that cannot be read has no code
+	if h.Box != v.Self || !result.Ended.IsZero() {
+		return nil
+	}
+	return result.ExitCode
+}
+
+// Explainer says why jobs wait. It plans for another box only once, and only if it is asked about one of that box's.
+type Explainer struct {
+	view    *state.View
+	planner Planner
+	plans   map[lease.BoxID]*lease.Plan
+}
+
+// Explainer is good until the lock is given up.
+func (m *Manager) Explainer(v *state.View) Explainer {
+	return Explainer{v, m.Planner, map[lease.BoxID]*lease.Plan{v.Self: &v.Plan}}
+}
+
+// Locate returns a nil wait for a request that no pass has seen yet.
+func (e Explainer) Locate(r *lease.Request) (*lease.Plan, *lease.Wait) {
+	box := e.view.ShownUnder(r)
+	if e.plans[box] == nil {
+		e.plans[box] = new(e.planner.PlanOf(e.view, box, 0))
+	}
+	return e.plans[box], e.plans[box].Find(r.ID)
+}
+
+// Explain words why a job waits.
+func (e Explainer) Explain(r *lease.Request) (reason string, cause lease.Cause) {
+	plan, wait := e.Locate(r)
+	if wait == nil {
+		return "it has just been queued", lease.Due
+	}
+	reason = e.view.Explain(plan, wait).Reason
+	if len(r.Among) > 1 && wait.Cause == lease.Taken {
+		reason += fmt.Sprintf("; it takes the first cards that come free on %d boxes", len(r.Among))
+	}
+	return reason, wait.Cause
+}

@@ -1,0 +1,231 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+// These methods make jobs a kind of the engine's.
+
+// Presence says whether a job could use a grant now, and if not, why. box is the one whose queue is being served.
+func (m *Manager) Presence(v *state.View, r *lease.Request, box lease.BoxID, ending *lease.Ending) (lease.Presence, string) {
+	j := m.jobs[r.ID]
+	switch {
+	case j != nil && j.Hindrance() != "":
+		return lease.Absent, j.Hindrance()
+	// Its wait ran out while nothing could cancel it.
+	case !r.Expires.IsZero() && time.Since(r.Expires) > m.lateStart(v):
+		return lease.Absent, "no coordinator could start it in time"
+	// The very next step unblocks it, and a later job must not get the card first.
+	case j != nil && ending != nil && r.After == ending.Hold.ID:
+		return lease.Returning, ""
+	case r.After != "":
+		return lease.Absent, ""
+	case r.Unbound() && r.Box != v.Self && v.Silence(r.Box, "") != "":
+		return lease.Absent, "it is still on the box that it was submitted on, and " + v.Silence(r.Box, v.NameOf(r.Box))
+	case box != v.Self:
+		return lease.Returning, ""
+	case m.stall.lasts():
+		return lease.Absent, m.stall.reason
+	case r.Unbound() && m.takes.setback(r).lasts():
+		return lease.Absent, m.takes.setback(r).reason
+	case r.Unbound():
+		return lease.Returning, ""
+	case j == nil || j.Phase >= life.Started:
+		return lease.Absent, "it is being taken out of the queue"
+	default:
+		return lease.Present, ""
+	}
+}
+
+// lateStart is how long after its wait has run out a job may still start, because a probe or another box was slow to answer.
+func (m *Manager) lateStart(v *state.View) time.Duration {
+	return BoxPatience + m.Cards.ProbeTime(v, v.Self)
+}
+
+// Prepare gives a job's grant its holder: a keeper, which waits until Start.
+func (m *Manager) Prepare(tx *state.Tx, h *lease.Hold) (ready bool, err error) {
+	j := m.jobs[h.ID]
+	// Whatever the store says, the result on disk has the last word.
+	started, err := m.spool.Started(h.ID)
+	if started {
+		j.Phase = life.Started
+		return false, state.ErrOutdated
+	}
+	if err == nil {
+		err = m.prepareKeeper(j, *h)
+	}
+	if err != nil {
+		m.cannotStart(tx, j, err)
+		return false, state.ErrOutdated
+	}
+	h.Holder = j.keeper.Process()
+	return true, nil
+}
+
+func (m *Manager) prepareKeeper(j *job, h lease.Hold) error {
+	entry, err := m.spool.Entry(h.ID)
+	if err != nil {
+		return err
+	}
+	environment, err := m.spool.Environment(h.ID)
+	if err != nil {
+		return err
+	}
+	spec, manner := entry.Job.Spec, entry.Manner
+	// The job may have been submitted on a box with another home, and must talk to this one.
+	home := lease.Variable{Name: "DIBS_HOME", Value: m.box.Config.Home}
+	j.order = &holder.Order{
+		Hold: h.ID, Command: spec.Command, Dir: spec.Dir, Umask: entry.Umask,
+		Environment: environment, Variables: append(lease.Environment(h.ID, h.Cards, manner.ByUUID), home),
+		Timeout: spec.Timeout, Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
+	}
+	j.keeper = m.takeSpare(j)
+	if j.keeper == nil {
+		j.keeper, err = m.spawn(entry)
+	}
+	return err
+}
+
+func (m *Manager) spawn(entry spool.Entry) (Keeper, error) {
+	if err := m.spool.CheckRoom(); err != nil {
+		return nil, err
+	}
+	return m.keepers.Spawn(entry)
+}
+
+// Dismiss has the keeper exit. If the grant was committed, the job then goes back to its place.
+func (m *Manager) Dismiss(_ *state.Tx, h lease.Hold) {
+	j := m.jobs[h.ID]
+	j.keeper.Dismiss()
+	j.keeper, j.order = nil, nil
+}
+
+// Start sends the keeper its order.
+func (m *Manager) Start(_ *state.Tx, h lease.Hold) {
+	j := m.jobs[h.ID]
+	keeper, order := j.keeper, *j.order
+	j.Job, j.filed, j.keeper, j.order = j.Start(h), true, nil, nil
+	m.box.Go("start "+string(h.ID), func(ctx context.Context) {
+		keeper.Start(ctx, order)
+		m.deleteEnvironment(h.ID)
+	})
+}
+
+// deleteEnvironment does so if the job has started. If it cannot tell, the job's end deletes it.
+func (m *Manager) deleteEnvironment(id lease.HoldID) { _, _ = m.spool.Started(id) }
+
+// Fail is for a committed grant whose keeper gets no order. The grant is taken back when that has exited.
+func (m *Manager) Fail(tx *state.Tx, h lease.Hold, cause error) (takeBack bool) {
+	m.Dismiss(tx, h)
+	if !errors.Is(cause, state.ErrOutdated) && tx.Outage == nil {
+		m.cannotStart(tx, m.jobs[h.ID], cause)
+	}
+	return false
+}
+
+// cannotStart tells what passes, and holds up every job, from what is wrong with this one.
+func (m *Manager) cannotStart(tx *state.Tx, j *job, cause error) {
+	passing := []syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS, syscall.EIO}
+	if advice.DiskFull(cause) || slices.ContainsFunc(passing, func(errno syscall.Errno) bool { return errors.Is(cause, errno) }) {
+		m.stallJobs(tx, cause)
+	} else {
+		j.Fault = fmt.Sprintf("%s cannot start it: %v", tx.Name, cause)
+	}
+}
+
+func (m *Manager) stallJobs(tx *state.Tx, cause error) {
+	reason := fmt.Sprintf("%s starts no job for now: %v", tx.Name, cause)
+	if reason != m.stall.reason {
+		m.box.Log.Warn("cannot start jobs", "error", cause)
+	}
+	m.stall = setback{reason: reason, until: time.Now().Add(time.Second)}
+}
+
+// Finish adds a job's last record to the transaction that ends its hold.
+// If its keeper had started nothing, it adds the record of a queued job instead, and says so.
+func (m *Manager) Finish(tx *state.Tx, c *store.Change, e *lease.Ending) (unstarted bool, err error) {
+	id, j := e.Hold.ID, m.jobs[e.Hold.ID]
+	if j == nil {
+		return false, nil
+	}
+	j.last = nil
+	if e.Hold.Box != tx.Self || e.How == lease.Forced {
+		return false, nil
+	}
+	result, err := m.spool.Result(id)
+	if err != nil {
+		return false, err
+	}
+	// Without its entry, it is seen to once it is unlisted.
+	entry, unread := m.spool.Entry(id)
+	if life.GoesBack(j.Job, e.Hold, result.Started) {
+		j.Job, e.Hold.Holder = j.Unstart(), lease.Process{}
+		if unread == nil {
+			entry.Job.Hold = lease.Hold{Request: e.Hold.Request}
+			c.PutJob(entry.Job)
+		}
+		return true, nil
+	}
+	j.Job = j.End(e.Hold)
+	if unread == nil {
+		j.last = new(life.Ended(j.Job, life.Files{Entry: entry.Job, Result: result}, *e, time.Now()))
+		c.FinishJob(*j.last)
+	}
+	return false, nil
+}
+
+// Finished follows the commit of that transaction.
+func (m *Manager) Finished(tx *state.Tx, e lease.Ending) {
+	switch j := m.jobs[e.Hold.ID]; {
+	case j != nil && j.last != nil:
+		m.archive(tx, *j.last)
+		if e.At.Sub(e.Hold.Granted) < brief {
+			m.spare.until = time.Now().Add(brief)
+		}
+	case j == nil && e.Hold.Box == tx.Self:
+		if err := m.finishWithoutEntry(tx, e.Hold); err != nil {
+			m.box.Log.Warn("cannot note that a job is lost", "job", e.Hold.ID, "error", err)
+		}
+	}
+}
+
+// finishWithoutEntry is for a job that nothing else would finish.
+func (m *Manager) finishWithoutEntry(tx *state.Tx, h lease.Hold) error {
+	record, err := tx.Job(h.ID)
+	if record == nil || record.State.Finished() {
+		return err
+	}
+	record.Hold = h
+	return tx.Write(func(c *store.Change) { c.FinishJob(record.Finish(lease.Lost, missingFiles(tx.View), time.Now())) })
+}
+
+func missingFiles(v *state.View) string {
+	return fmt.Sprintf("%s does not have its files: they were damaged or removed, or its submit failed", v.Name)
+}
+
+// Buried notes that a job which was forced off its cards has proved dead.
+func (m *Manager) Buried(_ *state.Tx, h lease.Hold) {
+	if j := m.jobs[h.ID]; j != nil {
+		j.Job = j.End(h)
+	}
+}
+
+func (m *Manager) archive(tx *state.Tx, finished lease.Job) {
+	m.box.Log.Info("a job has finished", "job", finished.Hold.ID, "state", finished.State, "reason", finished.Reason)
+	m.spool.Finish(finished, m.logLimit())
+	delete(m.jobs, finished.Hold.ID)
+	m.Reporter.JobFinished(tx.View, finished)
+}

@@ -1,0 +1,73 @@
+package life
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// GoesBack reports whether a job whose keeper is gone is to have its place in the queue again. started is the word of its result.
+func GoesBack(j Job, h lease.Hold, started bool) bool {
+	const mostOrders = 3
+	return !started && h.Cancel.Name == "" && j.Attempt.Orders < mostOrders
+}
+
+// Ended is the last record of a job whose hold ends so.
+func Ended(j Job, f Files, e lease.Ending, now time.Time) lease.Job {
+	if j.Attempt.Overtime {
+		f.Result.TimedOut, f.Result.ExitCode = true, new(124)
+	}
+	f.Entry.Hold, f.Result.ExitCode = e.Hold, cmp.Or(f.Result.ExitCode, e.ExitCode)
+	return Conclude(f.Entry, f.Result, now)
+}
+
+// Conclude returns the last record of a job whose processes are gone.
+func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
+	var state lease.JobState
+	var reason string
+	switch cancel := job.Hold.Cancel.Name; {
+	case cancel != "" && (result.Terminated || result.ExitCode == nil):
+		state, reason = lease.Cancelled, CancelledBy(cancel)
+	case !result.Started:
+		state, reason = lease.Failed, "its keeper ended before it could start the command; its stderr may say why"
+	case result.ExitCode == nil:
+		state, reason = lease.Lost, "its processes are gone, and left no result: its keeper was killed, or its box went down"
+	case result.TimedOut:
+		state, reason = lease.TimedOut, fmt.Sprintf("it was ended at its time limit of %v", job.Spec.Timeout)
+	case *result.ExitCode == 0:
+		state, reason = lease.Succeeded, "it exited with code 0"
+	case result.Signal != 0:
+		state, reason = lease.Failed, fmt.Sprintf("it was ended by signal %d (%v)", result.Signal, syscall.Signal(result.Signal))
+	default:
+		state, reason = lease.Failed, cmp.Or(result.Failure, fmt.Sprintf("it exited with code %d", *result.ExitCode))
+	}
+	job.ExitCode = result.ExitCode
+	return job.Finish(state, reason, cmp.Or(result.Ended, now))
+}
+
+// CancelledBy is the reason of a job that a person has cancelled.
+func CancelledBy(user string) string { return user + " cancelled it" }
+
+// A stored job has only the text of its reason, and another release may have written that.
+const waitRanOut = "the wait ran out: "
+
+// Expired is the step for a job that has waited as long as it would, for this reason.
+func Expired(reason string) Step { return dequeue(lease.Cancelled, waitRanOut+reason) }
+
+// WhyExpired returns that reason, if a job ended so.
+func WhyExpired(job lease.Job) (reason string, expired bool) {
+	return strings.CutPrefix(job.Reason, waitRanOut)
+}
+
+// PublicReason leaves out why a job could not be started, which names its command or its folder.
+func PublicReason(job lease.Job) string {
+	if job.State == lease.Failed && (strings.HasPrefix(job.Reason, "cannot ") || strings.Contains(job.Reason, " has no folder ")) {
+		return "it could not be started; only its owner and administrators see why"
+	}
+	return job.Reason
+}

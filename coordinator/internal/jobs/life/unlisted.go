@@ -1,0 +1,58 @@
+package life
+
+import (
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
+)
+
+// Files is what a box's own disk says of a job.
+type Files struct {
+	// Entry has the job's last hold, as one of this box.
+	Entry  lease.Job
+	Result holder.Result
+}
+
+// MayRun reports whether Unlisted needs to know if the job's processes are gone.
+func MayRun(j Job, f Files) bool {
+	return f.Result.Started && j.Phase != Over && f.Result.Ended.IsZero() && len(f.Entry.Hold.Cards) > 0
+}
+
+// Unlisted decides for a job that has no request and no claim. It is new, or has finished, or the store has lost it.
+// record is the store's, or nil. running says that it may run, and is not proven gone.
+func Unlisted(j Job, f Files, record *lease.Job, running bool, lab Lab, now time.Time) (Job, Step) {
+	if f.Result.Started {
+		j.Phase = max(j.Phase, Started)
+	}
+	switch {
+	case running:
+		return j, Step{Action: Restore, Record: &f.Entry}
+	case record != nil && record.Fingerprint != f.Entry.Fingerprint:
+		return j, Step{Action: GiveUp, Record: &f.Entry}
+	case record != nil && record.State.Finished():
+		return j, Step{Action: Archive, Record: record}
+	case f.Result.Started || f.Entry.Hold.Cancel.Name != "":
+		return j, Step{Action: Finish, Record: new(Conclude(f.Entry, f.Result, now))}
+	}
+	j = j.Unstart()
+	job := f.Entry
+	job.Hold = lease.Hold{Request: job.Hold.Request}
+	job.Hold.Holder = lease.Process{}
+	if j.Phase == Waiting {
+		job.Hold.Among = nil
+	} else if j.Phase == Given {
+		job.Hold.Among = []lease.BoxID{j.TakenBy}
+	}
+	switch {
+	// That box may have run it already.
+	case record == nil && j.Unconfirmed && lab.Unheard:
+		return j, Step{}
+	case record == nil:
+		return j, Step{Action: Submit, Record: &job}
+	case record.Hold.Box == lab.Self || !lab.Knows(record.Hold.Box):
+		return j, Step{Action: Enqueue, Record: &job}
+	default:
+		return j, Step{Action: Forget}
+	}
+}

@@ -1,0 +1,85 @@
+package jobs
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// running keeps the entry and the record of a job that has cards up to date, and carries out a cancellation.
+func (r *round) running(h lease.Hold, j *job) error {
+	j.Attempt.Hold = &h
+	cancelled := h.Cancel.Name != ""
+	// A job that is over in a moment is spared a login, and the write below. logind waits 10 s after a logout.
+	lasting := r.now.Sub(h.Granted).Abs() > brief
+	if lasting && !j.loggedIn {
+		j.loggedIn = true
+		r.keepers.StayLoggedIn(h)
+	}
+	// A keeper keeps the time limit itself, for as long as it lives.
+	if j.timeout > 0 && r.now.Sub(h.Granted) > j.timeout && !cancelled && r.outlivesKeeper(h) {
+		j.Attempt.Overtime = true
+	}
+	if cancelled || j.Attempt.Overtime {
+		r.terminate(h, j)
+	}
+
+	unsaved := j.saved != journal.MarkOf(h) && (lasting || cancelled)
+	if !unsaved && j.filed {
+		return nil
+	}
+	entry, err := r.spool.Entry(h.ID)
+	if err != nil {
+		return nil // its end finds that too
+	}
+	entry.Job.Hold = h
+	if unsaved {
+		r.save(entry, j)
+	}
+	if j.filed {
+		return nil
+	}
+	record, err := r.tx.Job(h.ID)
+	j.filed = record != nil
+	if !j.filed && err == nil {
+		r.change.PutJob(entry.Job)
+	}
+	return err
+}
+
+// save is tried again by the next pass if it fails. The store and the journal have the hold meanwhile.
+func (r *round) save(entry spool.Entry, j *job) {
+	if err := r.spool.Update(entry); err == nil {
+		j.saved = journal.MarkOf(entry.Job.Hold)
+		r.deleteEnvironment(entry.Job.Hold.ID)
+	}
+}
+
+func (r *round) outlivesKeeper(h lease.Hold) bool {
+	others := slices.ContainsFunc(r.Holds.Living(r.tx.View, h.ID), func(p lease.Process) bool { return p != h.Holder })
+	return others && r.box.Host.Judge(h.Holder).Verdict == lease.Dead
+}
+
+// terminate tells the keeper, which sends the tree TERM and then KILL. If the keeper is gone, it does so itself.
+func (r *round) terminate(h lease.Hold, j *job) {
+	if j.signalled == nil {
+		j.signalled = map[lease.Process]time.Time{}
+	}
+	for _, p := range r.Holds.Living(r.tx.View, h.ID) {
+		// A user can write any pid into their lifeline, and must not have root signal it.
+		if owner, err := r.box.Host.Owner(p.PID); err != nil || owner != j.user {
+			continue
+		}
+		// A signal fails only if the process is gone.
+		if sent, again := j.signalled[p]; !again {
+			j.signalled[p] = r.now
+			_ = r.box.Host.Signal(p, syscall.SIGTERM)
+		} else if entry, _ := r.spool.Entry(h.ID); p != h.Holder && r.now.Sub(sent) > entry.Manner.Grace {
+			_ = r.box.Host.Signal(p, syscall.SIGKILL)
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
+	"github.com/dibs-gpu/dibs/coordinator/internal/describe"
+	"github.com/dibs-gpu/dibs/coordinator/internal/host"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
+)
+
+var bestFirst = []protocol.Answer{protocol.Yours, protocol.Free, protocol.CannotDecide, protocol.Taken}
+
+// Check says whether a card is free, or the caller's, and takes nothing.
+func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) (*protocol.Checked, error) {
+	if err := (protocol.Want{Memory: c.Memory}).Validate(); err != nil {
+		return nil, err
+	}
+	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
+	lineage := r.box.Host.Lineage(who.PID)
+	var here lease.BoxID
+	mine := func(h lease.Held) bool {
+		_, inside := host.Enclosing(r.box.Host, lineage, []lease.Hold{h.Hold})
+		if h.Kind == lease.Legacy {
+			return false // a line's lane is only its writer's word
+		}
+		return inside && h.Kind.Kept() && h.Box == here || h.BelongsTo(who.User, here) && h.Lane == who.Lane(c.Lane)
+	}
+	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
+	find := func(v *state.View) (store.Box, error) { return v.FindBox(c.Box, strings.Fields(c.Card)) }
+	asked := func(v *state.View, id lease.BoxID) bool {
+		box, err := find(v)
+		return err == nil && box.ID == id
+	}
+	return checked, r.Survey(ctx, cards.ForVerdict, asked, func(v *state.View, asks cards.Asks) error {
+		box, err := find(v)
+		if v.Outage != nil || err != nil {
+			return cmp.Or(v.Lost(), err)
+		}
+		here = v.Self
+		catalog := r.engine.Cards.CatalogOf(v, box.ID)
+		cards := v.Plan.Cards()
+		if box.ID != v.Self {
+			cards = r.engine.PlanOf(v, box.ID, asks[box.ID]).Cards()
+		}
+		if c.Card != "" {
+			wanted, err := catalog.Find(c.Card)
+			if err != nil {
+				return err
+			}
+			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
+		}
+		var slots []lease.Slot
+		for _, card := range cards {
+			slots = append(slots, card.Slot)
+		}
+		if reason := lease.CannotMeet(lease.Request{Memory: c.Memory}, slots, lease.Policy{}); len(slots) > 0 && reason != "" && !catalog.Partial {
+			return protocol.Errorf(protocol.Impossible, "%s", reason)
+		}
+		for _, answer := range bestFirst {
+			for _, card := range cards {
+				if answerFor(card, c.Memory, mine) == answer {
+					checked.Answer, checked.Cards = answer, append(checked.Cards, describe.Card(card))
+				}
+			}
+			if len(checked.Cards) > 0 {
+				break
+			}
+		}
+		return nil
+	})
+}
+
+func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {
+	// A request for about all of a card gets it whole.
+	const driver lease.MiB = 1024
+	empty := card.State == lease.CardFree && card.Reading.Shareable() && *card.Reading.Used <= driver
+	sharing := memory > 0 && card.Reading.Shareable() && (!empty || memory+driver <= *card.Reading.Total)
+	switch {
+	case card.State == lease.CardFault:
+		return protocol.CannotDecide
+	case card.State == lease.CardHeld && yours(card.Holders, memory, mine):
+		return protocol.Yours
+	case sharing && card.Room != nil && *card.Room >= memory:
+		return protocol.Free
+	case card.State == lease.CardUndecidable:
+		return protocol.CannotDecide
+	case card.State == lease.CardFree && !card.Kept && !sharing:
+		return protocol.Free
+	default:
+		return protocol.Taken
+	}
+}
+
+// yours is true of a card that is all mine, or has a large enough share of mine. A hold is mine too if one of mine was granted within it.
+func yours(holders []lease.Occupant, memory lease.MiB, mine func(lease.Held) bool) bool {
+	var whole, share, others bool
+	for _, h := range holders {
+		switch {
+		case mine(h.Held) || slices.ContainsFunc(holders, func(inner lease.Occupant) bool { return inner.Parent == h.ID && mine(inner.Held) }):
+			whole, share = whole || h.Portion == 0, share || h.Portion >= max(memory, 1)
+		case h.Portion == 0 || h.Conflict:
+			return false
+		default:
+			others = true
+		}
+	}
+	return share || whole && !others
+}

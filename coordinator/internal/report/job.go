@@ -1,0 +1,117 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/describe"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// DescribeJob is a job as who may see it.
+func (r *Reporter) DescribeJob(v *state.View, who peer.Peer, job lease.Job) protocol.Job {
+	return r.describeJob(v, who, job, r.engine.Jobs.Explainer(v))
+}
+
+// describeJob takes the news of an unfinished job from the state.
+func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reasons jobs.Explainer) protocol.Job {
+	id := job.Hold.ID
+	var verdict *lease.Verdict
+	var start time.Time
+	request, queued := v.Requests[id]
+	h, held := v.Claims[id]
+	force, forced := v.Forced[id]
+	switch {
+	case job.State.Finished():
+	case queued && jobs.IsJobs(request, job):
+		job.Hold, job.State = lease.Hold{Request: request}, lease.Queued
+		job.Reason, _ = reasons.Explain(&request)
+		if plan, wait := reasons.Locate(&request); wait != nil {
+			start = plan.Start(*wait)
+		}
+	case held && jobs.IsJobs(h.Request, job):
+		judgement := r.engine.Holds.Held(v, h).Judgement
+		job.Hold, job.State, job.Reason, verdict = h, lease.Running, judgement.Reason, &judgement.Verdict
+		if code := r.engine.Jobs.Lingering(v, h); code != nil {
+			job.Reason = fmt.Sprintf("its command has exited with code %d, and has left processes behind, which keep the card; %s", *code, job.Reason)
+		}
+	case forced && jobs.IsJobs(force.Hold.Request, job):
+		job.Hold, job.State, job.Reason, verdict = force.Hold, lease.Running, describe.Ending(force)+"; its processes may still run", new(lease.Undecidable)
+	default:
+		job.State, job.Reason, verdict = lease.Running, "its box has still to tell the store what became of it", new(lease.Undecidable)
+	}
+	if job.State == lease.Running && job.Hold.Cancel.Name != "" {
+		job.Reason = life.CancelledBy(job.Hold.Cancel.Name) + ", and it has not ended yet: " + job.Reason
+	}
+	h = job.Hold
+	report := protocol.Job{
+		ID: id, State: job.State, ExitCode: job.ExitCode, Reason: job.Reason, Verdict: verdict, From: job.Origin, Cards: lease.IDs(h.Cards), GPUs: h.Needs(),
+		Lane: h.Lane, User: h.User.Name, Note: h.Note, Priority: h.Priority, Program: h.Program, After: job.Spec.After,
+		Submitted: h.Since.UTC(), Started: protocol.OrNull(h.Granted.UTC()), Ended: protocol.OrNull(job.Ended.UTC()),
+		MemoryMiB: protocol.OrNull(h.Memory), EstimatedStart: protocol.OrNull(start),
+		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
+	}
+	if h.BesideWork {
+		report.Notices = append(report.Notices, describe.BesideWork(h))
+	}
+	if len(h.Cards) > 0 {
+		report.Box = &h.Cards[0].BoxName
+	} else if boxes := h.Queues(); len(boxes) == 1 {
+		report.Box = protocol.OrNull(v.NameOf(boxes[0]))
+	}
+	if who.Manages(h.Request, v.Self) {
+		report.Command, report.Dir, report.Key, report.Scripts = job.Spec.Command, job.Spec.Dir, job.Spec.Key, job.Spec.Scripts
+	} else {
+		// With the fingerprint, a guess at the command could be checked.
+		report.Reason, report.Fingerprint = life.PublicReason(job), ""
+	}
+	return report
+}
+
+// Job describes one.
+func (r *Reporter) Job(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	reply := &protocol.JobReply{}
+	return reply, r.box.Observe(ctx, func(v *state.View) error {
+		job, err := r.engine.Jobs.Find(v, who, q.Job)
+		if err == nil {
+			reply.Job = r.DescribeJob(v, who, job)
+		}
+		return err
+	})
+}
+
+// AwaitJob is Job, once that has finished or after a while.
+func (r *Reporter) AwaitJob(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	const longestHold = 10 * time.Second
+	reply, err := r.Job(ctx, who, q)
+	if err != nil || reply.Job.State.Finished() {
+		return reply, err
+	}
+	err = r.box.Await(ctx, longestHold, func(v *state.View) bool {
+		if v.Unfinished(reply.Job.ID) {
+			return false
+		}
+		record, err := v.Job(reply.Job.ID)
+		return err != nil || record == nil || record.State.Finished()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return r.Job(ctx, who, &protocol.JobQuery{Job: string(reply.Job.ID)})
+}
+
+// JobWithLogs is Job with the ends of its logs.
+func (r *Reporter) JobWithLogs(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	reply, err := r.Job(ctx, who, q)
+	if err != nil {
+		return nil, err
+	}
+	reply.Logs, err = protocol.Tails(reply.Job.ID, func(q protocol.LogQuery) (*protocol.LogChunk, error) { return r.engine.Jobs.ReadLog(ctx, who, &q) })
+	return reply, err
+}
