@@ -29,7 +29,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		}},
 		{"a job's start is not looked up on disk", "started twice", []edit{
 			{"../jobs/life/ended.go", "return !started && ", "return "},
-			{"../jobs/kind.go", "if started {", "if started && false {"},
+			{"../jobs/grant_and_end.go", "if started {", "if started && false {"},
 		}},
 		{"the request of a client that has left stays in the queue", "does not come to rest", []edit{
 			{"../holds/reconcile.go", "case m.isAbandoned(&r):", "case false:"},

@@ -22,7 +22,7 @@ func TestReadOnlyHomeNamesTheWayOut(t *testing.T) {
 	anas := b.As(harness.Ana)
 	anas.Dibs(harness.ExitCannotDecide, "run", "--", "true").Says("read-only file system", "XDG_STATE_HOME", "service install")
 	anas.With("HOME=").Dibs(harness.ExitCannotDecide, "run", "--", "true").Says("XDG_STATE_HOME")
-	anas.With("DIBS_HOME="+b.Home).Dibs(harness.ExitCannotDecide, "run", "--", "true").Says("read-only file system", "DIBS_HOME")
+	anas.With("DIBS_HOME="+b.Home).Dibs(harness.ExitCannotDecide, "run", "--", "true").Says("read-only file system", "make that folder writable")
 	anas.With("XDG_STATE_HOME="+b.Path("state")).Dibs(0, "run", "--", "true")
 	// A client of somebody else's coordinator writes nothing there.
 	b.As(harness.Bob).Dibs(0, "run", "--", "true")
