@@ -52,6 +52,12 @@ func Begin(ctx context.Context) error {
 
 // End hands the live work back to the shared folder, once the service has stopped. The service's data stays where it is.
 func End(ctx context.Context) error {
+	// The keepers of runs from before the service have put their entries back there, whatever has become of those holds since.
+	if _, err := os.Stat(protocol.ServiceMark); err == nil {
+		if _, err := folders.SetAside(shared.Journal()); err != nil {
+			return err
+		}
+	}
 	service := folders.Service()
 	if err := errors.Join(service.MakeRun(), shared.MakeRun(), os.MkdirAll(folders.FormerLifelines, 0o755), os.Chmod(folders.FormerLifelines, 0o755)); err != nil {
 		return err
