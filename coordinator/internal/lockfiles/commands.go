@@ -113,7 +113,7 @@ func (m *Manager) ownLock(who peer.Peer, path, verb string) (*watchedLock, error
 
 // CutOver has dibs write a lock's line from now on.
 func (m *Manager) CutOver(ctx context.Context, who peer.Peer, c *protocol.LockChange) (*protocol.Locks, error) {
-	return m.change(ctx, c, func(v *state.View) (lease.Lock, error) {
+	return m.change(ctx, c, func(*state.View) (lease.Lock, error) {
 		l, err := m.ownLock(who, c.Path, "cut over")
 		if l := m.locks[c.Path]; l != nil && l.Mode == lease.Own && withDialect(l.Lock, c.Dialect).Dialect == l.Dialect {
 			return l.Lock, nil

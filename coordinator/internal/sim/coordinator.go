@@ -26,7 +26,7 @@ type coordinator struct {
 	dead atomic.Bool
 	// effectsLeft counts down to a crash, if it is above zero.
 	effectsLeft int
-	locked      bool
+	locked      atomic.Bool
 	conn        *memetcd.Conn
 	// unflushed and granted are the journal's, and unordered are the keepers that wait for their orders.
 	unflushed map[lease.HoldID]journal.Entry
@@ -116,15 +116,15 @@ func (c *coordinator) Go(ctx context.Context, task func()) {
 
 func (c *coordinator) Lock(ctx context.Context, stop <-chan struct{}) bool {
 	givesUp := func() bool { return ctx.Err() != nil || stop != nil && c.Box.Life.Err() != nil }
-	c.wait(&step{name: c.name + " " + state.TaskOf(ctx) + ": lock", owner: c, ready: func() bool { return !c.locked || givesUp() }})
+	c.wait(&step{name: c.name + " " + state.TaskOf(ctx) + ": lock", owner: c, ready: func() bool { return !c.locked.Load() || givesUp() }})
 	if givesUp() {
 		return false
 	}
-	c.locked = true
+	c.locked.Store(true)
 	return true
 }
 
-func (c *coordinator) Unlock() { c.locked = false }
+func (c *coordinator) Unlock() { c.locked.Store(false) }
 
 type noMarks struct{}
 

@@ -95,6 +95,7 @@ func (s *scheduler) runFor(span time.Duration) {
 func (s *scheduler) choose(end time.Time) (next *step, soonest time.Time) {
 	now, soonest := time.Now(), end
 	var possible []*step
+	s.mu.Lock()
 	for _, candidate := range s.steps {
 		switch {
 		case candidate.at.After(now) && !s.finished:
@@ -108,6 +109,7 @@ func (s *scheduler) choose(end time.Time) (next *step, soonest time.Time) {
 			possible = append(possible, candidate)
 		}
 	}
+	s.mu.Unlock()
 	if next == nil && len(possible) > 0 {
 		// Goroutines stop in any order, so the choice goes by their names.
 		slices.SortFunc(possible, func(a, b *step) int { return strings.Compare(a.name, b.name) })

@@ -159,6 +159,11 @@ func TestUpgradeOfALabBoxByBox(t *testing.T) {
 				if flags[0] == "submit" {
 					id := strings.TrimSpace(p.Exits(0).Stdout())
 					end = func() { next(i).Dibs(0, "wait", id); next(i).Dibs(0, "logs", id) }
+				} else {
+					// One that finds no coordinator at its start gives up.
+					b.Await("the run waits, or has started", func() bool {
+						return p.Stderr() != "" || strings.Contains(b.Read("marks-atlas")+b.Read("marks-borg")+b.Read("marks-cray"), name+"\n")
+					})
 				}
 				names, ends = append(names, name), append(ends, end)
 			}

@@ -39,10 +39,12 @@ func Unlisted(j Job, f Files, record *lease.Job, running bool, lab Lab, now time
 	job := f.Entry
 	job.Hold = lease.Hold{Request: job.Hold.Request}
 	job.Hold.Holder = lease.Process{}
-	if j.Phase == Waiting {
+	switch j.Phase {
+	case Waiting:
 		job.Hold.Among = nil
-	} else if j.Phase == Given {
+	case Given:
 		job.Hold.Among = []lease.BoxID{j.TakenBy}
+	default:
 	}
 	switch {
 	// That box may have run it already.
