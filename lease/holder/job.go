@@ -47,7 +47,9 @@ type Order struct {
 type Result struct {
 	Format int `json:"format"`
 	// Started is durable before the command starts. Without it, a keeper that is gone has started nothing.
-	Started  bool `json:"started,omitempty"`
+	Started bool `json:"started,omitempty"`
+	// Trying says that the keeper may still take Started back, as it does if a shortage keeps the command from starting.
+	Trying   bool `json:"trying,omitempty"`
 	ExitCode *int `json:"exit_code,omitempty"`
 	TimedOut bool `json:"timed_out,omitempty"`
 	// Signal is the one that ended the command, if any did.

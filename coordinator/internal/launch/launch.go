@@ -44,6 +44,9 @@ type Keeper struct {
 	orders, replies *os.File
 }
 
+// oneCore spares a keeper the threads that it would start for more. The job does not inherit it.
+const oneCore = "GOMAXPROCS=1"
+
 // Spawn starts program, which is a dibs, as the keeper of a job. The keeper outlives this process.
 func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) (*Keeper, error) {
 	_ = os.Remove(holder.LifelinePath(lifelines, id)) // that of a keeper which never started it
@@ -54,7 +57,7 @@ func Spawn(program, lifelines string, id lease.HoldID, as Account, files Files) 
 	defer record.Close()
 	defer lock.Close()
 	command := &exec.Cmd{
-		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark},
+		Path: program, Args: []string{"dibs", holder.JobArgument, string(id)}, Dir: "/", Env: []string{holder.DaemonMark, oneCore},
 		Stdout: files.Stdout, Stderr: files.Stderr,
 	}
 	return spawn(command, as, record, lock, files)

@@ -4,6 +4,7 @@ package launch
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -42,13 +43,21 @@ func spawn(command *exec.Cmd, as Account, record, lock *os.File, files Files) (*
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: credential}
 	if err = command.Start(); err == nil {
 		k.Process, err = holder.Identify(lease.PID(command.Process.Pid))
-		go func() { _ = command.Wait() }()
+		go reap(command, k.Process)
 	}
 	if err != nil {
 		k.Dismiss()
 		return nil, err
 	}
 	return k, nil
+}
+
+// reap waits for the exit first, because Wait would take a thread for as long as the job lasts.
+func reap(command *exec.Cmd, keeper lease.Process) {
+	if runtime.GOOS == "linux" && holder.Judge(keeper).Verdict == lease.Alive {
+		holder.AwaitExit(context.Background(), keeper)
+	}
+	_ = command.Wait() // the job's result says how it went
 }
 
 // WithOwnGroups adds the groups that the user would have after logging in. Only root can give a job any.

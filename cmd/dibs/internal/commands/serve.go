@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 	_ "github.com/dibs-gpu/dibs/cmd/dibs/internal/noproxy" // for the coordinator's etcd
 	"github.com/dibs-gpu/dibs/coordinator"
 )
@@ -76,6 +77,8 @@ func (a *app) serve(command *cobra.Command, service bool, report func(error)) er
 	} else if err != nil {
 		return err
 	}
+	// With these in hand, it outlasts a time in which jobs have used up a limit on tasks.
+	keeper.ReserveThreads(12)
 	return coordinator.Serve(ctx, coordinator.Options{
 		Config:  a.Config,
 		Release: a.release(),

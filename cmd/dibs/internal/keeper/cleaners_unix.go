@@ -25,10 +25,11 @@ type journalEntry struct {
 // outlastCleaners keeps a long run's files from a cleaner of /tmp. A coordinator does so too, but there may be none for weeks,
 // and the next one may be another user's, which knows of the hold only from its entry in the journal.
 func (e *journalEntry) outlastCleaners(s *supervisor) {
-	if s.Lifelines == "" {
+	now := time.Now()
+	// A cleaner goes for old files, and gives no cause for haste.
+	if s.Lifelines == "" || now.Sub(e.seen) < min(now.Sub(s.began)/2, 4*time.Second) {
 		return
 	}
-	now := time.Now()
 	if now.Sub(s.began) > time.Hour && now.Sub(e.touched) > time.Hour {
 		e.touched = now
 		_ = os.Chtimes(holder.LifelinePath(s.Lifelines, s.Lifeline), now, now) // without its lifeline, a run is judged by its keeper and its marks

@@ -23,32 +23,60 @@ func keepJob(args []string) int {
 	}
 	s := &supervisor{line: line, report: func(report) {}}
 
+	// One for the wait for the command, one for signals, and one to go on with. Without them it is better to end before the order.
+	ReserveThreads(3)
+
 	var order holder.Order
-	if json.NewDecoder(coordinator.in).Decode(&order) != nil || store(result, holder.Result{Started: true}) != nil {
+	if json.NewDecoder(coordinator.in).Decode(&order) != nil {
 		s.finish()
 		return 1
 	}
+	if err := store(result, holder.Result{Started: true, Trying: true}); err != nil {
+		return s.giveUp(err)
+	}
 	s.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
-	s.result, s.began = result, time.Now()
-	if err := enter(order); err != nil {
+	if err = enter(order); err != nil {
 		s.outcome = &Outcome{Code: 1, Failure: err.Error()}
+	} else {
+		err = s.launch(order.Command, true)
+	}
+	if isShortage(err) && store(result, holder.Result{}) == nil {
+		return s.giveUp(err)
+	}
+	s.result, s.logLimit = result, order.LogLimit
+	if err != nil {
 		s.finish()
 		return 0
 	}
-	started := s.launch(order.Command, true)
-	if _ = coordinator.out.Close(); !started {
-		return 0
-	}
+	_, _ = result.WriteAt(holder.Result{Started: true}.Bytes(), 0) // otherwise the environment's file stays until the job ends
+	_ = coordinator.out.Close()
 	line.unlock()
 	_ = os.Chdir("/")
-	go func() {
-		for range time.Tick(100 * time.Millisecond) {
-			holder.CapLog(os.Stdout, order.LogLimit)
-			holder.CapLog(os.Stderr, order.LogLimit)
-		}
-	}()
 	s.supervise(nil, signals)
 	return 0
+}
+
+// giveUp is for a keeper that has started nothing. The coordinator reads why, and gives the job its place back.
+func (s *supervisor) giveUp(cause error) (code int) {
+	fmt.Fprintln(os.Stderr, "dibs:", cause)
+	s.outcome = nil
+	s.finish()
+	return 1
+}
+
+// capLogs reports whether a job's logs are growing so fast that they need another look soon.
+func (s *supervisor) capLogs() (growing bool) {
+	var logged int64
+	for _, log := range []*os.File{os.Stdout, os.Stderr} {
+		if info, err := log.Stat(); err == nil {
+			logged += info.Size()
+		}
+		if logged > s.logLimit {
+			holder.CapLog(log, s.logLimit)
+		}
+	}
+	growing, s.logged = logged-s.logged > s.logLimit/64, logged
+	return growing
 }
 
 // enter takes on the folder, the umask and the environment that the job was submitted with.

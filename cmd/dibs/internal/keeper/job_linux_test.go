@@ -3,6 +3,7 @@ package keeper
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -241,4 +242,25 @@ func TestTimeLimitFailsAJobWhoseChildOutlastsIt(t *testing.T) {
 	result := j.exits(ExitTimedOut)
 	equal(t, "that the job timed out", result.TimedOut, true)
 	equal(t, "that it was told to end", result.Terminated, false)
+}
+
+func TestKeeperSeesChangesToATreeThatItHadFoundUnchanged(t *testing.T) {
+	j := spawnJobKeeper(t)
+	script := `mkfifo step0 step1 step2; : >running
+		read a <step0; sleep 60 & echo $! >child
+		read a <step1; sh -c 'sleep 60 & echo $! >orphan'
+		read a <step2; kill $(cat child orphan); wait`
+	j.start(j.order(script))
+	j.awaitRunning()
+	for count, name := range []string{"child", "orphan", ""} {
+		await(t, fmt.Sprint("the lifeline has ", count+1, " processes"), func() bool {
+			var record holder.Record
+			return json.Unmarshal(j.read(string(j.id)), &record) == nil && len(record.Descendants) == count+1
+		})
+		must(t, os.WriteFile(j.path(fmt.Sprint("step", count)), []byte("\n"), 0o600))
+		await(t, "the next has started", func() bool {
+			pid, err := os.ReadFile(j.path(name))
+			return name == "" || err == nil && strings.Contains(string(j.read(string(j.id))), `"pid":`+strings.TrimSpace(string(pid))+",")
+		})
+	}
 }

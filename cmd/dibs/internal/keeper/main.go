@@ -1,11 +1,13 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper/early"
@@ -55,26 +57,8 @@ func keep(wrapper link, line lifeline, argv []string, signals <-chan os.Signal) 
 	s := &supervisor{line: line, report: func(r report) { send(wrapper, r) }}
 
 	rehearse(argv)
-	for s.Hold == "" {
-		select {
-		case o, more := <-orders:
-			if !more {
-				s.finish()
-				return
-			}
-			if o.Start != nil {
-				s.Start, s.began = *o.Start, time.Now()
-			}
-		case sig := <-signals:
-			if Ends(sig) {
-				s.outcome = &Outcome{Code: ExitSignal + int(number(sig))}
-				s.finish()
-				return
-			}
-		}
-	}
-
-	if !s.launch(argv, false) {
+	if started := s.launchWhenTold(argv, orders, signals); !started {
+		s.finish()
 		return
 	}
 	leaveTerminal()
@@ -97,17 +81,50 @@ func rehearse(argv []string) {
 	_, _ = json.Marshal(holder.Record{Ended: time.Now().UTC()})
 }
 
-// launch starts the command, or else finishes. Unless it is started apart, the terminal treats it as the job.
-func (s *supervisor) launch(argv []string, apart bool) bool {
+// launchWhenTold waits for the order, and then through any shortage.
+func (s *supervisor) launchWhenTold(argv []string, orders <-chan order, signals <-chan os.Signal) (started bool) {
+	var retry <-chan time.Time
+	for {
+		var sig syscall.Signal
+		select {
+		case o, more := <-orders:
+			if !more {
+				return false
+			}
+			s.Start, sig = *cmp.Or(o.Start, &s.Start), o.Signal
+		case received := <-signals:
+			sig = number(received)
+		case <-retry:
+		}
+		if sig != 0 && Ends(sig) {
+			s.outcome = &Outcome{Code: ExitSignal + int(sig)}
+			return false
+		}
+		if s.Hold == "" {
+			continue
+		}
+		err := s.launch(argv, false)
+		if !isShortage(err) {
+			return err == nil
+		}
+		if retry == nil {
+			fmt.Fprintf(os.Stderr, "dibs: %v; waiting until that passes\n", err)
+		}
+		retry = time.After(time.Second / 2)
+	}
+}
+
+// launch starts the command, or else sets the outcome. Unless it is started apart, the terminal treats it as the job.
+func (s *supervisor) launch(argv []string, apart bool) error {
+	s.began, s.outcome = time.Now(), nil
 	pid, code, err := start(s.Start, s.line, argv, apart)
 	if err != nil {
 		s.outcome = &Outcome{Code: code, Failure: err.Error()}
-		s.finish()
-		return false
+		return err
 	}
 	s.command, _ = holder.Find(pid)
 	s.notBefore, s.tree = s.command.Start, holder.OwnTree(s.Lifeline, s.command)
-	return true
+	return nil
 }
 
 func start(start Start, line lifeline, argv []string, apart bool) (pid lease.PID, code int, err error) {

@@ -47,6 +47,8 @@ type supervisor struct {
 	result     *os.File
 	terminated bool
 	fatal      syscall.Signal
+	// logged is the size of a job's logs at the last look.
+	logLimit, logged int64
 }
 
 // child is news of a process that has stopped or exited.
@@ -114,6 +116,9 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 			if pause = min(2*pause, latestScan); !s.killAt.IsZero() && !s.reported {
 				pause = min(pause, 50*time.Millisecond)
 			}
+			if s.result != nil && s.capLogs() {
+				pause = min(pause, 100*time.Millisecond)
+			}
 			scan.Reset(pause)
 		}
 	}
@@ -148,7 +153,11 @@ func (s *supervisor) survey() (counted []lease.Process, complete bool) {
 
 // review records the tree and acts on it. It reports whether the hold is over.
 func (s *supervisor) review() bool {
-	counted, complete := s.survey()
+	// While the command runs, a tree that is as it was recorded spares a listing of every process on the box.
+	counted, complete := s.recorded.Descendants, true
+	if s.outcome != nil || !unchanged(counted, s.command) {
+		counted, complete = s.survey()
+	}
 	if (s.outcome != nil || s.childless) && len(counted) == 0 && complete {
 		return true
 	}

@@ -33,3 +33,6 @@ func (l lifeline) unlock() { _ = unix.Close(l.lockFD) }
 func (lifeline) lostBy(lease.Process) bool { return true }
 
 func syncData(file *os.File) error { return file.Sync() }
+
+// unchanged cannot tell: only a scan finds a process's children here.
+func unchanged([]lease.Process, lease.Process) bool { return false }

@@ -19,3 +19,6 @@ func (lifeline) unlock()                   {}
 func (lifeline) lostBy(lease.Process) bool { return false }
 
 func syncData(file *os.File) error { return file.Sync() }
+
+// unchanged cannot tell: only a scan finds a process's children here.
+func unchanged([]lease.Process, lease.Process) bool { return false }
