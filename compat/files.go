@@ -11,7 +11,7 @@ import (
 )
 
 // A local disk answers in microseconds. The coordinator waits this long for a share that has hung.
-const readPatience, writePatience = 500 * time.Millisecond, 5 * time.Second
+const readPatience, writePatience = 500 * time.Millisecond, 2 * time.Second
 
 var errHung = errors.New("its file system does not answer")
 

@@ -71,6 +71,8 @@ type Lock struct {
 	dialect lease.Dialect
 	judged  time.Time
 	wasOwn  bool
+	// overdue gets the ruling that did not come in time.
+	overdue chan Ruling
 }
 
 // Open prepares to use the lock at an absolute path with no more rights than user has.
@@ -117,10 +119,30 @@ func (l *Lock) Look(s Setting) Sighting {
 	case own:
 		sighting.Ruling = OwnLine.says(lease.Undecidable, "it has the line that dibs wrote")
 	default:
-		sighting.Ruling = judge(sighting.Line, c.origin, s)
+		sighting.Ruling = l.judgePromptly(sighting.Line, c.origin, s)
 	}
 	l.last, l.dialect, l.judged, l.wasOwn = sighting, s.Dialect, time.Now(), own
 	return sighting
+}
+
+// judgePromptly gives up on a process whose files in /proc do not answer, and does not try again until they have.
+func (l *Lock) judgePromptly(line Line, from origin, s Setting) Ruling {
+	const patience = 2 * time.Second
+	stuck := Unreadable.says(lease.Undecidable, "/proc does not answer for the process that it names")
+	stuck.PIDExists = true
+	if l.overdue != nil && len(l.overdue) == 0 {
+		return stuck
+	}
+	ruled := make(chan Ruling, 1)
+	go func() { ruled <- judge(line, from, s) }()
+	select {
+	case ruling := <-ruled:
+		l.overdue = nil
+		return ruling
+	case <-time.After(patience):
+		l.overdue = ruled
+		return stuck
+	}
 }
 
 func parseIn(dialect lease.Dialect, data []byte) Line {
