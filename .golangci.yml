@@ -67,6 +67,9 @@ linters:
           files: ["**/jobs/life/*.go", "!$test"]
           list-mode: strict
           allow: [cmp, fmt, slices, strings, syscall, time, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/lease/holder$]
+        the-index-is-pure:
+          files: ["**/internal/queue/*.go", "!$test"]
+          allow: [$gostd, github.com/dibs-gpu/dibs/lease$]
         the-simulator-is-for-tests:
           files: ["!**/internal/sim/**", "!$test"]
           deny: [{pkg: github.com/dibs-gpu/dibs/coordinator/internal/sim}]

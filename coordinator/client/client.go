@@ -82,6 +82,23 @@ func (c *Client) Status(ctx context.Context) (status protocol.Status, err error)
 	return status, err
 }
 
+// ShortStatus is Status with no more than so many requests under each box, which is quick however long the queue is.
+// A coordinator that lacks the feature lists them all.
+func (c *Client) ShortStatus(ctx context.Context, queue int) (status protocol.Status, err error) {
+	if err := c.Connect(ctx); err != nil {
+		return status, err
+	}
+	if !c.answer.Load().Features.Has(protocol.ShortStatus) {
+		return c.Status(ctx)
+	}
+	err = c.call(ctx, protocol.RouteStatus, &protocol.StatusQuery{Queue: queue}, &status)
+	// An older coordinator may have taken the place of the one that was probed.
+	if protocol.HasCode(err, protocol.InvalidRequest) && queue > 0 {
+		return c.Status(ctx)
+	}
+	return status, err
+}
+
 // Check says whether a card could be used now. It takes nothing.
 func (c *Client) Check(ctx context.Context, check protocol.Check) (checked protocol.Checked, err error) {
 	err = c.call(ctx, protocol.RouteCheck, &check, &checked)

@@ -209,6 +209,10 @@ func (c *Client) post(ctx context.Context, route protocol.Route, message protoco
 }
 
 func (c *Client) call(ctx context.Context, route protocol.Route, request, reply protocol.Message) error {
+	return c.attempt(ctx, route, func() error { return c.exchange(ctx, route, request, reply) })
+}
+
+func (c *Client) attempt(ctx context.Context, route protocol.Route, exchange func() error) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
 	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
 	terms, _ := route.Terms()
@@ -216,7 +220,7 @@ func (c *Client) call(ctx context.Context, route protocol.Route, request, reply 
 		if err := c.Connect(ctx); err != nil {
 			return err
 		}
-		if err := c.exchange(ctx, route, request, reply); retried || !noCoordinator(err) && (!terms.Repeatable || !cutOff(err)) {
+		if err := exchange(); retried || !noCoordinator(err) && (!terms.Repeatable || !cutOff(err)) {
 			return err
 		}
 	}

@@ -53,6 +53,7 @@ type Acquire struct {
 
 const (
 	longestReservation = 3650 * 24 * time.Hour
+	longestName        = 256
 	// MostMemory is far more than any card has.
 	MostMemory lease.MiB = 1 << 30
 )
@@ -99,6 +100,8 @@ func (w Want) Validate() error {
 		return Errorf(InvalidRequest, "ask for a number of cards or for named ones, not both")
 	case max(w.Count, len(w.Cards)) > MostCards:
 		return Errorf(Impossible, "%d cards were asked for, and the limit is %d", max(w.Count, len(w.Cards)), MostCards)
+	case len(w.Box) > longestName || slices.ContainsFunc(w.Cards, func(card string) bool { return len(card) > longestName }):
+		return Errorf(InvalidRequest, "the name of a box or a card has at most %d bytes", longestName)
 	case w.Memory < 0 || w.Memory > MostMemory:
 		return Errorf(InvalidRequest, "the memory must be between 1M and 1024T")
 	case w.Wait != nil && *w.Wait < 0:

@@ -18,10 +18,14 @@ const (
 	WorkByHand Feature = "work-by-hand"
 	// JobAttributes gives a job its submitter's limits and priority, and takes Submit.Scripts.
 	JobAttributes Feature = "job-attributes"
+	// ShortStatus takes StatusQuery.Queue.
+	ShortStatus Feature = "short-status"
 )
 
 // Supported are the features of this build.
-func Supported() Features { return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes}) }
+func Supported() Features {
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus})
+}
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.
 type Features string

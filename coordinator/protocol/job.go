@@ -106,11 +106,15 @@ func (s Submit) Validate() error {
 		return Errorf(InvalidRequest, "a job's command, folder and key must be UTF-8, or they could not be stored as they are").With("pass such a name in a variable or a script")
 	case s.Umask != nil && *s.Umask&^0o777 != 0, !inRange(s.Timeout), s.Manner != nil && !inRange(s.Manner.Grace):
 		return Errorf(InvalidRequest, "the umask or the time limit is out of range")
+	case len(s.Scripts) > MostScripts || slices.ContainsFunc(s.Scripts, overlong):
+		return Errorf(InvalidRequest, "a job has at most %d scripts, each with a path and a digest", MostScripts)
 	case s.Anywhere && (s.Box != "" || len(s.Cards) > 0):
 		return Errorf(InvalidRequest, "--anywhere leaves the choice of box and cards to dibs, so it does not go with --box or --gpu")
 	}
 	return s.Want.Validate()
 }
+
+func overlong(s lease.Script) bool { return len(s.Path) > LongestPath || len(s.Digest) > longestName }
 
 // JobQuery names a job: by its id, by at least the first four digits of that, or by the key that the caller gave it.
 // RouteJobWait holds its reply back until the job has finished, but for no more than 10 s.

@@ -17,7 +17,14 @@ func OrNull[T comparable](value T) *T {
 	return &value
 }
 
-// Status is the whole lab, with the box that answers first. Its request is a bare Envelope.
+// StatusQuery asks for a Status.
+type StatusQuery struct {
+	Envelope
+	// Queue is the most requests to list under each box, or zero for all. It needs the feature ShortStatus.
+	Queue int `json:"queue,omitempty"`
+}
+
+// Status is the whole lab, with the box that answers first.
 type Status struct {
 	Envelope
 	Boxes []Box    `json:"boxes"`
@@ -55,7 +62,7 @@ type Box struct {
 	State  BoxState   `json:"state"`
 	PID    *lease.PID `json:"pid"`
 	Notice string     `json:"notice,omitempty"`
-	// Queued counts the requests that are listed under it, with any that a Watch leaves out.
+	// Queued counts the requests that are listed under it, with any that were asked to be left out.
 	Queued int `json:"queued"`
 	// Draining is set while it makes no new grants.
 	Draining *Because `json:"draining,omitempty"`

@@ -55,8 +55,18 @@ func (c *Change) unchanged(key string) {
 
 // Enqueue adds a request, unless its id is in use.
 func (c *Change) Enqueue(r lease.Request) {
-	c.checks = append(c.checks, absent(key(requests, r.ID)), absent(key(claims, r.ID)), absent(key(forced, r.ID)))
+	c.unqueued(r.ID)
+	c.checks = append(c.checks, absent(key(claims, r.ID)), absent(key(forced, r.ID)))
 	put(c, key(requests, r.ID), r, false)
+}
+
+// unqueued allows for a request that cannot be read, which its own box then writes anew.
+func (c *Change) unqueued(id lease.HoldID) {
+	if request := key(requests, id); c.store.state.Damaged[request] != nil {
+		c.unchanged(request)
+	} else {
+		c.checks = append(c.checks, absent(request))
+	}
 }
 
 // Attend says that a request's waiter is connected.

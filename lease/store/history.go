@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -15,6 +14,7 @@ import (
 // accepts, newest first. It touches no state, so any goroutine may call it.
 func (s *Store) History(ctx context.Context, since time.Time, limit int, keep func(lease.Ending) bool) ([]lease.Ending, error) {
 	var endings []lease.Ending
+	var damage error
 	if since.Unix() < 0 {
 		since = time.Unix(0, 0)
 	}
@@ -33,9 +33,8 @@ func (s *Store) History(ctx context.Context, since time.Time, limit int, keep fu
 		for i := len(found.Kvs) - 1; i >= 0 && len(endings) < limit; i-- {
 			var e lease.Ending
 			if err := json.Unmarshal(found.Kvs[i].Value, &e); err != nil {
-				return nil, fmt.Errorf("cannot read the stored record %s: %w", found.Kvs[i].Key, err)
-			}
-			if keep(e) {
+				damage = damaged(string(found.Kvs[i].Key), err)
+			} else if keep(e) {
 				endings = append(endings, e)
 			}
 		}
@@ -43,7 +42,7 @@ func (s *Store) History(ctx context.Context, since time.Time, limit int, keep fu
 			break
 		}
 	}
-	return endings, nil
+	return endings, damage
 }
 
 func (s *Store) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {

@@ -1,9 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"iter"
 	"slices"
 	"strings"
@@ -77,13 +78,14 @@ func (s *Store) Jobs(ctx context.Context, ids []lease.HoldID) (map[lease.HoldID]
 			jobs[j.Hold.ID] = j
 		}
 	})
-	if err == nil {
-		err = s.readJobs(ctx, moved, func(_ string, j lease.Job) { jobs[j.Hold.ID] = j })
+	if err != nil && !errors.Is(err, ErrDamaged) {
+		return jobs, err
 	}
-	return jobs, err
+	later := s.readJobs(ctx, moved, func(_ string, j lease.Job) { jobs[j.Hold.ID] = j })
+	return jobs, cmp.Or(later, err)
 }
 
-func (s *Store) readJobs(ctx context.Context, keys []string, found func(key string, j lease.Job)) error {
+func (s *Store) readJobs(ctx context.Context, keys []string, found func(key string, j lease.Job)) (damage error) {
 	for batch := range slices.Chunk(keys, 100) {
 		var gets []clientv3.Op
 		for _, key := range batch {
@@ -96,20 +98,20 @@ func (s *Store) readJobs(ctx context.Context, keys []string, found func(key stri
 		}
 		for _, got := range response.Responses {
 			for _, kv := range got.GetResponseRange().Kvs {
-				j, err := decodeJob(kv)
-				if err != nil {
-					return err
+				if j, err := decodeJob(kv); err != nil {
+					damage = err
+				} else {
+					found(string(kv.Key), j)
 				}
-				found(string(kv.Key), j)
 			}
 		}
 	}
-	return nil
+	return damage
 }
 
 func decodeJob(kv *mvccpb.KeyValue) (j lease.Job, err error) {
 	if err := json.Unmarshal(kv.Value, &j); err != nil {
-		return j, fmt.Errorf("cannot read the stored record %s: %w", kv.Key, err)
+		return j, damaged(string(kv.Key), err)
 	}
 	return j, nil
 }
@@ -138,21 +140,25 @@ func (s *Store) JobIDs(ctx context.Context, prefix string) (ids []lease.HoldID, 
 
 // FinishedJobs streams the finished jobs, latest first. expected is how many the caller is likely to read.
 func (s *Store) FinishedJobs(ctx context.Context, expected int) iter.Seq2[lease.Job, error] {
-	const largestPage = 4096
+	const firstPage, largestPage, pageBytes = 64, 4096, 2 << 20
 	return func(yield func(lease.Job, error) bool) {
-		for from, page, more := finishedPrefix, max(1, expected), true; more; page *= 4 {
-			page = min(page, largestPage)
+		for from, page, more := finishedPrefix, min(max(1, expected), firstPage), true; more; {
 			found, err := s.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(finishedPrefix)), clientv3.WithLimit(int64(page)))
 			if err != nil {
 				yield(lease.Job{}, err)
 				return
 			}
+			size := 1
 			for _, kv := range found.Kvs {
-				if from = string(kv.Key) + "\x00"; !yield(decodeJob(kv)) {
+				from, size = string(kv.Key)+"\x00", size+len(kv.Value)
+				if !yield(decodeJob(kv)) {
 					return
 				}
 			}
-			more = found.More
+			if size > pageBytes/2 {
+				s.shed()
+			}
+			page, more = max(1, min(4*page, largestPage, page*pageBytes/size)), found.More
 		}
 	}
 }

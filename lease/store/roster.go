@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -89,7 +88,7 @@ func readRoster(ctx context.Context, etcd *clientv3.Client) (roster Roster, revi
 		return roster, 0, failed("read the lab's roster", err)
 	}
 	if err := json.Unmarshal(found.Kvs[0].Value, &roster); err != nil {
-		return roster, 0, fmt.Errorf("cannot read the stored record %s: %w", rosterKey, err)
+		return roster, 0, damaged(rosterKey, err)
 	}
 	return roster, found.Kvs[0].ModRevision, nil
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -30,6 +29,9 @@ type State struct {
 	Up     map[lease.BoxID]Coordinator
 	Sights map[lease.BoxID]Sight
 
+	// Damaged has, by key, the records that were left out because they cannot be read. None of them could hold a card.
+	Damaged map[string]error
+
 	// Revision is that of the last change.
 	Revision int64
 	// Loads counts the times that the state was read afresh. Each time it may have lost records that nobody removed.
@@ -38,6 +40,9 @@ type State struct {
 	LastOrder int64
 
 	queues map[lease.BoxID][]*lease.Request
+	// touched is what Touched returns next. tracked is false if that is not all.
+	touched []lease.HoldID
+	tracked bool
 	// leases and revisions are by whole key.
 	leases    map[string]clientv3.LeaseID
 	revisions map[string]int64
@@ -55,6 +60,7 @@ func newState() State {
 		Drains:    map[lease.BoxID]Drain{},
 		Up:        map[lease.BoxID]Coordinator{},
 		Sights:    map[lease.BoxID]Sight{},
+		Damaged:   map[string]error{},
 		queues:    map[lease.BoxID][]*lease.Request{},
 		leases:    map[string]clientv3.LeaseID{},
 		revisions: map[string]int64{},
@@ -73,6 +79,23 @@ func (s *State) Held(h lease.Hold) lease.Held {
 // Queue lists the requests for a box's cards, in the order in which they are served.
 func (s *State) Queue(box lease.BoxID) []*lease.Request { return s.queues[box] }
 
+// Touched lists the ids whose request, claim or tombstone has changed since the last call.
+// After a load, or a long time without a call, it says instead that any may have.
+func (s *State) Touched() (ids []lease.HoldID, all bool) {
+	ids, all = s.touched, !s.tracked
+	s.touched, s.tracked = nil, true
+	return ids, all
+}
+
+func (s *State) touch(id lease.HoldID) {
+	const mostTouched = 1 << 16
+	if s.tracked && len(s.touched) < mostTouched {
+		s.touched = append(s.touched, id)
+	} else {
+		s.touched, s.tracked = nil, false
+	}
+}
+
 // Spoken reports whether a box of a lab has written to this very store. A backup has no trace of that.
 func (s *State) Spoken(box lease.BoxID) bool { return s.revisions[key(fences, box)] > 0 }
 
@@ -89,7 +112,11 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 	}
 
 	var err error
-	switch t, id := splitKey(whole); t {
+	t, id := splitKey(whole)
+	if t == requests || t == claims || t == forced {
+		s.touch(lease.HoldID(id))
+	}
+	switch t {
 	case boxes:
 		err = set(s.Boxes, id, kv.Value, deleted)
 	case requests:
@@ -121,9 +148,16 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 			err = json.Unmarshal(kv.Value, &s.Roster)
 		}
 	}
-	if err != nil {
-		// Skipping it could drop a claim, and so free a card.
-		return fmt.Errorf("cannot read the stored record %s: %w", whole, err)
+	delete(s.Damaged, whole)
+	switch {
+	case err == nil:
+	// Without one of these, a request waits or a hold is undecidable. Skipping any other could free a card.
+	case t == requests, t == present, t == vouches, t == up, t == sights:
+		// As a deletion, this cannot fail. It takes out the last sound version.
+		_ = s.apply(kv, true)
+		s.Damaged[whole], s.revisions[whole] = damaged(whole, err), kv.ModRevision
+	default:
+		return damaged(whole, err)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,14 @@ var ErrFormat = errors.New("unknown store format")
 // ErrUnreachable means that etcd gave no answer. A write may have committed, or may still do so.
 var ErrUnreachable = errors.New("no answer")
 
+// ErrRefused means that etcd will never take a transaction, most often for its size, though it takes others.
+var ErrRefused = errors.New("the store refuses it")
+
+// ErrDamaged means that a record could not be decoded. A call that reads many returns the others with it.
+var ErrDamaged = errors.New("cannot read the stored record")
+
+func damaged(key string, cause error) error { return fmt.Errorf("%w %s: %w", ErrDamaged, key, cause) }
+
 // Options configure a Store.
 type Options struct {
 	// TTL is how long vouches and presence outlast the coordinator.
@@ -51,6 +60,10 @@ type Options struct {
 	Defragment func() error
 	// Full, if it is set, reports whether etcd's space alarm is raised.
 	Full func() bool
+	// Shed, if it is set, gives back the memory that a long read has mapped in.
+	Shed func()
+	// Settle, if it is set, has etcd count the pages that a compaction has freed. Otherwise only later writes do.
+	Settle func()
 }
 
 // Store is one coordinator's view of etcd. It is not safe for concurrent use, except where a method says so.
@@ -69,14 +82,17 @@ type Store struct {
 	events    *mailbox
 	stopWatch context.CancelFunc
 
-	lease              clientv3.LeaseID
-	renewed, reclaimed time.Time
-	compacted          int64
+	// lease is nil until a write needs one.
+	lease atomic.Pointer[ownLease]
+	// fullSince is when a write first found the store full, or zero.
+	fullSince time.Time
+	upkeep    upkeep
 }
 
 // Open checks the store's format, writing it into a new store, and loads the state.
 func Open(ctx context.Context, etcd *clientv3.Client, options Options) (*Store, error) {
 	s := &Store{etcd: etcd, options: options, events: newMailbox(), stopWatch: func() {}}
+	s.upkeep.turn = make(chan struct{}, 1)
 	if err := s.reload(ctx); err != nil {
 		return nil, err
 	}
@@ -108,6 +124,9 @@ func failed(action string, err error) error {
 	if errors.Is(err, rpctypes.ErrTooManyRequests) {
 		code = codes.Unavailable
 	}
+	if oversized(err) {
+		return fmt.Errorf("cannot %s: %w (%w)", action, ErrRefused, err)
+	}
 	switch code {
 	case codes.OK:
 		return nil
@@ -116,6 +135,12 @@ func failed(action string, err error) error {
 	default:
 		return fmt.Errorf("cannot %s: %w (%w)", action, ErrUnreachable, err)
 	}
+}
+
+// oversized is true of etcd's limits on one transaction, and of gRPC's on one message.
+func oversized(err error) bool {
+	return errors.Is(err, rpctypes.ErrRequestTooLarge) || errors.Is(err, rpctypes.ErrTooManyOps) ||
+		status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
 }
 
 // prepare checks the store's format, writing it into a new store, and returns the epoch.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/report"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -40,7 +41,7 @@ type (
 // Serve begins at once. Requests line up until the box is open.
 func Serve(parts Parts, listener net.Listener) *Server {
 	box := parts.Box
-	s := &Server{box: box, routes: parts.routes()}
+	s := &Server{box: box}
 	s.server = &http.Server{
 		Handler:           s,
 		ReadHeaderTimeout: time.Minute,
@@ -50,7 +51,9 @@ func Serve(parts Parts, listener net.Listener) *Server {
 			return context.WithValue(ctx, peerKey{}, identifier(sync.OnceValues(func() (peer.Peer, error) { return peer.Of(conn) })))
 		},
 	}
-	go func() { box.Stop(s.server.Serve(listener)) }()
+	clients := newCrowd(listener, s.server)
+	s.routes, s.server.ConnState = parts.routes(clients), clients.noteState
+	go func() { box.Stop(s.server.Serve(clients)) }()
 	return s
 }
 
@@ -59,15 +62,20 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	sent := false
 	send := func(message protocol.Message) {
 		sent = true
-		message.Stamp()
-		_ = json.NewEncoder(w).Encode(message) // a client that has gone cancels the request
+		// A client that has gone cancels the request.
+		if encoded, ok := message.(*report.Encoded); ok {
+			_, _ = w.Write(encoded.Bytes())
+		} else {
+			message.Stamp()
+			_ = json.NewEncoder(w).Encode(message)
+		}
 		_ = http.NewResponseController(w).Flush()
 	}
 	err := s.dispatch(w, r, send)
 	if err != nil && s.box.Life.Err() != nil {
 		err = s.box.Gone()
 	}
-	if errors.Is(err, state.ErrStopped) {
+	if errors.Is(err, state.ErrStopped) || errors.Is(err, report.ErrCutShort) {
 		panic(http.ErrAbortHandler) // a client takes a lost connection as its cue to find the next coordinator
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/admin"
 	"github.com/dibs-gpu/dibs/coordinator/internal/daemon"
@@ -10,6 +11,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs"
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
@@ -21,19 +23,19 @@ type Parts struct {
 }
 
 // routes says what serves each route. Who may call it, and its limits, are in protocol's table.
-func (p Parts) routes() map[protocol.Route]handler {
+func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 	box := p.Box
 	return map[protocol.Route]handler{
-		protocol.RouteAcquire:     stream(p.Holds.Acquire),
+		protocol.RouteAcquire:     clients.lasts(forCards, stream(p.Holds.Acquire), turnAway),
 		protocol.RouteWithdraw:    call(p.Holds.Withdraw),
-		protocol.RouteFollow:      stream(p.Holds.Follow),
+		protocol.RouteFollow:      clients.lasts(forNews, stream(p.Holds.Follow), turnAway),
 		protocol.RouteRelease:     call(p.Holds.Release),
 		protocol.RouteExtend:      call(p.Holds.Extend),
 		protocol.RouteReportCheck: call(p.Holds.ReportCheck),
 
 		protocol.RouteCheck:    steady(box, p.Report.Check),
 		protocol.RouteStatus:   call(p.Report.Status),
-		protocol.RouteWatch:    stream(p.Report.Watch),
+		protocol.RouteWatch:    clients.lasts(forNews, stream(p.Report.Watch), turnAway),
 		protocol.RouteUsage:    steady(box, p.Report.Usage),
 		protocol.RouteTimeline: steady(box, p.Report.Timeline),
 		protocol.RouteHistory:  steady(box, p.Report.History),
@@ -41,11 +43,11 @@ func (p Parts) routes() map[protocol.Route]handler {
 
 		protocol.RouteSubmit:        call(p.Jobs.Submit),
 		protocol.RouteJobCancel:     steady(box, p.Jobs.Cancel),
-		protocol.RouteJobLog:        call(p.Jobs.ReadLog),
-		protocol.RouteJobs:          steady(box, p.Report.Jobs),
+		protocol.RouteJobLog:        clients.lasts(forNews, call(p.Jobs.ReadLog), call(p.readLogNow)),
+		protocol.RouteJobs:          stream(p.Report.Jobs),
 		protocol.RouteJobStatus:     steady(box, p.Report.Job),
 		protocol.RouteJobStatusLogs: steady(box, p.Report.JobWithLogs),
-		protocol.RouteJobWait:       steady(box, p.Report.AwaitJob),
+		protocol.RouteJobWait:       clients.lasts(forNews, steady(box, p.Report.AwaitJob), steady(box, p.finishedJob)),
 
 		protocol.RouteDrain:        steady(box, p.setDrain(true)),
 		protocol.RouteResume:       steady(box, p.setDrain(false)),
@@ -88,4 +90,28 @@ func (p Parts) setDrain(draining bool) func(context.Context, peer.Peer, *protoco
 		}
 		return p.Report.Drain(ctx, who, q)
 	}
+}
+
+// finishedJob answers a wait that there is no room to keep open.
+func (p Parts) finishedJob(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	reply, err := p.Report.Glance(ctx, who, q)
+	if err == nil && !reply.Job.State.Finished() {
+		return nil, crowded()
+	}
+	return reply, err
+}
+
+// readLogNow does the same for a log. A follower takes a refusal as a reason to pause only once it has had some of the log.
+func (p Parts) readLogNow(ctx context.Context, who peer.Peer, q *protocol.LogQuery) (*protocol.LogChunk, error) {
+	following := q.Follow
+	q.Follow = false
+	chunk, err := p.Jobs.ReadLog(ctx, who, q)
+	switch {
+	case err != nil || !following || len(chunk.Data) > 0 || chunk.Finished:
+	case q.Offset > 0:
+		return nil, crowded()
+	default:
+		state.Sleep(ctx, 50*time.Millisecond)
+	}
+	return chunk, err
 }

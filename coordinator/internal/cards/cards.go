@@ -142,7 +142,7 @@ func (m *Manager) strays(v *state.View, slot lease.Slot, leaving lease.HoldID) b
 		if use.Hold == "" || use.Neighbour || use.Hold != leaving && v.Claims[use.Hold].Covers(slot.Card) {
 			return false
 		}
-		_, judgement := m.box.Host.Find(use.PID)
+		_, judgement := v.Host.Find(use.PID)
 		return judgement.Verdict != lease.Dead
 	})
 }

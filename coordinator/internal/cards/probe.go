@@ -122,8 +122,8 @@ func (m *Manager) land(tx *state.Tx, result gpu.Result, answer runtimes.Answer) 
 // suspectsIn lists the holds, and the adopting requests, to which a process on a card could belong.
 func suspectsIn(v *state.View) []lease.Hold {
 	holds := slices.DeleteFunc(v.OwnHolds(), lease.Hold.Remote)
-	for _, request := range v.Queue(v.Self) {
-		if request.Adopts() && !request.Remote() {
+	for _, request := range v.Index.Waiters() {
+		if request.Adopts() && !request.Remote() && request.Box == v.Self {
 			holds = append(holds, lease.Hold{Request: *request})
 		}
 	}

@@ -30,9 +30,9 @@ func New(options state.Options) *Daemon {
 	d.Engine = engine.New(box, d.Parts)
 	d.Report = report.New(box, d.Engine, d.Webhook)
 
-	d.Cards.Holders = d.Engine
-	d.Holds.Cards, d.Holds.Locks, d.Holds.Jobs, d.Holds.Planner = d.Cards, d.Locks, d.Jobs, d.Engine
-	d.Jobs.Cards, d.Jobs.Holds, d.Jobs.Planner, d.Jobs.Reporter = d.Cards, d.Holds, d.Engine, d.Report
+	box.Planner, d.Cards.Holders = d.Engine, d.Engine
+	d.Holds.Cards, d.Holds.Locks, d.Holds.Jobs = d.Cards, d.Locks, d.Jobs
+	d.Jobs.Cards, d.Jobs.Holds, d.Jobs.Reporter = d.Cards, d.Holds, d.Report
 	d.Locks.Cards, d.Locks.Holds = d.Cards, d.Holds
 	d.Engine.Alarms = d.Report
 	return d

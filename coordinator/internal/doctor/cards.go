@@ -31,7 +31,8 @@ func (d *Doctor) examineSpeed(v *state.View) []protocol.Finding {
 
 func (d *Doctor) examineCards(v *state.View) []protocol.Finding {
 	var findings []protocol.Finding
-	if v.Trouble == nil && d.Engine.Notice(v) != "" {
+	// The other notices have findings of their own.
+	if v.Trouble == nil && d.Holds.Unflushed(v) == "" && len(v.Asides())+len(v.Damaged) == 0 && d.Engine.Notice(v) != "" {
 		findings = append(findings, describe.Finding("cards", protocol.Warning, d.Engine.Notice(v)))
 	}
 	for _, c := range v.Plan.Cards() {

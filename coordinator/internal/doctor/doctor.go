@@ -4,6 +4,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -45,12 +46,12 @@ func (d *Doctor) Diagnose(ctx context.Context, who peer.Peer, request *protocol.
 	if err != nil {
 		return nil, err
 	}
-	// These two run programs, and so must not have the lock.
-	surroundings := append(d.Keepers.Examine(ctx, who), d.examineLimitedUsers()...)
+	// These run programs or ask mounts, and so must not have the lock.
+	surroundings := slices.Concat(d.Keepers.Examine(ctx, who), d.examineLimitedUsers(), d.examineDisks())
 	noOther := func(*state.View, lease.BoxID) bool { return false }
 	return diagnosis, d.Report.Survey(ctx, cards.ForVerdict, noOther, func(v *state.View, _ cards.Asks) error {
 		diagnosis.Findings = slices.Concat(
-			d.examineSelf(v, request.Settings), surroundings, d.examineStore(v), d.examineCleaning(v),
+			d.examineSelf(v, request.Settings), surroundings, d.examineStore(v), examineAsides(v), d.examineJournal(v),
 			examineLab(members), examineReleases(members), d.examinePolicies(v),
 			d.examineSpeed(v), d.examineCards(v), d.examineLegacy(v),
 		)
@@ -85,7 +86,6 @@ func (d *Doctor) examineSelf(v *state.View, callerSettings []string) []protocol.
 }
 
 func (d *Doctor) examineStore(v *state.View) []protocol.Finding {
-	const leastFree lease.MiB = 256
 	findings := []protocol.Finding{describe.Finding("store", protocol.Fine, fmt.Sprintf("format %d, in %s", store.Format, d.Folders.Data))}
 	if d.Box.Link().Kind() == protocol.ExternalStore {
 		findings[0].Detail = fmt.Sprintf("format %d, in an external etcd", store.Format)
@@ -94,7 +94,30 @@ func (d *Doctor) examineStore(v *state.View) []protocol.Finding {
 		findings[0] = describe.Finding("store", protocol.Problem, stale.Reason, stale.Remedies...)
 	} else if v.Trouble != nil {
 		findings[0] = describe.Finding("store", protocol.Problem, v.Trouble.Error(), "to restart the coordinator (running jobs carry on):  dibs stop")
+	} else if err := v.CheckRoomForJob(math.MaxInt32, 0); err != nil {
+		refusal := protocol.AsError(err, protocol.QueueFull)
+		findings[0] = describe.Finding("store", protocol.Warning, "large jobs are refused, and others will be: "+refusal.Message, refusal.Remedies...)
 	}
+	return findings
+}
+
+func examineAsides(v *state.View) (findings []protocol.Finding) {
+	const mostNamed = 20
+	for _, id := range v.Asides() {
+		remedy := "if it is a job, and its owner can do without it:  dibs cancel " + string(id)
+		if _, held := v.Claims[id]; held {
+			remedy = "only if its owner confirms that it is finished:  " + lease.ForceCommand(id)
+		}
+		findings = append(findings, describe.Finding("set aside", protocol.Problem, fmt.Sprintf("%s: %v", id, v.Aside(id)), "mend that cause; it is tried again every few seconds", remedy))
+	}
+	for _, damage := range state.InOrder(v.Damaged) {
+		findings = append(findings, describe.Finding("set aside", protocol.Warning, damage.Error(), "it holds no card, and goes when the box that wrote it writes it again"))
+	}
+	return findings[:min(len(findings), mostNamed)]
+}
+
+func (d *Doctor) examineDisks() (findings []protocol.Finding) {
+	const leastFree lease.MiB = 256
 	for _, dir := range []string{d.Folders.Data, string(d.Folders.Run)} {
 		if usage, err := disk.Usage(dir); err == nil && lease.MiB(usage.Free>>20) < leastFree {
 			findings = append(findings, describe.Finding("disk", protocol.Warning, fmt.Sprintf("only %s is free in %s", lease.MiB(usage.Free>>20), dir), "free some space: no command starts on a full disk"))
@@ -103,7 +126,10 @@ func (d *Doctor) examineStore(v *state.View) []protocol.Finding {
 	return findings
 }
 
-func (d *Doctor) examineCleaning(v *state.View) []protocol.Finding {
+func (d *Doctor) examineJournal(v *state.View) []protocol.Finding {
+	if notice := d.Holds.Unflushed(v); notice != "" {
+		return []protocol.Finding{describe.Finding("journal", protocol.Problem, notice, "make room in "+d.Folders.KeptJournal()+", or make it writable; it is tried again every second")}
+	}
 	if d.Holds.Cleaned(v).IsZero() {
 		return nil
 	}

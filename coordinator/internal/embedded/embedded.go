@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -40,6 +41,8 @@ type Server struct {
 	log  fs.FileInfo
 	// stopServing ends the services that Serve began.
 	stopServing func()
+	// mapping is held while the database's mapping must not move, or is being moved.
+	mapping sync.Mutex
 }
 
 // Start does not wait for a quorum.
@@ -97,7 +100,7 @@ func (s *Server) Await(ctx context.Context) error {
 	const patience = 30 * time.Second
 	select {
 	case <-s.etcd.Server.ReadyNotify():
-		unpopulate(s.database())
+		s.Shed()
 		return nil
 	case <-s.Stopped():
 		return errors.New("etcd stopped while it was starting")
@@ -134,7 +137,34 @@ func (s *Server) Intact() error {
 func (s *Server) NewClient() *clientv3.Client { return v3client.New(s.etcd.Server) }
 
 // Defragment rewrites the database file. The in-process client cannot: it has no health service to notify.
-func (s *Server) Defragment() error { return s.etcd.Server.Defragment() }
+func (s *Server) Defragment() error {
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
+	return s.etcd.Server.Defragment()
+}
+
+// Settle brings the database's count of free pages up to date.
+// A page counts as free only a commit or two after the one that gave it up.
+func (s *Server) Settle() {
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
+	for i := 0; i < 3 && s.Running(); i++ {
+		s.etcd.Server.Backend().ForceCommit()
+	}
+}
+
+// Shed takes the database's pages out of this process. They stay in the system's cache.
+func (s *Server) Shed() {
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
+	if !s.Running() {
+		return
+	}
+	// An open transaction keeps the mapping in place, also when a leader sends a whole new database.
+	reading := s.etcd.Server.Backend().ConcurrentReadTx()
+	defer reading.RUnlock()
+	unpopulate(s.database())
+}
 
 // Full reports whether any member has run out of space.
 func (s *Server) Full() bool {
@@ -158,6 +188,8 @@ func (s *Server) Running() bool {
 func (s *Server) Close() {
 	s.abdicate()
 	s.stopServing()
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
 	s.etcd.Server.HardStop()
 	s.etcd.Close()
 }

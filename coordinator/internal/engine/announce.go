@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
@@ -50,8 +51,23 @@ func (e *Engine) Notice(v *state.View) string {
 	case problem != nil:
 		return problem.Error()
 	default:
-		return cmp.Or(e.Jobs.Stalled(v), e.strayNotice(), e.Jobs.Stranded(v), e.Cards.Notice(v))
+		return cmp.Or(e.Jobs.Stalled(v), e.Holds.Unflushed(v), asideNotice(v), e.strayNotice(), e.Jobs.Stranded(v), e.Cards.Notice(v))
 	}
+}
+
+// asideNotice names one record, and counts the others.
+func asideNotice(v *state.View) string {
+	var notices []string
+	for _, id := range v.Asides() {
+		notices = append(notices, fmt.Sprintf("%s: %v", id, v.Aside(id)))
+	}
+	for _, damage := range state.InOrder(v.Damaged) {
+		notices = append(notices, "a record is set aside: "+damage.Error())
+	}
+	if len(notices) > 1 {
+		return fmt.Sprintf("%s; so are %d more, which dibs doctor names", notices[0], len(notices)-1)
+	}
+	return strings.Join(notices, "")
 }
 
 // strayNotice is for a coordinator that another user started while the lab's one was not running.

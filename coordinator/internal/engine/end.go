@@ -16,7 +16,16 @@ func (e *Engine) end(tx *state.Tx, ending lease.Ending) error {
 	// The grant that rode along may be what failed.
 	if err != nil && held && tx.Outage == nil && !errors.Is(err, store.ErrConflict) {
 		ending.Hold = tx.Claims[ending.Hold.ID]
-		return e.tryToEnd(tx, ending, false)
+		return setAsideIfRefused(tx, ending.Hold.ID, e.tryToEnd(tx, ending, false))
+	}
+	return err
+}
+
+// setAsideIfRefused returns only the errors that are the box's or the store's, and not one record's.
+func setAsideIfRefused(tx *state.Tx, id lease.HoldID, err error) error {
+	if errors.Is(err, store.ErrRefused) {
+		tx.SetAside(id, err)
+		return nil
 	}
 	return err
 }
@@ -26,7 +35,8 @@ func (e *Engine) tryToEnd(tx *state.Tx, ending lease.Ending, granting bool) erro
 	ending.Hold = e.Holds.WithActivity(tx.View, ending.Hold)
 	unstarted, err := kind.Finish(tx, change, &ending)
 	if err != nil {
-		return err
+		tx.SetAside(ending.Hold.ID, err)
+		return nil
 	}
 	if unstarted {
 		// The journal must not bring back a grant that leaves no history.

@@ -4,18 +4,24 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // addGrant adds the plan's first grant to a change, if it can be made now. ending is what the change ends, or nil.
-func (e *Engine) addGrant(tx *state.Tx, c *store.Change, plan lease.Plan, ending *lease.Ending) (*lease.Hold, error) {
+func (e *Engine) addGrant(tx *state.Tx, c *store.Change, plan *queue.Plan, ending *lease.Ending) (*lease.Hold, error) {
 	if len(plan.Grants) == 0 || !tx.Current() {
 		return nil, nil
 	}
 	h := &plan.Grants[0]
-	if ready, err := e.prepare(tx, h, ending); !ready {
+	ready, err := e.prepare(tx, h, ending)
+	if err != nil && !errors.Is(err, state.ErrOutdated) && !errors.Is(err, store.ErrConflict) && tx.Outage == nil {
+		tx.SetAside(h.ID, err)
+		return nil, state.ErrOutdated
+	}
+	if !ready {
 		return nil, err
 	}
 	_, queued := tx.Requests[h.ID]
@@ -23,9 +29,9 @@ func (e *Engine) addGrant(tx *state.Tx, c *store.Change, plan lease.Plan, ending
 	case h.Remote():
 		c.Grant(*h, lease.Alive.Because("just granted"))
 	case queued:
-		c.Grant(*h, e.Holds.FirstVouch(*h))
+		c.Grant(*h, e.Holds.FirstVouch(tx.View, *h))
 	default:
-		c.Admit(*h, e.Holds.FirstVouch(*h))
+		c.Admit(*h, e.Holds.FirstVouch(tx.View, *h))
 	}
 	if !h.Remote() {
 		e.Locks.Foreshadow(tx, c, ending, h)
@@ -64,7 +70,7 @@ func (e *Engine) commit(tx *state.Tx, c *store.Change, grant *lease.Hold) error 
 	case grant.Remote() && err == nil:
 		e.logGrant(*grant)
 	// After an outage the entry stays, and makes the grant whether or not this write did.
-	case grant.Remote() && tx.Outage == nil && errors.Is(err, store.ErrConflict):
+	case grant.Remote() && tx.Outage == nil && (errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrRefused)):
 		_ = e.Holds.Unrecord(tx, grant.ID) // the next tick tries again
 	case grant.Remote():
 	case err != nil:

@@ -73,12 +73,8 @@ func (e *Engine) step(tx *state.Tx) (wrote bool, err error) {
 	if ending := e.Holds.NextEnding(tx); ending != nil {
 		return true, e.end(tx, *ending)
 	}
-	change := tx.Begin()
-	if err := e.reconcile(tx, change); err != nil {
-		return false, err
-	}
-	if change.Size() > 0 {
-		return true, tx.Commit(change)
+	if wrote, err := e.reconcile(tx); wrote || err != nil {
+		return wrote, err
 	}
 	return e.schedule(tx)
 }
@@ -105,20 +101,21 @@ func (e *Engine) recover(tx *state.Tx) error {
 	return nil
 }
 
-// reconcile adds the writes that bring the store up to what this box knows. Those that may touch the same keys wait for the next step.
-func (e *Engine) reconcile(tx *state.Tx, c *store.Change) error {
+// reconcile makes the next write that brings the store up to what this box knows. Those that may touch the same keys get a step each.
+func (e *Engine) reconcile(tx *state.Tx) (wrote bool, err error) {
+	c := tx.Begin()
 	e.describeBox(tx, c)
 	e.Drains.Reconcile(tx, c)
 	e.Locks.Reconcile(tx, c)
 	e.Holds.Reconcile(tx, c)
 	if c.Size() > 0 {
-		return nil
+		return true, tx.Commit(c)
 	}
-	if err := e.Jobs.Reconcile(tx, c); err != nil || c.Size() > 0 {
-		return err
+	if wrote, err := e.Jobs.Reconcile(tx); wrote || err != nil {
+		return wrote, err
 	}
 	e.Holds.Amend(tx, c)
-	return nil
+	return c.Size() > 0, tx.Commit(c)
 }
 
 // schedule makes the next grant or, if none is due, acts on the deadlines that have passed.
@@ -128,8 +125,10 @@ func (e *Engine) schedule(tx *state.Tx) (wrote bool, err error) {
 		return false, nil
 	}
 	plan := e.plan(tx, nil)
-	if len(plan.Expired) > 0 {
-		return true, e.end(tx, e.expiry(tx, plan.Expired[0]))
+	for _, id := range plan.Expired {
+		if !tx.Resting(id) {
+			return true, e.end(tx, e.expiry(tx, id))
+		}
 	}
 	change := tx.Begin()
 	grant, err := e.addGrant(tx, change, plan, nil)
@@ -139,13 +138,10 @@ func (e *Engine) schedule(tx *state.Tx) (wrote bool, err error) {
 	case err != nil:
 		return false, err
 	case grant != nil:
-		return true, e.commit(tx, change, grant)
+		return true, setAsideIfRefused(tx, grant.ID, e.commit(tx, change, grant))
 	}
 	tx.Plan = plan
-	if err := e.Jobs.Expire(tx, change); err != nil {
-		return false, err
-	}
-	return change.Size() > 0, tx.Commit(change)
+	return e.Jobs.Expire(tx)
 }
 
 // publish tells the parts how the pass has come out. It reports whether that has left more to do.
@@ -160,7 +156,7 @@ func (e *Engine) publish(tx *state.Tx, trouble error) (again bool) {
 	}
 	tx.Trouble = trouble
 	if trouble != nil || tx.Outage != nil {
-		tx.Plan = e.planOfNoGrants(tx.View)
+		tx.Plan = e.planOfNoGrants(tx.View, state.Question{})
 	}
 	e.Locks.Publish(tx)
 	if tx.Plan.Probe {

@@ -5,38 +5,30 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
 // plan schedules this box's cards, as they will be once ending, which may be nil, has ended.
-func (e *Engine) plan(tx *state.Tx, ending *lease.Ending) lease.Plan {
+func (e *Engine) plan(tx *state.Tx, ending *lease.Ending) *queue.Plan {
 	e.accrue(tx, nil)
-	plan := lease.Schedule(e.Snapshot(tx.View, ending), time.Now())
+	plan := tx.Index.Schedule(e.snapshot(tx.View, ending), e.front(tx.View, tx.Self, ending, state.Question{}), time.Now())
 	// A head whose grant is planned stays the head until that is made.
 	if !slices.ContainsFunc(plan.Grants, func(h lease.Hold) bool { return h.ID == e.turns.head }) {
 		e.turns.head = plan.Head
 	}
-	return plan
+	return &plan
 }
 
-// planOfNoGrants is for a pass that could not finish. No waiter counts as present.
-func (e *Engine) planOfNoGrants(v *state.View) lease.Plan {
-	s := e.Snapshot(v, nil)
-	for i := range s.Queue {
-		s.Queue[i].Presence = min(s.Queue[i].Presence, lease.Returning)
-	}
-	return lease.Schedule(s, time.Now())
-}
-
-// Snapshot is all that the rules need to know of this box's cards. It leaves out the hold that is ending, if there is one.
-func (e *Engine) Snapshot(v *state.View, ending *lease.Ending) lease.Snapshot {
+// snapshot is all that the rules need to know of this box's cards, but for the queue. It leaves out the hold that is ending, if there is one.
+func (e *Engine) snapshot(v *state.View, ending *lease.Ending) lease.Snapshot {
 	inventory := e.Cards.Inventory(v)
 	holds := slices.DeleteFunc(e.Holders(v), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
 	s := lease.Snapshot{
 		Slots: inventory.Slots, Partial: inventory.Partial, Drain: v.Draining(v.Self),
-		Holds: slices.Concat(holds, e.Holds.Unproven(v), e.Jobs.Doubles(v)), Queue: e.queueOf(v, v.Self, ending),
+		Holds: slices.Concat(holds, e.Holds.Unproven(v), e.Jobs.Unclaimed(v)),
 	}
 	if e.member.Awaited {
 		s.Silence = e.strayNotice()
@@ -52,31 +44,74 @@ func (e *Engine) Holders(v *state.View) []lease.Held {
 	return append(e.Holds.On(v, v.Self), e.Locks.Lines(v)...)
 }
 
-func (e *Engine) queueOf(v *state.View, box lease.BoxID, ending *lease.Ending) []lease.Waiter {
-	requests := v.Queue(box)
+// front says which of a box's requests a plan needs, and which of them could use a grant.
+func (e *Engine) front(v *state.View, box lease.BoxID, ending *lease.Ending, q state.Question) queue.Front {
+	f := queue.Front{Box: box, Queue: v.Queue(box), Depth: q.Depth}
+	f.Waiter = func(r *lease.Request) lease.Waiter {
+		if v.Resting(r.ID) {
+			return lease.Waiter{Request: *r, Excuse: v.Aside(r.ID).Error()}
+		}
+		presence, excuse := e.kindOf(r.Kind).Presence(v, r, box, ending)
+		return lease.Waiter{Request: *r, Presence: presence, Excuse: excuse}
+	}
+	also := queue.Line{v.Index.Request(q.Also), v.Index.Request(e.turns.head), e.Holds.Newcomer(v)}
+	if ending != nil {
+		also = append(also, v.Index.Dependents(ending.Hold.ID)...)
+	}
+	f.Also = slices.DeleteFunc(also, func(r *lease.Request) bool { return r == nil || !slices.Contains(r.Queues(), box) })
 	if v.Outage != nil {
-		requests = slices.DeleteFunc(slices.Clone(requests), func(r *lease.Request) bool { return e.Holds.WasGranted(v, r.ID) })
+		f.Omit = func(r *lease.Request) bool { return e.Holds.WasGranted(v, r.ID) }
 	}
-	if r := e.Holds.Newcomer(v); r != nil && box == v.Self {
-		at, _ := slices.BinarySearchFunc(requests, r, (*lease.Request).Compare)
-		requests = slices.Insert(slices.Clone(requests), at, r)
-	}
-	queue := make([]lease.Waiter, len(requests))
-	for i, r := range requests {
-		w := &queue[i]
-		w.Request = *r
-		w.Presence, w.Excuse = e.kindOf(r.Kind).Presence(v, r, box, ending)
-	}
-	return queue
+	return f
 }
 
-// PlanOf works out what another box would do with its cards. Its sight counts as fresh if it answers the ask of this revision.
-func (e *Engine) PlanOf(v *state.View, box lease.BoxID, asked int64) lease.Plan {
+// PlanOf makes the engine the box's state.Planner.
+func (e *Engine) PlanOf(v *state.View, box lease.BoxID, q state.Question) *queue.Plan {
+	if box != v.Self {
+		return e.planAbroad(v, box, q)
+	}
+	s := e.snapshot(v, nil)
+	trusted := trust(&s, q.Trust)
+	if !trusted && (v.Plan.Whole || q == state.Question{}) {
+		return v.Plan
+	}
+	if plan := v.Index.Schedule(s, e.front(v, box, nil, q), time.Now()); len(plan.Grants) == 0 && v.Trouble == nil && v.Outage == nil {
+		return &plan
+	}
+	return e.planOfNoGrants(v, q)
+}
+
+// trust is only for show. It keeps an idle card from turning undecidable between two probes, and reports whether there was one.
+func trust(s *lease.Snapshot, span time.Duration) (changed bool) {
+	now := time.Now()
+	s.Slots = slices.Clone(s.Slots)
+	for i, slot := range s.Slots {
+		age := now.Sub(slot.Reading.Taken)
+		if span > 0 && slot.Card.Vendor != lease.Unprobed && age > lease.ProbeLife/2 && age < span+slot.Reading.Lag {
+			s.Slots[i].Reading.Taken, changed = now, true
+		}
+	}
+	return changed
+}
+
+// planOfNoGrants is for a pass that could not finish. No waiter counts as present.
+func (e *Engine) planOfNoGrants(v *state.View, q state.Question) *queue.Plan {
+	f := e.front(v, v.Self, nil, q)
+	waiter := f.Waiter
+	f.Waiter = func(r *lease.Request) lease.Waiter {
+		w := waiter(r)
+		w.Presence = min(w.Presence, lease.Returning)
+		return w
+	}
+	return new(v.Index.Schedule(e.snapshot(v, nil), f, time.Now()))
+}
+
+// planAbroad works out what another box would do with its cards.
+func (e *Engine) planAbroad(v *state.View, box lease.BoxID, q state.Question) *queue.Plan {
 	now, sight, silence := time.Now(), v.Sights[box], v.Silence(box, v.NameOf(box))
 	s := lease.Snapshot{
-		Foreign: true, Silence: silence, Drain: v.Draining(box),
-		Slots: cards.Sighted(v, box, silence == "" && sight.Answers >= asked, now), Partial: e.Cards.CatalogOf(v, box).Partial,
-		Holds: e.Holds.On(v, box), Queue: e.queueOf(v, box, nil),
+		Foreign: true, Silence: silence, Drain: v.Draining(box), Holds: e.Holds.On(v, box),
+		Slots: cards.Sighted(v, box, silence == "" && sight.Answers >= q.Asked, now), Partial: e.Cards.CatalogOf(v, box).Partial,
 	}
 	e.govern(v, &s, box, nil)
 	for _, line := range sight.Legacy {
@@ -85,5 +120,5 @@ func (e *Engine) PlanOf(v *state.View, box lease.BoxID, asked int64) lease.Plan 
 		}
 		s.Holds = append(s.Holds, line)
 	}
-	return lease.Schedule(s, now)
+	return new(v.Index.Schedule(s, e.front(v, box, nil, q), now))
 }

@@ -45,21 +45,28 @@ func (e *Engine) Run(ctx context.Context) {
 // pause is the time between ticks.
 func (e *Engine) pause(v *state.View) time.Duration {
 	switch {
-	case e.Holds.Waiting(v), e.Cards.Unloading(v), e.Locks.Watching(v) && len(e.occupants) > 0, slices.ContainsFunc(v.Queue(v.Self), impatient):
+	case e.Holds.Waiting(v), e.Cards.Unloading(v), e.Locks.Watching(v) && len(e.occupants) > 0, impatient(v):
 		return 200 * time.Millisecond
 	default:
 		return min(time.Second, e.box.Config.LeaseTTL/4)
 	}
 }
 
-// impatient is false of the jobs that may well wait all night.
-func impatient(r *lease.Request) bool { return r.Kind != lease.JobKind || !r.Expires.IsZero() }
+// impatient is false if only jobs are queued here, and they may well wait all night.
+func impatient(v *state.View) bool {
+	here := func(r *lease.Request) bool { return slices.Contains(r.Queues(), v.Self) }
+	for class := range v.Index.Classes() {
+		if !class[0].Expires.IsZero() && here(class[0]) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(v.Index.Waiters(), here)
+}
 
 // beforeTick looks for the changes that cause no event.
 func (e *Engine) beforeTick(tx *state.Tx) {
-	if err := tx.Maintain(); err != nil && e.box.Life.Err() == nil && tx.Outage == nil {
-		e.box.Log.Warn("store upkeep failed", "error", err)
-	}
+	tx.ForgetAsides()
+	e.Jobs.Tick(tx)
 	if e.member.User != "" {
 		e.member = e.marks.OtherMember()
 	}

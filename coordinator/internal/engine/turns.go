@@ -43,7 +43,7 @@ func PolicyOf(c config.Sharing) (p lease.Policy) {
 // govern adds a box's policy to its snapshot, and what that needs.
 func (e *Engine) govern(v *state.View, s *lease.Snapshot, box lease.BoxID, ending *lease.Ending) {
 	s.Policy = v.PolicyAt(box)
-	if !s.Policy.Fair() && !s.Policy.Limited() || len(s.Queue) == 0 {
+	if !s.Policy.Fair() && !s.Policy.Limited() {
 		return
 	}
 	s.Ledger = e.turns.ledger

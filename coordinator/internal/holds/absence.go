@@ -31,8 +31,8 @@ func (m *Manager) Review(tx *state.Tx) {
 			continue
 		}
 		r := &s.wait.Request
-		s.stopped = m.box.Host.Stopped(r.Waiter)
-		if r.Adopts() && m.box.Host.Judge(r.Holder).Verdict == lease.Dead {
+		s.stopped = tx.Host.Stopped(r.Waiter)
+		if r.Adopts() && tx.Host.Judge(r.Holder).Verdict == lease.Dead {
 			m.refuse(r.ID, protocol.Errorf(protocol.Failed, "pid %d exited before a card was free", r.Holder.PID))
 		}
 	}
@@ -55,9 +55,9 @@ func (m *Manager) Review(tx *state.Tx) {
 
 func (m *Manager) reviewAbsentee(tx *state.Tx, r lease.Request) {
 	switch uptime := time.Since(tx.Started); {
-	case m.box.Host.Stopped(r.Waiter):
+	case tx.Host.Stopped(r.Waiter):
 		m.absentees[r.ID] = lease.Stopped
-	case m.box.Host.Judge(r.Waiter).Verdict == lease.Dead, uptime > longestAbsence && m.absentees[r.ID] == lease.Absent:
+	case tx.Host.Judge(r.Waiter).Verdict == lease.Dead, uptime > longestAbsence && m.absentees[r.ID] == lease.Absent:
 		m.box.Log.Info("dropped a request whose waiter is gone", "request", r.ID)
 		m.abandon(r.ID, leftEarly)
 	case uptime < max(m.box.Config.LeaseTTL, 3*time.Second):

@@ -1,6 +1,7 @@
 package holds
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -109,7 +110,7 @@ func (m *Manager) join(tx *state.Tx, w *waiter, r lease.Request, lineage []lease
 
 // arrive takes a new request. During an outage it waits in the journal.
 func (m *Manager) arrive(tx *state.Tx, r lease.Request) error {
-	if err := tx.CheckQueueLimit(); err != nil {
+	if err := cmp.Or(tx.CheckQueueLimit(&r), tx.CheckRoom()); err != nil {
 		return err
 	}
 	if r.Adopts() {

@@ -101,7 +101,7 @@ func (m *Manager) ReportCheck(ctx context.Context, who peer.Peer, r *protocol.Re
 	return changed, m.box.Do(ctx, func(tx *state.Tx) error {
 		return tx.WriteOr(func(c *store.Change) error {
 			kept := slices.DeleteFunc(tx.OwnHolds(), func(h lease.Hold) bool { return !h.Kind.Kept() })
-			h, inside := host.Enclosing(m.box.Host, lineage, kept)
+			h, inside := host.Enclosing(tx.Host, lineage, kept)
 			if i := slices.IndexFunc(kept, func(h lease.Hold) bool { return h.ID == r.Within && h.User.ID == who.User.ID }); !inside && i >= 0 {
 				h, inside = kept[i], true
 			}

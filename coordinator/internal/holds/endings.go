@@ -18,6 +18,9 @@ func (m *Manager) NextEnding(tx *state.Tx) *lease.Ending {
 		return e
 	}
 	for id, e := range state.InOrder(m.postponed) {
+		if tx.Resting(id) {
+			continue
+		}
 		if e := renewed(tx.View, e); e != nil {
 			return e
 		}
@@ -29,7 +32,7 @@ func (m *Manager) NextEnding(tx *state.Tx) *lease.Ending {
 	for id, w := range state.InOrder(m.watches) {
 		h, held := tx.Claims[id]
 		switch finding := w.finding(); {
-		case !held:
+		case !held, tx.Resting(id):
 		case m.isAbandoned(&h.Request):
 			return &lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Released, Judgement: lease.Dead.Because("%s", m.abandoned[id].reason)}
 		case finding != nil && finding.Verdict == lease.Dead:
@@ -42,7 +45,7 @@ func (m *Manager) NextEnding(tx *state.Tx) *lease.Ending {
 // NextRelease is NextEnding for the releases that clients are waiting on.
 func (m *Manager) NextRelease(v *state.View) *lease.Ending {
 	for _, r := range m.releases {
-		if e := renewed(v, r.ending); e != nil && !r.done {
+		if e := renewed(v, r.ending); e != nil && !r.done && !v.Resting(e.Hold.ID) {
 			return e
 		}
 	}
@@ -65,6 +68,7 @@ func (m *Manager) Ended(tx *state.Tx, e lease.Ending, handedOver bool) {
 	if handedOver {
 		m.handedOff.Store(&handOff{from: id, at: time.Now()})
 	}
+	tx.Retry(id)
 	for _, r := range m.releases {
 		r.done = r.done || r.ending.Hold.ID == id
 	}

@@ -34,7 +34,7 @@ func (m *Manager) Follow(ctx context.Context, who peer.Peer, request *protocol.F
 			m.dismissFollowers(tx)
 		}
 		// Inner runs are not stored, so this is also how a new coordinator hears of them.
-		if outer, inside := host.Enclosing(m.box.Host, run.lineage, tx.OwnHolds()); inside && outer.ID == f.hold {
+		if outer, inside := host.Enclosing(tx.Host, run.lineage, tx.OwnHolds()); inside && outer.ID == f.hold {
 			m.tellInner(f.run, m.enter(tx, outer, run))
 		} else if request.Inner == nil {
 			m.tellInner(f.run, m.enterHold(tx, tx.Claims[f.hold]))

@@ -36,7 +36,7 @@ func (m *Manager) Presence(v *state.View, r *lease.Request, _ lease.BoxID, _ *le
 
 // Prepare looks once more at the waiter, because Ctrl-Z sends no event.
 func (m *Manager) Prepare(tx *state.Tx, h *lease.Hold) (ready bool, err error) {
-	if w := m.waiters[h.ID]; w != nil && m.box.Host.Stopped(h.Waiter) {
+	if w := m.waiters[h.ID]; w != nil && tx.Host.Stopped(h.Waiter) {
 		w.stopped = true
 		return false, state.ErrOutdated
 	}
@@ -59,7 +59,7 @@ func (m *Manager) Untold(tx *state.Tx) (grant *lease.Hold, outdated error) {
 	}
 	w := m.waiters[grant.ID]
 	// The other box could not see that the waiter has just been stopped.
-	if grant.Remote() && m.box.Host.Stopped(grant.Waiter) {
+	if grant.Remote() && tx.Host.Stopped(grant.Waiter) {
 		w.stopped = true
 		return grant, state.ErrOutdated
 	}

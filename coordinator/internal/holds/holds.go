@@ -10,6 +10,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -39,11 +40,6 @@ type Jobs interface {
 	Buried(*state.Tx, lease.Hold)
 }
 
-// Planner works out what another box would do with its cards.
-type Planner interface {
-	PlanOf(v *state.View, box lease.BoxID, asked int64) lease.Plan
-}
-
 // Journal is described by package journal, which has the real one.
 type Journal interface {
 	Put(h lease.Hold, self lease.BoxID) error
@@ -60,10 +56,9 @@ type Journal interface {
 
 // Manager owns the waiters, the watches and the journal. The box's lock guards it.
 type Manager struct {
-	Cards   Cards
-	Locks   Locks
-	Jobs    Jobs
-	Planner Planner
+	Cards Cards
+	Locks Locks
+	Jobs  Jobs
 
 	box *state.Box
 	// booted is when the box did.
@@ -74,6 +69,8 @@ type Manager struct {
 	journaled map[lease.HoldID]journal.Mark
 	// cleaned is when some of those were last found to be gone.
 	cleaned time.Time
+	// unflushed is why the journal could not be flushed the last time.
+	unflushed error
 
 	waiters map[lease.HoldID]*waiter
 	// newcomer is a request that is not in the store yet, because the next pass may grant it at once.
@@ -83,7 +80,9 @@ type Manager struct {
 	// abandoned are those whose clients have left without a grant.
 	abandoned map[lease.HoldID]abandonment
 	// abroad has a plan for each other box that a waiter here has asked.
-	abroad []lease.Plan
+	abroad []*queue.Plan
+	// announceAt is when waiters are next told of changes.
+	announceAt time.Time
 	// reviewDue may be set without the lock.
 	reviewDue atomic.Bool
 
@@ -145,6 +144,8 @@ func (m *Manager) Held(v *state.View, h lease.Hold) lease.Held {
 		}
 	case v.Outage != nil && finding != nil:
 		held.Judgement = finding.Judgement
+	case v.Aside(h.ID) != nil && finding != nil && finding.Verdict == lease.Dead:
+		held.Judgement = lease.Undecidable.Because("its processes are gone, but %v", v.Aside(h.ID))
 	}
 	return held
 }
@@ -162,7 +163,7 @@ func (m *Manager) On(v *state.View, box lease.BoxID) (holders []lease.Held) {
 // Tick does what need not be quick, after a pass.
 func (m *Manager) Tick(tx *state.Tx) {
 	m.announce(tx)
-	_ = m.journal.Flush() // the entries stay, for the next tick
+	m.flushJournal()
 	m.mendJournal()
 	if tx.Current() {
 		m.mirror(tx)

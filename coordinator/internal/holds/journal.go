@@ -1,6 +1,7 @@
 package holds
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,11 +25,16 @@ func (m *Manager) Record(tx *state.Tx, h lease.Hold) error {
 	if err == nil && h.Timed() {
 		err = m.journal.Flush()
 	}
-	if err != nil {
-		return advice.OnDisk(err)
+	if err == nil {
+		m.journaled[h.ID] = mark
+		return nil
 	}
-	m.journaled[h.ID] = mark
-	return nil
+	// Left there, a grant for another box would be made by the next recovery, whoever had its cards by then.
+	if _, held := tx.Claims[h.ID]; !held && h.Box != tx.Self {
+		m.journaled[h.ID] = journal.Mark{Granted: true}
+		_ = m.Unrecord(tx, h.ID) // the next tick tries again
+	}
+	return advice.OnDisk(err)
 }
 
 // Unrecord takes an entry out of the journal. If that fails, the next tick tries again.
@@ -57,10 +63,10 @@ func (m *Manager) mirror(tx *state.Tx) {
 		}
 	}
 	var missing, spent []lease.HoldID
-	for id, r := range tx.Requests {
-		// A job waits in the spool.
-		if _, journaled := m.journaled[id]; !journaled && r.Box == tx.Self && r.Kind != lease.JobKind {
-			missing = append(missing, id)
+	// A job waits in the spool.
+	for _, r := range tx.Index.Waiters() {
+		if _, journaled := m.journaled[r.ID]; !journaled && r.Box == tx.Self {
+			missing = append(missing, r.ID)
 		}
 	}
 	for id, mark := range m.journaled {
@@ -68,7 +74,6 @@ func (m *Manager) mirror(tx *state.Tx) {
 			spent = append(spent, id)
 		}
 	}
-	slices.Sort(missing)
 	slices.Sort(spent)
 	for _, id := range missing {
 		_ = m.Record(tx, lease.Hold{Request: tx.Requests[id]})
@@ -76,6 +81,23 @@ func (m *Manager) mirror(tx *state.Tx) {
 	for _, id := range spent {
 		_ = m.Unrecord(tx, id)
 	}
+}
+
+// flushJournal leaves what it cannot flush for the next tick.
+func (m *Manager) flushJournal() {
+	err := m.journal.Flush()
+	if err != nil && m.unflushed == nil {
+		m.box.Log.Error("cannot flush the journal", "error", err)
+	}
+	m.unflushed = err
+}
+
+// Unflushed is a notice for as long as the journal cannot be flushed, or "".
+func (m *Manager) Unflushed(*state.View) string {
+	if m.unflushed == nil {
+		return ""
+	}
+	return fmt.Sprintf("the journal cannot be flushed, so after a reboot only the store would know of some holds and watched locks: %v", m.unflushed)
 }
 
 // The next coordinator may be another user's, with another store. All that it knows of live work is in files that a cleaner of /tmp may delete.

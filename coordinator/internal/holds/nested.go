@@ -14,7 +14,7 @@ import (
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
 // It returns a grant if the caller needs no hold of its own.
 func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
-	outer, inside := host.Enclosing(m.box.Host, lineage, tx.OwnHolds())
+	outer, inside := host.Enclosing(tx.Host, lineage, tx.OwnHolds())
 	// A shell that holds a card for itself can still start a run that takes another.
 	if marked, ok := tx.Claims[r.Within]; ok && (!inside || !outer.Kind.Kept()) {
 		outer, inside = marked, false
@@ -83,8 +83,8 @@ type innerRun struct {
 	cards   []lease.CardKey
 }
 
-func (m *Manager) innerRunOf(h lease.Hold) innerRun {
-	return innerRun{id: h.ID, keeper: h.Holder, lineage: m.box.Host.Lineage(h.Holder.PID), cards: keysOf(h.Cards)}
+func innerRunOf(v *state.View, h lease.Hold) innerRun {
+	return innerRun{id: h.ID, keeper: h.Holder, lineage: v.Host.Lineage(h.Holder.PID), cards: keysOf(h.Cards)}
 }
 
 func keysOf(cards []lease.Card) (keys []lease.CardKey) {
@@ -103,12 +103,12 @@ func (r innerRun) crowds(other innerRun) bool {
 // innerRuns lists those that have not ended. One that only has the outer hold's variable, and is not in its tree, has a hold of its own.
 func (m *Manager) innerRuns(tx *state.Tx, outer lease.Hold) (runs []innerRun) {
 	if w := m.watches[outer.ID]; w != nil {
-		maps.DeleteFunc(w.inner, func(_ lease.HoldID, run innerRun) bool { return m.box.Host.Judge(run.keeper).Verdict == lease.Dead })
+		maps.DeleteFunc(w.inner, func(_ lease.HoldID, run innerRun) bool { return tx.Host.Judge(run.keeper).Verdict == lease.Dead })
 		runs = slices.Collect(maps.Values(w.inner))
 	}
 	for _, h := range tx.Claims {
 		if h.Parent == outer.ID && h.Box == tx.Self && !h.Timed() {
-			runs = append(runs, m.innerRunOf(h))
+			runs = append(runs, innerRunOf(tx.View, h))
 		}
 	}
 	return runs
@@ -135,7 +135,7 @@ func (m *Manager) enterHold(tx *state.Tx, h lease.Hold) (notice string) {
 	case !outer.Kind.Kept() || h.Box != tx.Self:
 		return ""
 	case !h.Timed():
-		return m.enter(tx, outer, m.innerRunOf(h))
+		return m.enter(tx, outer, innerRunOf(tx.View, h))
 	}
 	for _, other := range tx.Claims {
 		if other.Parent == outer.ID && other.ID != h.ID && other.Timed() && slices.ContainsFunc(h.Cards, other.Covers) {

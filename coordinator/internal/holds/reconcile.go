@@ -101,11 +101,11 @@ func (m *Manager) Unproven(v *state.View) (holders []lease.Held) {
 }
 
 // FirstVouch is the word that a new hold's watch will have too, which saves a second write.
-func (m *Manager) FirstVouch(h lease.Hold) lease.Judgement {
+func (m *Manager) FirstVouch(v *state.View, h lease.Hold) lease.Judgement {
 	if h.Timed() {
-		return m.box.Host.Examiner(h)().Judgement
+		return v.Host.Examiner(h)().Judgement
 	}
-	if judgement := m.box.Host.Judge(h.Holder); judgement.Verdict == lease.Alive {
+	if judgement := v.Host.Judge(h.Holder); judgement.Verdict == lease.Alive {
 		return judgement
 	}
 	return lease.Alive.Because("just granted")

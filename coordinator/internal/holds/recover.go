@@ -2,6 +2,7 @@ package holds
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -34,13 +35,12 @@ func (m *Manager) Recover(tx *state.Tx) ([]lease.Hold, error) {
 		case len(h.Cards) == 0:
 			requests = append(requests, h.Request)
 		default:
-			lacking := stored[h.ID].ID == ""
-			if err := tx.Write(func(c *store.Change) { m.restore(tx, c, h, lacking) }); err != nil {
+			if err := m.restoreOrStandIn(tx, h, stored[h.ID].ID == ""); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return entries, m.enqueueMissing(tx, requests)
+	return entries, m.enqueueMissing(tx, requests, 32)
 }
 
 // Recovered follows once every part has recovered.
@@ -70,7 +70,7 @@ func (m *Manager) readJournal(tx *state.Tx) (holds []lease.Hold, err error) {
 		if entry.Damage != nil {
 			h = damagedHold(entry)
 		}
-		if entry.Abandoned || entry.Damage != nil && (tx.Live(h.ID) || m.predatesBoot(h)) {
+		if entry.Abandoned || entry.Damage != nil && (tx.Live(h.ID) || m.predatesBoot(tx.View, h)) {
 			continue
 		}
 		// Another store may have known this box under another id.
@@ -139,7 +139,23 @@ func (m *Manager) endingsOf(tx *state.Tx, holds []lease.Hold) (map[lease.HoldID]
 	for _, e := range found {
 		endings[e.Hold.ID] = e
 	}
+	// A hold whose end cannot be read comes back, and is judged again.
+	if errors.Is(err, store.ErrDamaged) {
+		return endings, nil
+	}
 	return endings, tx.Checked(err)
+}
+
+// restoreOrStandIn treats an entry that the store refuses as a damaged one, which a person can see and force.
+func (m *Manager) restoreOrStandIn(tx *state.Tx, h lease.Hold, lacking bool) error {
+	err := tx.Write(func(c *store.Change) { m.restore(tx, c, h, lacking) })
+	if !errors.Is(err, store.ErrRefused) {
+		return err
+	}
+	h = damagedHold(journal.Entry{Hold: h, Damage: err, Written: h.Granted})
+	h.Box = tx.Self
+	tx.Rebind(h.Cards)
+	return tx.Write(func(c *store.Change) { m.restore(tx, c, h, lacking) })
 }
 
 // restore puts back only a hold that was lacking when the history was searched. Any other has just been ended from another box.
@@ -162,8 +178,9 @@ func (m *Manager) restore(tx *state.Tx, c *store.Change, h lease.Hold, lacking b
 	}
 }
 
-func (m *Manager) enqueueMissing(tx *state.Tx, requests []lease.Request) error {
-	for batch := range slices.Chunk(requests, 32) {
+// enqueueMissing gives up on a request that the store refuses even by itself. Its client asks again, and hears why.
+func (m *Manager) enqueueMissing(tx *state.Tx, requests []lease.Request, together int) error {
+	for batch := range slices.Chunk(requests, together) {
 		err := tx.Write(func(c *store.Change) {
 			for _, r := range batch {
 				if !m.isAbandoned(&r) && !tx.Live(r.ID) {
@@ -171,6 +188,12 @@ func (m *Manager) enqueueMissing(tx *state.Tx, requests []lease.Request) error {
 				}
 			}
 		})
+		if errors.Is(err, store.ErrRefused) && together > 1 {
+			err = m.enqueueMissing(tx, batch, 1)
+		} else if errors.Is(err, store.ErrRefused) {
+			m.refuse(batch[0].ID, err)
+			err = nil
+		}
 		if err != nil {
 			return err
 		}
@@ -188,6 +211,6 @@ func damagedHold(entry journal.Entry) lease.Hold {
 }
 
 // predatesBoot recognises an entry that a power cut left half written.
-func (m *Manager) predatesBoot(h lease.Hold) bool {
-	return h.Granted.Before(m.booted) && m.box.Host.Examiner(h)().Verdict != lease.Alive
+func (m *Manager) predatesBoot(v *state.View, h lease.Hold) bool {
+	return h.Granted.Before(m.booted) && v.Host.Examiner(h)().Verdict != lease.Alive
 }

@@ -162,6 +162,7 @@ func (m *Manager) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *pr
 			return err
 		}
 		changed.Holds = append(changed.Holds, describe.Holder(lease.Held{Hold: h, Judgement: finding.Judgement}))
+		tx.Retry(id)
 		pending = &release{ending: ending}
 		m.releases = append(m.releases, pending)
 		return nil
@@ -178,7 +179,7 @@ func (m *Manager) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *pr
 			changed.Deferred = true
 			return m.postpone(pending.ending)
 		case tx.Outage != nil || renewed(tx.View, pending.ending) != nil:
-			return cmp.Or(tx.Lost(), tx.Trouble, state.ErrDisconnected)
+			return cmp.Or(tx.Lost(), tx.Aside(id), tx.Trouble, state.ErrDisconnected)
 		default:
 			return nil // another box was quicker
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -86,7 +87,7 @@ func (m *Manager) Waiting(*state.View) bool { return len(m.waiters) > 0 }
 // standing is a waiter with its place in a plan.
 type standing struct {
 	*waiter
-	plan *lease.Plan
+	plan *queue.Plan
 	wait *lease.Wait
 }
 
@@ -96,9 +97,9 @@ func (m *Manager) standings(v *state.View) iter.Seq[standing] {
 		if len(m.waiters) == 0 {
 			return
 		}
-		for _, plan := range append([]lease.Plan{v.Plan}, m.abroad...) {
+		for _, plan := range append([]*queue.Plan{v.Plan}, m.abroad...) {
 			for i := range plan.Waits {
-				if w := m.waiters[plan.Waits[i].Request.ID]; w != nil && !yield(standing{w, &plan, &plan.Waits[i]}) {
+				if w := m.waiters[plan.Waits[i].Request.ID]; w != nil && !yield(standing{w, plan, &plan.Waits[i]}) {
 					return
 				}
 			}
@@ -114,12 +115,12 @@ func (m *Manager) Publish(tx *state.Tx) (refused bool) {
 		m.answerInOutage(tx.Outage)
 		return false
 	}
-	waiting := len(m.waiters)
+	waiting, places := len(m.waiters), tx.Explainer()
 	for s := range m.standings(tx.View) {
 		if cause := m.refusal(tx.View, s); cause != nil {
 			m.refuse(s.id, cause)
 		} else if !s.told {
-			m.report(tx.View, s)
+			m.report(tx.View, s, places)
 		}
 	}
 	for id := range m.waiters {
@@ -137,7 +138,7 @@ func (m *Manager) planAbroad(v *state.View) {
 	for _, w := range m.waiters {
 		if w.target != "" && v.Knows(w.target) && !slices.Contains(wanted, w.target) {
 			wanted = append(wanted, w.target)
-			m.abroad = append(m.abroad, m.Planner.PlanOf(v, w.target, 0))
+			m.abroad = append(m.abroad, v.PlanOf(w.target, state.Question{}))
 		}
 	}
 }
@@ -196,18 +197,28 @@ func waitRemedy(v *state.View, w *waiter) string {
 }
 
 // announce tells waiters what has changed. It runs on ticks, so a long queue does not slow a hand-off.
+// Behind thousands of jobs it has their places to work out, and then runs less often.
 func (m *Manager) announce(tx *state.Tx) {
-	if tx.Outage == nil {
-		for s := range m.standings(tx.View) {
-			m.report(tx.View, s)
-		}
+	began, places := time.Now(), tx.Explainer()
+	if tx.Outage != nil || began.Before(m.announceAt) {
+		return
 	}
+	for s := range m.standings(tx.View) {
+		m.report(tx.View, s, places)
+	}
+	m.announceAt = began.Add(min(100*time.Since(began), 5*time.Second))
 }
 
-func (m *Manager) report(v *state.View, s standing) {
+func (m *Manager) report(v *state.View, s standing, places state.Explainer) {
 	// Most probes, and most other boxes, answer in a moment, and then there was no wait to speak of.
 	brief := s.wait.Cause == lease.Probing || s.wait.Cause == lease.Due || s.target == "" && !m.Cards.Probed(v)
 	if s.stopped || brief && (s.told || time.Since(s.arrived) < lease.ProbeLife) {
+		return
+	}
+	if s.wait.Position > s.plan.Exact {
+		s.plan, s.wait = places.Locate(&s.wait.Request)
+	}
+	if s.wait == nil {
 		return
 	}
 	e := v.Explain(s.plan, s.wait)

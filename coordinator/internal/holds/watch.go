@@ -3,6 +3,7 @@ package holds
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,12 +103,16 @@ func (m *Manager) follow(ctx context.Context, h lease.Hold, w *watch, known leas
 		if finding.Verdict == lease.Dead || finding.Untethered || h.Timed() && h.Tether.IsZero() {
 			return
 		}
-		pause := slowly
+		pause, alive := slowly, finding.Verdict == lease.Alive
+		switch {
 		// No event comes when a lifeline is unlocked, or when an adopted process starts a child.
-		if finding.Verdict == lease.Alive && len(finding.Living) == 0 {
+		case alive && len(finding.Living) == 0:
 			pause = min(slowly/2, quickly+time.Since(changed)/10)
-		} else if h.Adopts() {
+		case h.Adopts():
 			pause = slowly / 4
+		// A keeper outlives its tree, and its exit is an event.
+		case alive && slices.Equal(finding.Living, []lease.Process{h.Holder}):
+			pause = min(slowly+time.Since(changed), 10*slowly)
 		}
 		m.awaitExit(ctx, finding.Living, pause)
 	}

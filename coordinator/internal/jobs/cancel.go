@@ -15,7 +15,7 @@ import (
 func (m *Manager) Cancel(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
 	var id lease.HoldID
 	reply := &protocol.JobReply{}
-	cancel := func(tx *state.Tx) error {
+	write := func(tx *state.Tx) error {
 		return tx.WriteOr(func(c *store.Change) error {
 			job, err := m.Find(tx.View, who, q.Job)
 			if err != nil {
@@ -33,6 +33,14 @@ func (m *Manager) Cancel(ctx context.Context, who peer.Peer, q *protocol.JobQuer
 				return m.newRound(tx, c).cancel(id, who.User)
 			}
 		})
+	}
+	cancel := func(tx *state.Tx) error {
+		if err := write(tx); err != nil {
+			return err
+		}
+		tx.Retry(id)
+		m.touch(id)
+		return nil
 	}
 	return reply, m.box.Apply(ctx, cancel, func(tx *state.Tx) error {
 		job, err := m.Find(tx.View, who, string(id))
@@ -57,6 +65,10 @@ func (r *round) cancel(id lease.HoldID, by lease.User) error {
 	if force, forced := r.tx.Forced[id]; forced {
 		force.Hold.Cancel = by
 		r.change.AmendForce(force)
+		return nil
+	}
+	if _, mayRun := r.unclaimed[id]; !mayRun && r.jobs[id] != nil && r.tx.Aside(id) != nil {
+		r.cancelAside(id, by)
 		return nil
 	}
 	return protocol.Errorf(protocol.Busy, "the box of job %s has still to tell the store what became of it", id).With("try again; to see it:  dibs show " + string(id))

@@ -3,9 +3,11 @@ package jobs
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -16,19 +18,25 @@ func (m *Manager) Find(v *state.View, who peer.Peer, name string) (lease.Job, er
 	const shortestPrefix = 4
 	prefix := strings.ToLower(strings.TrimSpace(name))
 	if id := lease.HoldID(prefix); id.Valid() {
-		if record, err := v.Job(id); err != nil || record != nil {
+		if record, err := m.Record(v, id); err != nil || record != nil {
 			return *cmp.Or(record, &lease.Job{}), err
 		}
 	}
 	// Another user may have chosen the id that the key stands for.
-	if record, err := v.Job(protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
+	if record, err := m.Record(v, protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
 		return *cmp.Or(record, &lease.Job{}), err
 	}
 	if record, err := keyedByNumber(v, who, name); err != nil || record != nil {
 		return *cmp.Or(record, &lease.Job{}), err
 	}
 	if len(prefix) >= shortestPrefix && len(prefix) <= protocol.LongestKey {
-		switch ids, err := v.Store().JobIDs(m.box.Life, prefix); {
+		ids, err := v.Store().JobIDs(m.box.Life, prefix)
+		for _, id := range m.SetAside(v) {
+			if strings.HasPrefix(string(id), prefix) && !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+		}
+		switch {
 		case err != nil:
 			return lease.Job{}, v.Checked(err)
 		case len(ids) > 1:
@@ -74,36 +82,14 @@ func (m *Manager) Lingering(v *state.View, h lease.Hold) *int {
 	return result.ExitCode
 }
 
-// Explainer says why jobs wait. It plans for another box only once, and only if it is asked about one of that box's.
-type Explainer struct {
-	view    *state.View
-	planner Planner
-	plans   map[lease.BoxID]*lease.Plan
-}
-
-// Explainer is good until the lock is given up.
-func (m *Manager) Explainer(v *state.View) Explainer {
-	return Explainer{v, m.Planner, map[lease.BoxID]*lease.Plan{v.Self: &v.Plan}}
-}
-
-// Locate returns a nil wait for a request that no pass has seen yet.
-func (e Explainer) Locate(r *lease.Request) (*lease.Plan, *lease.Wait) {
-	box := e.view.ShownUnder(r)
-	if e.plans[box] == nil {
-		e.plans[box] = new(e.planner.PlanOf(e.view, box, 0))
-	}
-	return e.plans[box], e.plans[box].Find(r.ID)
-}
-
-// Explain words why a job waits.
-func (e Explainer) Explain(r *lease.Request) (reason string, cause lease.Cause) {
-	plan, wait := e.Locate(r)
+// Explain words why a job waits. wait is nil for one that no pass has seen yet.
+func Explain(v *state.View, plan *queue.Plan, wait *lease.Wait) (reason string, cause lease.Cause) {
 	if wait == nil {
 		return "it has just been queued", lease.Due
 	}
-	reason = e.view.Explain(plan, wait).Reason
-	if len(r.Among) > 1 && wait.Cause == lease.Taken {
-		reason += fmt.Sprintf("; it takes the first cards that come free on %d boxes", len(r.Among))
+	reason = v.Explain(plan, wait).Reason
+	if boxes := len(wait.Request.Among); boxes > 1 && wait.Cause == lease.Taken {
+		reason += fmt.Sprintf("; it takes the first cards that come free on %d boxes", boxes)
 	}
 	return reason, wait.Cause
 }

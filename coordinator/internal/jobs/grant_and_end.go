@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"syscall"
 	"time"
 
-	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
@@ -37,8 +34,10 @@ func (m *Manager) Presence(v *state.View, r *lease.Request, box lease.BoxID, end
 		return lease.Absent, "it is still on the box that it was submitted on, and " + v.Silence(r.Box, v.NameOf(r.Box))
 	case box != v.Self:
 		return lease.Returning, ""
-	case m.stall.lasts():
-		return lease.Absent, m.stall.reason
+	case m.stalls[everybody].lasts():
+		return lease.Absent, m.stalls[everybody].reason
+	case j != nil && m.stalls[j.user].lasts():
+		return lease.Absent, m.stalls[j.user].reason
 	case r.Unbound() && m.takes.setback(r).lasts():
 		return lease.Absent, m.takes.setback(r).reason
 	case r.Unbound():
@@ -62,20 +61,21 @@ func (m *Manager) Prepare(tx *state.Tx, h *lease.Hold) (ready bool, err error) {
 	started, err := m.spool.Started(h.ID)
 	if started {
 		j.Phase = life.Started
+		m.touch(h.ID)
 		return false, state.ErrOutdated
 	}
 	if err == nil {
-		err = m.prepareKeeper(j, *h)
+		err = m.prepareKeeper(tx.View, j, *h)
 	}
 	if err != nil {
-		m.cannotStart(tx, j, err)
+		m.cannotStart(tx, h.ID, err)
 		return false, state.ErrOutdated
 	}
 	h.Holder = j.keeper.Process()
 	return true, nil
 }
 
-func (m *Manager) prepareKeeper(j *job, h lease.Hold) error {
+func (m *Manager) prepareKeeper(v *state.View, j *job, h lease.Hold) error {
 	entry, err := m.spool.Entry(h.ID)
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (m *Manager) prepareKeeper(j *job, h lease.Hold) error {
 		Environment: environment, Variables: append(lease.Environment(h.ID, h.Cards, manner.ByUUID), home),
 		Timeout: spec.Timeout, Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
 	}
-	j.keeper = m.takeSpare(j)
+	j.keeper = m.takeSpare(v, j)
 	if j.keeper == nil {
 		j.keeper, err = m.spawn(entry)
 	}
@@ -130,28 +130,11 @@ func (m *Manager) deleteEnvironment(id lease.HoldID) { _, _ = m.spool.Started(id
 // Fail is for a committed grant whose keeper gets no order. The grant is taken back when that has exited.
 func (m *Manager) Fail(tx *state.Tx, h lease.Hold, cause error) (takeBack bool) {
 	m.Dismiss(tx, h)
+	// It is the journal or a lock file that has failed, and not the job.
 	if !errors.Is(cause, state.ErrOutdated) && tx.Outage == nil {
-		m.cannotStart(tx, m.jobs[h.ID], cause)
+		m.jobs[h.ID].obstacle = cause
 	}
 	return false
-}
-
-// cannotStart tells what passes, and holds up every job, from what is wrong with this one.
-func (m *Manager) cannotStart(tx *state.Tx, j *job, cause error) {
-	passing := []syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.EROFS, syscall.EIO}
-	if advice.DiskFull(cause) || slices.ContainsFunc(passing, func(errno syscall.Errno) bool { return errors.Is(cause, errno) }) {
-		m.stallJobs(tx, cause)
-	} else {
-		j.Fault = fmt.Sprintf("%s cannot start it: %v", tx.Name, cause)
-	}
-}
-
-func (m *Manager) stallJobs(tx *state.Tx, cause error) {
-	reason := fmt.Sprintf("%s starts no job for now: %v", tx.Name, cause)
-	if reason != m.stall.reason {
-		m.box.Log.Warn("cannot start jobs", "error", cause)
-	}
-	m.stall = setback{reason: reason, until: time.Now().Add(time.Second)}
 }
 
 // Finish adds a job's last record to the transaction that ends its hold.
@@ -171,8 +154,12 @@ func (m *Manager) Finish(tx *state.Tx, c *store.Change, e *lease.Ending) (unstar
 	}
 	// Without its entry, it is seen to once it is unlisted.
 	entry, unread := m.spool.Entry(id)
+	if !result.Started && m.keeperFellShort(tx, id) {
+		j.Attempt.Orders = 0
+	}
 	if life.GoesBack(j.Job, e.Hold, result.Started) {
 		j.Job, e.Hold.Holder = j.Unstart(), lease.Process{}
+		m.meetObstacle(tx, id)
 		if unread == nil {
 			entry.Job.Hold = lease.Hold{Request: e.Hold.Request}
 			c.PutJob(entry.Job)
@@ -226,6 +213,8 @@ func (m *Manager) Buried(_ *state.Tx, h lease.Hold) {
 func (m *Manager) archive(tx *state.Tx, finished lease.Job) {
 	m.box.Log.Info("a job has finished", "job", finished.Hold.ID, "state", finished.State, "reason", finished.Reason)
 	m.spool.Finish(finished, m.logLimit())
-	delete(m.jobs, finished.Hold.ID)
+	m.disown(finished.Hold.ID)
+	m.dragAlong(tx.View, finished.Hold.ID)
+	tx.Retry(finished.Hold.ID)
 	m.Reporter.JobFinished(tx.View, finished)
 }

@@ -4,8 +4,8 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"maps"
@@ -34,11 +34,6 @@ type Cards interface {
 // Holds is what it needs to know of holders.
 type Holds interface {
 	Living(*state.View, lease.HoldID) []lease.Process
-}
-
-// Planner works out what another box would do with its cards.
-type Planner interface {
-	PlanOf(v *state.View, box lease.BoxID, asked int64) lease.Plan
 }
 
 // Reporter describes jobs to clients, and tells the webhook.
@@ -97,7 +92,6 @@ type Marks interface {
 type Manager struct {
 	Cards    Cards
 	Holds    Holds
-	Planner  Planner
 	Reporter Reporter
 
 	box *state.Box
@@ -107,9 +101,12 @@ type Manager struct {
 	marks   Marks
 
 	// jobs has one for each unfinished entry.
-	jobs map[lease.HoldID]*job
-	// rounds counts the calls of Reconcile.
-	rounds int
+	jobs   map[lease.HoldID]*job
+	agenda agenda
+	// sizes sums up each user's, by job.size.
+	sizes map[lease.UserID]int64
+	// unclaimed are the holds of jobs that may run, until the store has them again.
+	unclaimed map[lease.HoldID]lease.Hold
 	// retracted are the jobs whose submits were refused, and whose writes may have committed all the same.
 	retracted map[lease.HoldID]bool
 	// given says when jobs that other boxes have taken were forgotten. A store that is restored lacks them until those boxes speak.
@@ -117,21 +114,24 @@ type Manager struct {
 	// stranded is the other user, if any, whose coordinator has unfinished jobs. marked is what this one has said of its own.
 	stranded lease.UserID
 	marked   bool
-	// stall keeps every job from starting.
-	stall setback
-	takes takes
-	spare spare
+	// stalls keep a user's jobs from starting or, under no user, every job.
+	stalls map[lease.UserID]setback
+	takes  takes
+	spare  spare
 }
 
 // job is what is kept in memory of an entry. Its command and environment stay on disk.
 type job struct {
 	life.Job
-	// user, expires and timeout are the entry's.
+	// user and timeout are the entry's.
 	user    lease.UserID
-	expires time.Time
 	timeout time.Duration
-	// round is the last that found it in this box's queue.
-	round int
+	// size is about what its record takes of the store.
+	size int64
+	// unblocked says that it need wait for no other job, and that its entry does not say so yet.
+	unblocked bool
+	// unread says why its files could not be read. Nothing else is known of it then.
+	unread error
 	// filed says that the store is known to have its record, and saved is the version of its hold that the entry has.
 	filed bool
 	saved journal.Mark
@@ -139,6 +139,8 @@ type job struct {
 	// keeper waits for order, from the planning of a grant until its commit.
 	keeper Keeper
 	order  *holder.Order
+	// obstacle is why its keeper got no order, until that grant is taken back.
+	obstacle error
 	// last is the record that goes with an ending, until that is committed.
 	last *lease.Job
 	// loggedIn says that its user's login has been seen to.
@@ -157,7 +159,17 @@ func (s setback) lasts() bool { return s.reason != "" && time.Now().Before(s.unt
 
 // New returns one that must be opened.
 func New(box *state.Box) *Manager {
-	return &Manager{box: box, jobs: map[lease.HoldID]*job{}, retracted: map[lease.HoldID]bool{}, given: map[lease.HoldID]time.Time{}, takes: newTakes()}
+	return &Manager{
+		box:       box,
+		jobs:      map[lease.HoldID]*job{},
+		agenda:    agenda{budget: actionsPerPass},
+		sizes:     map[lease.UserID]int64{},
+		unclaimed: map[lease.HoldID]lease.Hold{},
+		retracted: map[lease.HoldID]bool{},
+		given:     map[lease.HoldID]time.Time{},
+		stalls:    map[lease.UserID]setback{},
+		takes:     newTakes(),
+	}
 }
 
 // Open reads the unfinished entries.
@@ -168,20 +180,9 @@ func (m *Manager) Open(_ *state.Tx, files Spool, keepers Keepers, marks Marks) e
 		return err
 	}
 	for _, id := range ids {
-		entry, err := files.Entry(id)
-		if spool.Damaged(err) {
-			m.box.Log.Error("a job's entry is damaged, so the job is lost", "error", err)
-			files.Remove(id)
-			continue
+		if err := m.read(id); err != nil {
+			m.jobs[id] = &job{Job: life.Job{Phase: life.Waiting, Excuse: "it is set aside: " + err.Error()}, unread: err}
 		}
-		if err != nil {
-			return err
-		}
-		started, err := files.Started(id)
-		if err != nil {
-			return err
-		}
-		m.adopt(entry, started)
 	}
 	m.stranded, m.marked = marks.OtherJobs(), len(m.jobs) > 0
 	marks.MarkJobs(m.marked)
@@ -189,8 +190,31 @@ func (m *Manager) Open(_ *state.Tx, files Spool, keepers Keepers, marks Marks) e
 	return nil
 }
 
+// read adopts a job of the spool, or forgets one that is damaged for good.
+func (m *Manager) read(id lease.HoldID) error {
+	entry, err := m.spool.Entry(id)
+	if spool.Damaged(err) {
+		m.box.Log.Error("a job's entry is damaged, so the job is lost", "error", err)
+		m.forget(id)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	started, err := m.spool.Started(id)
+	if err == nil {
+		m.adopt(entry, started)
+	}
+	return err
+}
+
+func sizeOf(j lease.Job) int64 {
+	record, _ := json.Marshal(j) // it has only plain fields
+	return int64(len(record))
+}
+
 func (m *Manager) adopt(entry spool.Entry, started bool) {
-	j := &job{user: entry.Account.User, expires: entry.Job.Hold.Expires, timeout: entry.Job.Spec.Timeout}
+	j := &job{user: entry.Account.User, timeout: entry.Job.Spec.Timeout, size: sizeOf(entry.Job)}
 	j.Phase, j.TakenBy = life.PhaseOf(entry.Here, entry.TakenBy, started), entry.TakenBy
 	j.Unconfirmed = entry.Unconfirmed
 	unactionable := protocol.CheckActionable(entry.Job)
@@ -203,7 +227,19 @@ func (m *Manager) adopt(entry spool.Entry, started bool) {
 		j.Excuse = unfit.Error()
 	}
 	m.jobs[entry.Job.Hold.ID] = j
+	m.sizes[j.user] += j.size
 	delete(m.retracted, entry.Job.Hold.ID)
+	m.touch(entry.Job.Hold.ID)
+}
+
+// disown undoes adopt.
+func (m *Manager) disown(id lease.HoldID) {
+	if j := m.jobs[id]; j != nil {
+		m.sizes[j.user] -= j.size
+	}
+	delete(m.jobs, id)
+	delete(m.unclaimed, id)
+	m.touch(id)
 }
 
 // longestRepeat is how long a client may go on repeating a submit whose reply it has missed.
@@ -215,7 +251,7 @@ func (m *Manager) forget(id lease.HoldID) {
 		m.given[id] = time.Now()
 	}
 	m.spool.Remove(id)
-	delete(m.jobs, id)
+	m.disown(id)
 }
 
 // Has reports whether the spool has an unfinished job with this id.
@@ -246,6 +282,11 @@ func (m *Manager) Recover(tx *state.Tx, journaled []lease.Hold) error {
 
 // Publish follows a pass.
 func (m *Manager) Publish(tx *state.Tx) {
+	// The rest of the backlog is for the next pass, after those who wait for the lock.
+	if m.agenda.budget <= 0 {
+		m.box.Wake()
+	}
+	m.agenda.budget = actionsPerPass
 	m.takeJobs(tx)
 	m.tendSpare(tx)
 	if has := len(m.jobs) > 0; has != m.marked {
@@ -260,14 +301,6 @@ func (m *Manager) RenewMark(*state.Tx) { m.marks.MarkJobs(m.marked) }
 // Close dismisses the spare keeper.
 func (m *Manager) Close(*state.Tx) { m.spare.dismiss() }
 
-// Stalled says why no job can start for now, or is "".
-func (m *Manager) Stalled(*state.View) string {
-	if m.stall.lasts() {
-		return m.stall.reason
-	}
-	return ""
-}
-
 // Stranded is a notice for a coordinator that was started while another user's had jobs.
 func (m *Manager) Stranded(*state.View) string {
 	if m.stranded == "" {
@@ -275,16 +308,4 @@ func (m *Manager) Stranded(*state.View) string {
 	}
 	name := peer.Known(m.stranded).Name
 	return fmt.Sprintf("the coordinator of %[1]s has unfinished jobs, which this one cannot see or start; to get them back, run dibs stop, and then as %[1]s: dibs serve --detach", name)
-}
-
-// Doubles are this box's running jobs whose ids another box's claims have taken, as a join can bring about. They keep their cards.
-func (m *Manager) Doubles(v *state.View) (holders []lease.Held) {
-	for id, other := range v.Claims {
-		if j := m.jobs[id]; other.Box != v.Self && j != nil && j.Phase >= life.Started {
-			h := *cmp.Or(j.Attempt.Hold, &lease.Hold{Request: other.Request, Cards: v.EveryCard()})
-			judgement := lease.Undecidable.Because("a job on another box has the same id, and this one is judged when that has ended")
-			holders = append(holders, lease.Held{Hold: h, Judgement: judgement})
-		}
-	}
-	return holders
 }

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -12,77 +13,96 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// round is one call of Reconcile.
+// round builds one transaction.
 type round struct {
 	*Manager
 	tx     *state.Tx
 	change *store.Change
 	lab    life.Lab
 	now    time.Time
-	// dependencies are read once, because many jobs may wait for one.
+	// acted are the jobs that the change has writes for.
+	acted []lease.HoldID
+	// dependencies are read once, because many jobs may wait for one. Those that this very change finishes are here too.
 	dependencies map[lease.HoldID]life.Dependency
 }
 
 func (m *Manager) newRound(tx *state.Tx, c *store.Change) *round {
-	return &round{Manager: m, tx: tx, change: c, now: time.Now(), lab: life.Lab{Self: tx.Self, Knows: tx.Knows, Unheard: tx.Unheard() != nil}}
+	lab := life.Lab{Self: tx.Self, Knows: tx.Knows, Unheard: tx.Unheard() != nil}
+	return &round{Manager: m, tx: tx, change: c, now: time.Now(), lab: lab, dependencies: map[lease.HoldID]life.Dependency{}}
 }
 
-// Reconcile adds the writes that bring the store up to what the spool knows, as far as one transaction has room.
-func (m *Manager) Reconcile(tx *state.Tx, c *store.Change) error {
-	m.rounds++
-	r := m.newRound(tx, c)
-	// Most jobs are in this box's queue, which is far quicker to walk than to search.
-	for _, request := range tx.Queue(tx.Self) {
-		if !c.Roomy() {
-			return nil
-		}
-		if err := r.inQueue(request); err != nil {
-			return err
+// Reconcile brings the store up to what the spool knows, as far as one transaction has room.
+func (m *Manager) Reconcile(tx *state.Tx) (wrote bool, err error) {
+	m.gather(tx)
+	a, r := &m.agenda, m.newRound(tx, tx.Begin())
+	for !a.urgent.empty() && r.roomy() {
+		r.attend(a.urgent.take(), r.examine)
+	}
+	for !a.backlog.empty() && a.budget > 0 && r.roomy() {
+		if acted := r.attend(a.backlog.take(), r.examine); acted {
+			a.budget--
 		}
 	}
-	var others []lease.HoldID
-	for id, j := range m.jobs {
-		if j.round != m.rounds {
-			others = append(others, id)
-		}
-	}
-	slices.Sort(others)
-	for _, id := range others {
-		if !c.Roomy() {
-			return nil
-		}
-		if err := r.elsewhere(id, m.jobs[id]); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.commit()
 }
 
-func (r *round) inQueue(request *lease.Request) error {
-	switch j := r.jobs[request.ID]; {
-	case j != nil:
-		j.round = r.rounds
-		return r.queued(request, j)
-	case request.Kind != lease.JobKind || request.Box != r.tx.Self:
-		return nil
-	case r.retracted[request.ID]:
-		r.change.Drop(request.ID)
-		r.change.DropJob(request.ID)
-		return nil
+func (r *round) roomy() bool {
+	return r.change.Roomy() && r.tx.Outage == nil && (r.agenda.singly == 0 || len(r.acted) == 0)
+}
+
+// attend has act deal with one job, and sets that aside if it fails. It reports whether the change has grown.
+func (r *round) attend(id lease.HoldID, act func(lease.HoldID) error) (acted bool) {
+	if slices.Contains(r.acted, id) {
+		return false
+	}
+	if r.tx.Resting(id) {
+		r.agenda.later.add(id)
+		return false
+	}
+	size := r.change.Size()
+	if err := act(id); err != nil {
+		r.agenda.later.add(id)
+		if r.tx.Outage == nil {
+			r.tx.SetAside(id, err)
+		}
+	}
+	if r.change.Size() == size {
+		return false
+	}
+	r.acted = append(r.acted, id)
+	return true
+}
+
+func (r *round) commit() (wrote bool, err error) {
+	if len(r.acted) == 0 {
+		return false, nil
+	}
+	// Whatever comes of it, they have their next steps to take.
+	r.agenda.urgent.add(r.acted...)
+	r.agenda.singly = max(0, r.agenda.singly-1)
+	err = r.tx.Commit(r.change)
+	switch {
+	case !errors.Is(err, store.ErrRefused):
+		return true, err
+	case len(r.acted) > 1:
+		r.agenda.singly = len(r.acted)
 	default:
-		return r.dequeue(*request, lease.Lost, missingFiles(r.tx.View))
+		r.tx.SetAside(r.acted[0], err)
 	}
+	return true, nil
 }
 
-func (r *round) elsewhere(id lease.HoldID, j *job) error {
-	if request, queued := r.tx.Requests[id]; queued {
-		return r.queued(&request, j)
-	}
+func (r *round) examine(id lease.HoldID) error {
+	j, request := r.jobs[id], r.tx.Index.Request(id)
 	h, held := r.tx.Claims[id]
 	if force, forced := r.tx.Forced[id]; forced && !held {
 		h, held = force.Hold, true
 	}
 	switch {
+	case j == nil:
+		return r.withoutEntry(request)
+	case request != nil:
+		return r.queued(request, j)
 	case !held:
 		return r.unlisted(id, j)
 	case h.Box == r.tx.Self:
@@ -93,67 +113,127 @@ func (r *round) elsewhere(id lease.HoldID, j *job) error {
 	return nil
 }
 
+func (r *round) withoutEntry(request *lease.Request) error {
+	switch {
+	case request == nil || request.Kind != lease.JobKind || request.Box != r.tx.Self || !slices.Contains(request.Queues(), r.tx.Self):
+		return nil
+	case r.retracted[request.ID]:
+		r.change.Drop(request.ID)
+		r.change.DropJob(request.ID)
+		return nil
+	default:
+		return r.dequeue(*request, lease.Lost, missingFiles(r.tx.View))
+	}
+}
+
 func (r *round) queued(request *lease.Request, j *job) error {
+	r.agenda.expect(request.Expires)
+	if j.unread != nil && (request.Expires.IsZero() || r.now.Before(request.Expires)) {
+		return r.reread(request.ID, j)
+	}
+	if j.unblocked {
+		r.saveUnblocked(request.ID, j)
+	}
 	if j.Unconfirmed && request.Box == r.tx.Self {
-		// If this fails, the next pass tries again.
 		j.Unconfirmed = r.amendEntry(request.ID, func(e *spool.Entry) { e.Unconfirmed = false }) != nil
 	}
 	after, err := r.dependency(request.After)
 	if err != nil {
 		return err
 	}
+	if j.Unconfirmed || request.After != "" && !after.Unfinished {
+		r.agenda.later.add(request.ID)
+	}
 	var step life.Step
 	j.Job, step = life.Queued(j.Job, request, after, r.lab, r.now)
 	return r.carryOut(request, step)
 }
 
+// reread is for a job whose files could not be read when the coordinator started.
+func (r *round) reread(id lease.HoldID, j *job) error {
+	j.unread = r.read(id)
+	return j.unread
+}
+
 func (r *round) dependency(id lease.HoldID) (d life.Dependency, err error) {
+	if d, read := r.dependencies[id]; read {
+		return d, nil
+	}
 	if id == "" || r.tx.Unfinished(id) {
 		return life.Dependency{Unfinished: id != ""}, nil
 	}
-	d, read := r.dependencies[id]
-	if read {
-		return d, nil
+	if d.Record, err = r.tx.Job(id); err == nil {
+		r.dependencies[id] = d
 	}
-	if r.dependencies == nil {
-		r.dependencies = map[lease.HoldID]life.Dependency{}
-	}
-	d.Record, err = r.tx.Job(id)
-	r.dependencies[id] = d
 	return d, err
 }
 
 func (r *round) unlisted(id lease.HoldID, j *job) error {
+	// Whatever fails below, a job that may run keeps its cards.
+	if h := j.Attempt.Hold; h != nil && j.Phase == life.Started {
+		r.unclaimed[id] = *h
+	}
+	files, unread := r.filesOf(id, j)
+	running := unread == nil && life.MayRun(j.Job, files) && r.tx.Host.Examiner(files.Entry.Hold)().Verdict != lease.Dead
+	if running {
+		r.unclaimed[id] = files.Entry.Hold
+	} else if unread == nil {
+		delete(r.unclaimed, id)
+	}
 	record, err := r.tx.Job(id)
-	if err != nil {
+	switch {
+	case running:
+	case err != nil:
 		return err
+	case unread != nil:
+		return r.withoutFiles(id, j, record, unread)
+	case j.unread != nil:
+		return r.reread(id, j)
 	}
+	var step life.Step
+	j.Job, step = life.Unlisted(j.Job, files, record, running, r.lab, r.now)
+	if step.Action == life.Stay {
+		r.agenda.later.add(id)
+	}
+	return r.carryOut(&files.Entry.Hold.Request, step)
+}
+
+func (r *round) filesOf(id lease.HoldID, j *job) (files life.Files, err error) {
 	entry, err := r.spool.Entry(id)
-	if spool.Damaged(err) {
-		r.box.Log.Error("cannot read a job's entry", "error", err)
-		if record != nil && !record.State.Finished() && record.Hold.Box == r.tx.Self {
-			r.change.FinishJob(record.Finish(lease.Lost, missingFiles(r.tx.View), r.now))
-		} else {
-			r.forget(id)
-		}
-		return nil
-	}
 	if err != nil {
-		return err
+		return files, err
 	}
-	result, err := r.spool.Result(id)
-	if err != nil {
-		return err
-	}
-	files := life.Files{Entry: entry.Job, Result: result}
+	files.Entry = entry.Job
 	h := &files.Entry.Hold
 	*h = *cmp.Or(j.Attempt.Hold, h)
 	h.Box = r.tx.Self
+	if j.unblocked {
+		h.After = ""
+	}
 	r.tx.Rebind(h.Cards)
-	running := life.MayRun(j.Job, files) && r.box.Host.Examiner(*h)().Verdict != lease.Dead
-	var step life.Step
-	j.Job, step = life.Unlisted(j.Job, files, record, running, r.lab, r.now)
-	return r.carryOut(&h.Request, step)
+	files.Result, err = r.spool.Result(id)
+	return files, err
+}
+
+// withoutFiles is for an unlisted job whose files cannot be read. record is the store's, or nil.
+func (r *round) withoutFiles(id lease.HoldID, j *job, record *lease.Job, cause error) error {
+	finished := record != nil && record.State.Finished()
+	switch {
+	case !spool.Damaged(cause) && finished:
+		r.archive(r.tx, *record)
+	// A person has cancelled it, and its processes are gone.
+	case !spool.Damaged(cause) && record != nil && j.Phase == life.Over && j.Attempt.Hold != nil && j.Attempt.Hold.Cancel.Name != "":
+		record.Hold = *j.Attempt.Hold
+		r.change.FinishJob(record.Finish(lease.Cancelled, life.CancelledBy(record.Hold.Cancel.Name), r.now))
+	case !spool.Damaged(cause):
+		return cause
+	case record != nil && !finished && record.Hold.Box == r.tx.Self:
+		r.box.Log.Error("cannot read a job's entry", "error", cause)
+		r.change.FinishJob(record.Finish(lease.Lost, missingFiles(r.tx.View), r.now))
+	default:
+		r.forget(id)
+	}
+	return nil
 }
 
 func (r *round) carryOut(request *lease.Request, step life.Step) error {
@@ -166,8 +246,7 @@ func (r *round) carryOut(request *lease.Request, step life.Step) error {
 	case life.Amend:
 		c.AmendRequest(step.Record.Hold.Request)
 	case life.Unblock:
-		// This is only for another store, which may never hear of the success that the job waited for.
-		_ = r.amendEntry(id, func(e *spool.Entry) { e.Job.Hold.After = "" })
+		r.saveUnblocked(id, r.jobs[id])
 		c.AmendRequest(step.Record.Hold.Request)
 	case life.Bind:
 		return r.bind(*request)
@@ -189,6 +268,18 @@ func (r *round) carryOut(request *lease.Request, step life.Step) error {
 		r.forget(id)
 	}
 	return nil
+}
+
+// saveUnblocked is only for another store, which may never hear of the success that the job waited for.
+// It takes two syncs, so most of a large sweep is left to later passes.
+func (r *round) saveUnblocked(id lease.HoldID, j *job) {
+	j.unblocked = r.agenda.budget <= 0
+	if j.unblocked {
+		r.agenda.backlog.add(id)
+		return
+	}
+	r.agenda.budget--
+	_ = r.amendEntry(id, func(e *spool.Entry) { e.Job.Hold.After = "" }) // without it, the job looks for that success again
 }
 
 func (r *round) amendEntry(id lease.HoldID, amend func(*spool.Entry)) error {
@@ -227,39 +318,20 @@ func (r *round) bind(request lease.Request) error {
 // dequeue finishes a job that has not started. The box that has its entry then finds that, and removes it.
 func (r *round) dequeue(request lease.Request, as lease.JobState, reason string) error {
 	record, err := r.tx.Job(request.ID)
+	if errors.Is(err, store.ErrDamaged) {
+		record, err = new(r.standIn(r.tx.View, request.ID)), nil
+	}
 	if err != nil {
 		return err
 	}
 	r.change.Drop(request.ID)
 	if record != nil && !record.State.Finished() {
 		record.Hold = lease.Hold{Request: request}
-		r.change.FinishJob(record.Finish(as, reason, r.now))
-	}
-	return nil
-}
-
-// Expire adds the cancelling of the jobs whose wait has run out. It goes by a plan that has nothing more to grant.
-func (m *Manager) Expire(tx *state.Tx, c *store.Change) error {
-	r := m.newRound(tx, c)
-	var expired []lease.HoldID
-	for id, j := range m.jobs {
-		if !j.expires.IsZero() && !r.now.Before(j.expires) && tx.Requests[id].Box == tx.Self {
-			expired = append(expired, id)
-		}
-	}
-	slices.Sort(expired)
-	reasons := m.Explainer(tx.View)
-	for _, id := range expired {
-		request := tx.Requests[id]
-		reason, cause := reasons.Explain(&request)
-		undecided := cause == lease.Probing || cause == lease.Due || len(request.Among) > 1
-		// The reason is taken a moment before the job would be too late anyway, which would then be all that it said.
-		if !c.Roomy() || undecided && r.now.Sub(request.Expires) < m.lateStart(tx.View)-time.Second/2 {
-			continue
-		}
-		if err := r.carryOut(&request, life.Expired(reason)); err != nil {
-			return err
-		}
+		*record = record.Finish(as, reason, r.now)
+		r.change.FinishJob(*record)
+		// So a chain of jobs ends in a few transactions, and not in one for each.
+		r.dependencies[request.ID] = life.Dependency{Record: record}
+		r.dragAlong(r.tx.View, request.ID)
 	}
 	return nil
 }

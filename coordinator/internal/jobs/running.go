@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"errors"
 	"slices"
 	"syscall"
 	"time"
@@ -8,11 +9,16 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // running keeps the entry and the record of a job that has cards up to date, and carries out a cancellation.
 func (r *round) running(h lease.Hold, j *job) error {
+	if j.unread != nil {
+		j.user, j.timeout = h.User.ID, h.Timeout
+	}
 	j.Attempt.Hold = &h
+	delete(r.unclaimed, h.ID)
 	cancelled := h.Cancel.Name != ""
 	// A job that is over in a moment is spared a login, and the write below. logind waits 10 s after a logout.
 	lasting := r.now.Sub(h.Granted).Abs() > brief
@@ -26,6 +32,11 @@ func (r *round) running(h lease.Hold, j *job) error {
 	}
 	if cancelled || j.Attempt.Overtime {
 		r.terminate(h, j)
+	}
+	// It is not set aside, which would put off a cancel.
+	if j.unread != nil {
+		_ = r.reread(h.ID, j) // its end meets that too
+		return nil
 	}
 
 	unsaved := j.saved != journal.MarkOf(h) && (lasting || cancelled)
@@ -44,6 +55,9 @@ func (r *round) running(h lease.Hold, j *job) error {
 		return nil
 	}
 	record, err := r.tx.Job(h.ID)
+	if errors.Is(err, store.ErrDamaged) {
+		err = nil // the entry has a sound copy
+	}
 	j.filed = record != nil
 	if !j.filed && err == nil {
 		r.change.PutJob(entry.Job)
@@ -61,7 +75,7 @@ func (r *round) save(entry spool.Entry, j *job) {
 
 func (r *round) outlivesKeeper(h lease.Hold) bool {
 	others := slices.ContainsFunc(r.Holds.Living(r.tx.View, h.ID), func(p lease.Process) bool { return p != h.Holder })
-	return others && r.box.Host.Judge(h.Holder).Verdict == lease.Dead
+	return others && r.tx.Host.Judge(h.Holder).Verdict == lease.Dead
 }
 
 // terminate tells the keeper, which sends the tree TERM and then KILL. If the keeper is gone, it does so itself.
@@ -71,15 +85,15 @@ func (r *round) terminate(h lease.Hold, j *job) {
 	}
 	for _, p := range r.Holds.Living(r.tx.View, h.ID) {
 		// A user can write any pid into their lifeline, and must not have root signal it.
-		if owner, err := r.box.Host.Owner(p.PID); err != nil || owner != j.user {
+		if owner, err := r.tx.Host.Owner(p.PID); err != nil || owner != j.user {
 			continue
 		}
 		// A signal fails only if the process is gone.
 		if sent, again := j.signalled[p]; !again {
 			j.signalled[p] = r.now
-			_ = r.box.Host.Signal(p, syscall.SIGTERM)
+			_ = r.tx.Host.Signal(p, syscall.SIGTERM)
 		} else if entry, _ := r.spool.Entry(h.ID); p != h.Holder && r.now.Sub(sent) > entry.Manner.Grace {
-			_ = r.box.Host.Signal(p, syscall.SIGKILL)
+			_ = r.tx.Host.Signal(p, syscall.SIGKILL)
 		}
 	}
 }

@@ -28,9 +28,9 @@ func (s *spare) dismiss() {
 }
 
 // takeSpare returns the spare keeper if it is this job's. Any other is dismissed.
-func (m *Manager) takeSpare(j *job) Keeper {
+func (m *Manager) takeSpare(v *state.View, j *job) Keeper {
 	keeper := m.spare.keeper
-	if keeper == nil || m.spare.job != j || m.box.Host.Judge(keeper.Process()).Verdict != lease.Alive {
+	if keeper == nil || m.spare.job != j || v.Host.Judge(keeper.Process()).Verdict != lease.Alive {
 		m.spare.dismiss()
 		return nil
 	}
@@ -39,7 +39,7 @@ func (m *Manager) takeSpare(j *job) Keeper {
 }
 
 func (m *Manager) tendSpare(tx *state.Tx) {
-	if time.Now().After(m.spare.until) || !tx.Current() || m.box.Life.Err() != nil {
+	if time.Now().After(m.spare.until) || !tx.Current() || m.Stalled(tx.View) != "" || m.box.Life.Err() != nil {
 		m.spare.dismiss()
 		return
 	}

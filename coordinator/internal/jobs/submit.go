@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -38,7 +39,7 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 	switch {
 	case err == nil || b.added == nil:
 	// The write may have committed. A submit of the same key on another box would then accept this very job, so it must stay.
-	case b.Key != "" && m.box.Link().Shared() && !protocol.HasCode(err, protocol.JobIDConflict):
+	case b.Key != "" && m.box.Link().Shared() && !protocol.HasCode(err, protocol.JobIDConflict) && !errors.Is(err, store.ErrRefused):
 		err = protocol.Errorf(protocol.Unavailable, "the job may have been queued, or will be when the store answers: %w", err).
 			With("to be sure, submit it again with the same --id")
 	default:
@@ -128,6 +129,7 @@ func (m *Manager) file(ctx context.Context, b *submission) error {
 	}
 	add := func(tx *state.Tx) error {
 		if spooled || m.jobs[job.Hold.ID] != nil {
+			m.touch(job.Hold.ID)
 			return nil
 		}
 		return m.add(tx, b)
@@ -137,7 +139,7 @@ func (m *Manager) file(ctx context.Context, b *submission) error {
 		if known || err != nil {
 			return err
 		}
-		return cmp.Or(tx.Trouble, state.ErrDisconnected)
+		return cmp.Or(tx.Aside(job.Hold.ID), tx.Trouble, state.ErrDisconnected)
 	})
 }
 
@@ -174,7 +176,7 @@ func (m *Manager) add(tx *state.Tx, b *submission) error {
 	if tx.Unfinished(job.Hold.ID) {
 		return protocol.Errorf(protocol.JobIDConflict, "%s is the id of a run or a reservation", job.Hold.ID)
 	}
-	if err := tx.CheckQueueLimit(); err != nil {
+	if err := cmp.Or(tx.CheckQueueLimit(&job.Hold.Request), tx.CheckRoomForJob(sizeOf(*job), m.sizes[b.entry.Account.User])); err != nil {
 		return err
 	}
 	if err := m.spool.CheckRoom(); err != nil {
@@ -187,6 +189,7 @@ func (m *Manager) add(tx *state.Tx, b *submission) error {
 	if err := m.spool.Add(b.entry, b.Environment); err != nil {
 		return advice.OnDisk(err)
 	}
+	tx.Retry(job.Hold.ID)
 	m.adopt(b.entry, false)
 	b.added = m.jobs[job.Hold.ID]
 	return nil
@@ -241,6 +244,7 @@ func (m *Manager) retract(ctx context.Context, b *submission, cause error) error
 		case !accepted && m.jobs[id] == b.added:
 			m.forget(id)
 			m.retracted[id] = true
+			tx.Retry(id)
 		case accepted && !protocol.HasCode(cause, protocol.JobIDConflict):
 			cause = nil
 		}

@@ -66,6 +66,7 @@ func (m *Manager) HandOver(ctx context.Context, to lease.BoxID, n *Name) (*Parce
 			return fmt.Errorf("%s cannot note who takes it: %w", tx.Name, err)
 		}
 		j.Phase, j.TakenBy = life.PhaseOf(entry.Here, entry.TakenBy, false), entry.TakenBy
+		m.touch(n.ID)
 		m.box.Wake()
 		return nil
 	})
@@ -99,7 +100,7 @@ func (t takes) setback(r *lease.Request) setback {
 // takeJobs starts to fetch the jobs that are due here. The plan keeps their cards meanwhile.
 func (m *Manager) takeJobs(tx *state.Tx) {
 	const mostAtOnce = 8
-	if !tx.Current() || m.stall.lasts() || m.box.Life.Err() != nil {
+	if !tx.Current() || m.stalls[everybody].lasts() || m.box.Life.Err() != nil {
 		return
 	}
 	maps.DeleteFunc(m.takes.ofJobs, func(_ lease.HoldID, s setback) bool { return !s.lasts() })
@@ -203,7 +204,7 @@ func (m *Manager) cannotTake(tx *state.Tx, r lease.Request, cause error) {
 	m.takes.ofJobs[r.ID] = s
 	switch {
 	case advice.DiskFull(cause) && code == protocol.Failed:
-		m.stallJobs(tx, cause)
+		m.stall(tx, everybody, cause.Error())
 	case code == protocol.Unavailable:
 		s.until = time.Now().Add(2 * BoxPatience)
 		m.takes.ofBoxes[r.Box] = s

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/namespace"
@@ -35,6 +36,8 @@ type Conn struct {
 
 	// server is nil unless it runs in this process.
 	server *embedded.Server
+	// voter is the other box that has the server, if any has.
+	voter  store.Member
 	roster store.Roster
 }
 
@@ -68,7 +71,9 @@ func (l *Link) newConn(client *clientv3.Client) *Conn {
 
 func (l *Link) local(server *embedded.Server) *Conn {
 	c := l.newConn(server.NewClient())
-	c.server, c.Options.Defragment, c.Options.Full, c.Options.KeepHistory = server, server.Defragment, server.Full, l.Config.KeepHistory
+	c.server, c.Options.KeepHistory = server, l.Config.KeepHistory
+	c.Options.Defragment, c.Options.Full = server.Defragment, server.Full
+	c.Options.Shed, c.Options.Settle = server.Shed, server.Settle
 	go func() {
 		select {
 		case <-server.Stopped():
@@ -103,6 +108,8 @@ func (l *Link) remote(address string, secure *tls.Config) (*Conn, error) {
 		end(err)
 		return nil, err
 	}
+	// As it comes, it would dial anew for each question about the server.
+	client.Maintenance = clientv3.NewMaintenanceFromMaintenanceClient(etcdserverpb.NewMaintenanceClient(client.ActiveConnection()), client)
 	return l.newConn(client), nil
 }
 
@@ -164,17 +171,28 @@ func (l *Link) routes(m *membership) (routes []route) {
 		}})
 	}
 	for _, other := range m.Roster.Members {
-		if other.Seat.Votes && other.Box != l.Identity().ID {
-			routes = append(routes, route{name: other.Name, after: headStart, dial: func() (*Conn, error) {
-				secure, err := l.calling(trust.StoreService, other)
-				if err != nil {
-					return nil, err
-				}
-				return l.remote(other.Address, secure)
-			}})
+		if !other.Seat.Votes || other.Box == l.Identity().ID {
+			continue
 		}
+		after := headStart
+		if preferred := l.preferred.Load(); preferred != nil && *preferred != other.Box {
+			after += 300 * time.Millisecond
+		}
+		routes = append(routes, route{name: other.Name, after: after, dial: func() (*Conn, error) { return l.dialVoter(other) }})
 	}
 	return routes
+}
+
+func (l *Link) dialVoter(voter store.Member) (*Conn, error) {
+	secure, err := l.calling(trust.StoreService, voter)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := l.remote(voter.Address, secure)
+	if err == nil {
+		conn.voter = voter
+	}
+	return conn, err
 }
 
 // race tries every route, again and again, until one is accepted, ctx ends, or the routes are outdated. Without a winner it says what became of each.

@@ -23,11 +23,16 @@ type hello struct {
 	// Leads says that the box's member is the leader, and Copy that it is running.
 	Leads bool `json:"leads,omitempty"`
 	Copy  bool `json:"copy,omitempty"`
+	// Lag is how long its disk takes to sync a write. It is zero from a box that has not timed that.
+	Lag time.Duration `json:"lag_ns,omitempty"`
 }
 
 func (l *Link) hello() *hello {
-	member := l.member.Load()
-	return &hello{Box: l.Identity().ID, Roster: l.membership.Load().Roster, Leads: member != nil && member.Leads(), Copy: member != nil && member.Running()}
+	h := &hello{Box: l.Identity().ID, Roster: l.membership.Load().Roster}
+	if member := l.member.Load(); member != nil {
+		h.Leads, h.Copy, h.Lag = member.Leads(), member.Running(), l.disk.lag()
+	}
+	return h
 }
 
 func (l *Link) answerHello(_ context.Context, peer *x509.Certificate, greeting *hello) (*hello, error) {

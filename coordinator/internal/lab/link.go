@@ -64,6 +64,10 @@ type Link struct {
 	// problem says why the port or the member is not running.
 	problem atomic.Pointer[error]
 
+	disk diskTimer
+	// preferred is the voter that this box turned to from a slow one, or nil.
+	preferred atomic.Pointer[lease.BoxID]
+
 	// answered is when each box last answered the leader's greeting. Only steer uses it.
 	answered map[lease.BoxID]time.Time
 }
@@ -97,6 +101,9 @@ func Open(options Options, identity folders.Identity) (*Link, error) {
 	l.every(time.Second, l.tend)
 	l.every(time.Second, l.steer)
 	l.every(2*time.Second, l.greetSilent)
+	l.every(timeDiskEvery, l.timeDisk)
+	l.every(time.Second, l.yieldLead)
+	l.every(2*timeDiskEvery, l.shunSlowVoter)
 	l.every(min(time.Minute, max(time.Second, l.Config.Lab.SnapshotEvery)), l.snapshotIfDue)
 	return l, nil
 }
@@ -158,9 +165,15 @@ func (l *Link) Problem() error {
 	return nil
 }
 
+// hardQuota is etcd's own, at which it refuses every write. New work is refused at store.quota, so that the old can still end.
+func hardQuota(soft config.Size) int64 { return int64(soft) / 4 * 5 }
+
+// SoftQuota undoes hardQuota.
+func SoftQuota(hard int64) int64 { return hard / 5 * 4 }
+
 func (l *Link) startEtcd(dir string, member *embedded.Member) (*embedded.Server, error) {
 	return embedded.Start(embedded.Options{
-		Dir: dir, Used: l.Identity().ID != "", Quota: int64(l.Config.StoreQuota), Member: member, Log: l.Log,
+		Dir: dir, Used: l.Identity().ID != "", Quota: hardQuota(l.Config.StoreQuota), Member: member, Log: l.Log,
 		Fatal: func(cause error) { l.Fatal(dir, cause) },
 	})
 }

@@ -43,6 +43,8 @@ func (l *Link) Members(ctx context.Context, quorum bool, up []lease.BoxID) *prot
 			lab.Notices = append(lab.Notices, protocol.AsError(l.Problem(), protocol.Failed).Remedies...)
 		case c.Seat.Votes && !c.answer.Copy && c.Address != "":
 			member.Problem = "its etcd member is not running"
+		case c.answer.Lag > slowSync:
+			member.Problem = slowDisk(c.answer.Lag)
 		}
 		if member.Self || c.err == nil && (lab.Store == protocol.EmbeddedStore || slices.Contains(up, c.Box)) {
 			member.State = protocol.BoxUp

@@ -109,7 +109,7 @@ func (m *Manager) clashes(v *state.View, l *watchedLock) (holds []lease.Hold) {
 		}
 	}
 	if len(holds) > 0 && l.sighting.Verdict == lease.Alive {
-		if _, inside := host.Enclosing(m.box.Host, m.box.Host.Lineage(l.sighting.Process.PID), slices.DeleteFunc(slices.Clone(holds), lease.Hold.Remote)); inside {
+		if _, inside := host.Enclosing(v.Host, v.Host.Lineage(l.sighting.Process.PID), slices.DeleteFunc(slices.Clone(holds), lease.Hold.Remote)); inside {
 			return nil
 		}
 	}

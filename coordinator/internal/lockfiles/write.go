@@ -34,9 +34,11 @@ func lineFor(v *state.View, l *watchedLock, ending *lease.Ending, grant *lease.H
 	h := slices.MinFunc(holds, func(a, b lease.Hold) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 	facts := compat.Facts{Lane: h.Lane, Note: h.Note, User: h.User.Name, Host: state.HostName(), Hold: h.ID, Since: h.Granted}
 	// A hold that has outlived its keeper names no process: the old readers would take a dead pid for a free card.
-	if started, ok := holder.Started(h.Holder); ok && !h.Remote() && holder.Judge(h.Holder).Verdict == lease.Alive {
-		// Each reading of the clock differs a little. Rounded, it gives the same line each time.
-		facts.PID, facts.Born = h.Holder.PID, started.Latest.Round(10*time.Millisecond)
+	if !h.Remote() && v.Host.Judge(h.Holder).Verdict == lease.Alive {
+		if started, ok := holder.Started(h.Holder); ok {
+			// Each reading of the clock differs a little. Rounded, it gives the same line each time.
+			facts.PID, facts.Born = h.Holder.PID, started.Latest.Round(10*time.Millisecond)
+		}
 	}
 	line, _ := compat.Format(l.Dialect.Template, facts) // the template was checked before it was stored
 	return line
@@ -74,12 +76,20 @@ func (m *Manager) Secure(tx *state.Tx, h lease.Hold, ending *lease.Ending) error
 		if !l.covers(h) {
 			continue
 		}
-		m.read(tx, l)
-		// A hold within another follows that one, even through a conflict.
-		if l.held != nil && !tx.Claims[h.Parent].Kind.Kept() {
+		blocks := func() bool {
+			m.read(tx, l)
+			// A hold within another follows that one, even through a conflict.
+			return l.held != nil && !tx.Claims[h.Parent].Kind.Kept()
+		}
+		if blocks() {
 			return state.ErrOutdated
 		}
-		if err := m.write(tx, l, ending, &h); err != nil {
+		err := m.write(tx, l, ending, &h)
+		// A lock whose mount has just hung is undecidable, and is waited for as any other holder.
+		if err != nil && blocks() {
+			return state.ErrOutdated
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -26,8 +26,9 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
 	lineage := r.box.Host.Lineage(who.PID)
 	var here lease.BoxID
+	var prompt host.Host
 	mine := func(h lease.Held) bool {
-		_, inside := host.Enclosing(r.box.Host, lineage, []lease.Hold{h.Hold})
+		_, inside := host.Enclosing(prompt, lineage, []lease.Hold{h.Hold})
 		if h.Kind == lease.Legacy {
 			return false // a line's lane is only its writer's word
 		}
@@ -44,11 +45,11 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 		if v.Outage != nil || err != nil {
 			return cmp.Or(v.Lost(), err)
 		}
-		here = v.Self
+		here, prompt = v.Self, v.Host
 		catalog := r.engine.Cards.CatalogOf(v, box.ID)
 		cards := v.Plan.Cards()
 		if box.ID != v.Self {
-			cards = r.engine.PlanOf(v, box.ID, asks[box.ID]).Cards()
+			cards = v.PlanOf(box.ID, state.Question{Asked: asks[box.ID]}).Cards()
 		}
 		if c.Card != "" {
 			wanted, err := catalog.Find(c.Card)

@@ -70,7 +70,7 @@ func (r *Reporter) RaiseAlarms(v *state.View) {
 	}
 	for _, box := range v.Others() {
 		if _, up := v.Up[box.ID]; speaks && !up {
-			for _, card := range r.engine.PlanOf(v, box.ID, 0).Cards() {
+			for _, card := range v.PlanOf(box.ID, state.Question{}).Cards() {
 				r.inspect(v, card, true, now)
 			}
 		}

@@ -1,16 +1,15 @@
 package report
 
 import (
+	"cmp"
 	"context"
-	"slices"
-	"sync"
+	"maps"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
-	"github.com/dibs-gpu/dibs/lease"
 )
 
 const (
@@ -21,72 +20,77 @@ const (
 	quickestFrames, slowestFrames = 100 * time.Millisecond, 700 * time.Millisecond
 )
 
+// frame is one that is made once, and sent to all who watch.
+type frame struct {
+	*Encoded
+	revision     int64
+	probed, made time.Time
+	// next is the earliest that another is made.
+	next time.Time
+}
+
 // Watch streams the status whenever it changes. It waits for no probe but the first, so a hung tool on one box does not freeze the picture.
 func (r *Reporter) Watch(ctx context.Context, _ peer.Peer, w *protocol.Watch, send func(protocol.Message)) error {
 	if w.Queue < 0 {
-		return protocol.Errorf(protocol.InvalidRequest, "the number of requests to list must not be negative")
+		return errNegativeQueue
 	}
-	err := r.Survey(ctx, cards.ForReport, everyBox, func(*state.View, cards.Asks) error {
-		r.surveyed = time.Now()
+	var last *frame
+	err := r.Survey(ctx, cards.ForReport, everyBox, func(v *state.View, _ cards.Asks) error {
+		r.surveyed, last = time.Now(), r.makeFrame(v, w.Queue)
 		return nil
 	})
-	var asking sync.WaitGroup
-	defer asking.Wait()
-	var sent, probed time.Time
-	for revision := int64(-1); err == nil; {
-		began, changed := time.Now(), false
-		err = r.box.Read(ctx, func(v *state.View) error {
-			if time.Since(r.surveyed) > surveyEvery {
-				r.surveyed = time.Now()
-				r.engine.Cards.Request(v)
-				asking.Go(func() { _, _ = r.engine.Cards.Ask(ctx, cards.ForReport, everyBox) }) // a frame shows what has not answered
-			}
-			began = time.Now()
-			changed = v.Revision != revision || r.engine.Cards.Inventory(v).Taken != probed || time.Since(sent) > slowestFrames
-			return nil
-		})
-		var frame *protocol.Frame
-		if changed {
-			err = r.box.Observe(ctx, func(v *state.View) error {
-				revision, probed, sent = v.Revision, r.engine.Cards.Inventory(v).Taken, began
-				frame = &protocol.Frame{Status: r.describeLab(v, r.trustingPlan(v), nil, w.Queue), Revision: revision}
-				return nil
-			})
-		}
-		// A watcher has the lock for at most a tenth of the time, and is never left waiting for long after a slow store.
-		pause := min(max(quickestFrames, 9*time.Since(began)), longestPause)
-		if frame != nil {
-			frame.Status.Stamp()
-			send(frame)
-		}
-		if err == nil {
-			state.Sleep(ctx, pause)
-			err = context.Cause(ctx)
-		}
+	for err == nil {
+		send(last.Encoded)
+		state.Sleep(ctx, time.Until(last.next))
+		last, err = r.nextFrame(ctx, w.Queue, last)
 	}
 	return err
 }
 
-const longestPause = 3 * time.Second
-
-// trustingPlan is only for show. It keeps an idle card from turning undecidable between two probes.
-func (r *Reporter) trustingPlan(v *state.View) lease.Plan {
-	now := time.Now()
-	aged := func(s lease.Slot) bool {
-		return now.Sub(s.Reading.Taken) > lease.ProbeLife/2 && now.Sub(s.Reading.Taken) < frameTrust+s.Reading.Lag
+func (r *Reporter) nextFrame(ctx context.Context, most int, last *frame) (next *frame, err error) {
+	outdated := func(v *state.View, f *frame) bool {
+		return v.Revision != f.revision || r.engine.Cards.Inventory(v).Taken != f.probed || time.Since(f.made) >= slowestFrames
 	}
-	if !slices.ContainsFunc(r.engine.Cards.Inventory(v).Slots, func(s lease.Slot) bool { return s.Card.Vendor != lease.Unprobed && aged(s) }) {
-		return v.Plan
+	// shared reports whether another watcher has had a newer one made.
+	shared := func(v *state.View) bool {
+		next = r.frames[most]
+		return next != nil && next != last && (time.Now().Before(next.next) || !outdated(v, next))
 	}
-	s := r.engine.Snapshot(v, nil)
-	s.Slots = slices.Clone(s.Slots)
-	for i := range s.Slots {
-		if aged(s.Slots[i]) {
-			s.Slots[i].Reading.Taken = now
+	var found bool
+	err = r.box.Await(ctx, time.Until(last.made.Add(slowestFrames)), func(v *state.View) bool {
+		found = shared(v)
+		return found || outdated(v, last)
+	})
+	if err != nil || found {
+		return next, err
+	}
+	err = r.box.Observe(ctx, func(v *state.View) error {
+		if !shared(v) {
+			r.keepProbing(v)
+			next = r.makeFrame(v, most)
 		}
+		return nil
+	})
+	return next, cmp.Or(err, context.Cause(ctx))
+}
+
+func (r *Reporter) keepProbing(v *state.View) {
+	if time.Since(r.surveyed) > surveyEvery {
+		r.surveyed = time.Now()
+		r.engine.Cards.Request(v)
+		r.box.Go("survey", func(ctx context.Context) { _, _ = r.engine.Cards.Ask(ctx, cards.ForReport, everyBox) }) // a frame shows what has not answered
 	}
-	if plan := lease.Schedule(s, now); len(plan.Grants) == 0 {
-		return plan
-	}
-	return v.Plan
+}
+
+func (r *Reporter) makeFrame(v *state.View, most int) *frame {
+	began := time.Now()
+	f := &frame{revision: v.Revision, probed: r.engine.Cards.Inventory(v).Taken, made: began}
+	content := &protocol.Frame{Status: r.describeLab(v, nil, frameTrust, most), Revision: v.Revision}
+	content.Status.Stamp()
+	f.Encoded = encode(content)
+	// Watchers have the lock for at most a tenth of the time, and are never left waiting for long.
+	f.next = time.Now().Add(min(max(quickestFrames, 9*time.Since(began)), 3*time.Second))
+	maps.DeleteFunc(r.frames, func(_ int, old *frame) bool { return time.Since(old.next) > slowestFrames })
+	r.frames[most] = f
+	return f
 }

@@ -14,13 +14,13 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// DescribeJob is a job as who may see it.
+// DescribeJob is a job as who may see it. In a long queue it gives no estimate.
 func (r *Reporter) DescribeJob(v *state.View, who peer.Peer, job lease.Job) protocol.Job {
-	return r.describeJob(v, who, job, r.engine.Jobs.Explainer(v))
+	return r.describeJob(v, who, job, v.Glancer())
 }
 
 // describeJob takes the news of an unfinished job from the state.
-func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reasons jobs.Explainer) protocol.Job {
+func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reasons state.Explainer) protocol.Job {
 	id := job.Hold.ID
 	var verdict *lease.Verdict
 	var start time.Time
@@ -31,8 +31,9 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	case job.State.Finished():
 	case queued && jobs.IsJobs(request, job):
 		job.Hold, job.State = lease.Hold{Request: request}, lease.Queued
-		job.Reason, _ = reasons.Explain(&request)
-		if plan, wait := reasons.Locate(&request); wait != nil {
+		plan, wait := reasons.Locate(&request)
+		job.Reason, _ = jobs.Explain(v, plan, wait)
+		if wait != nil {
 			start = plan.Start(*wait)
 		}
 	case held && jobs.IsJobs(h.Request, job):
@@ -43,6 +44,10 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		}
 	case forced && jobs.IsJobs(force.Hold.Request, job):
 		job.Hold, job.State, job.Reason, verdict = force.Hold, lease.Running, describe.Ending(force)+"; its processes may still run", new(lease.Undecidable)
+	case v.Aside(id) != nil && r.engine.Jobs.MayHaveRun(v, id):
+		job.State, job.Reason, verdict = lease.Running, v.Aside(id).Error(), new(lease.Undecidable)
+	case v.Aside(id) != nil:
+		job.State, job.Reason = lease.Queued, v.Aside(id).Error()
 	default:
 		job.State, job.Reason, verdict = lease.Running, "its box has still to tell the store what became of it", new(lease.Undecidable)
 	}
@@ -76,34 +81,44 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 
 // Job describes one.
 func (r *Reporter) Job(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	return r.job(ctx, who, q.Job, (*state.View).Explainer)
+}
+
+// Glance is Job for a client that asks again and again.
+func (r *Reporter) Glance(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
+	return r.job(ctx, who, q.Job, (*state.View).Glancer)
+}
+
+func (r *Reporter) job(ctx context.Context, who peer.Peer, name string, reasons func(*state.View) state.Explainer) (*protocol.JobReply, error) {
 	reply := &protocol.JobReply{}
 	return reply, r.box.Observe(ctx, func(v *state.View) error {
-		job, err := r.engine.Jobs.Find(v, who, q.Job)
+		job, err := r.engine.Jobs.Find(v, who, name)
 		if err == nil {
-			reply.Job = r.DescribeJob(v, who, job)
+			reply.Job = r.describeJob(v, who, job, reasons(v))
 		}
 		return err
 	})
 }
 
-// AwaitJob is Job, once that has finished or after a while.
+// AwaitJob is Glance, once the job has finished or after a while.
 func (r *Reporter) AwaitJob(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
 	const longestHold = 10 * time.Second
-	reply, err := r.Job(ctx, who, q)
+	reply, err := r.Glance(ctx, who, q)
 	if err != nil || reply.Job.State.Finished() {
 		return reply, err
 	}
+	id := reply.Job.ID
 	err = r.box.Await(ctx, longestHold, func(v *state.View) bool {
-		if v.Unfinished(reply.Job.ID) {
+		if v.Unfinished(id) || v.Aside(id) != nil {
 			return false
 		}
-		record, err := v.Job(reply.Job.ID)
+		record, err := v.Job(id)
 		return err != nil || record == nil || record.State.Finished()
 	})
 	if err != nil {
 		return nil, err
 	}
-	return r.Job(ctx, who, &protocol.JobQuery{Job: string(reply.Job.ID)})
+	return r.Glance(ctx, who, &protocol.JobQuery{Job: string(id)})
 }
 
 // JobWithLogs is Job with the ends of its logs.

@@ -1,9 +1,11 @@
 package report
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"maps"
+	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -14,121 +16,159 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// Jobs lists a page of them.
-func (r *Reporter) Jobs(ctx context.Context, who peer.Peer, q *protocol.JobsQuery) (*protocol.Jobs, error) {
+// Jobs sends a page of them in pieces, so that it is never in memory whole. Together they are one protocol.Jobs.
+func (r *Reporter) Jobs(ctx context.Context, who peer.Peer, q *protocol.JobsQuery, send func(protocol.Message)) error {
 	if err := q.Validate(); err != nil {
-		return nil, err
+		return err
 	}
-	page := jobsPage{JobsQuery: *q}
+	return r.box.Steadily(ctx, func() error {
+		out := &jobsWriter{Reporter: r, who: who, send: send}
+		err := out.write(ctx, *q)
+		if err != nil && out.sent {
+			return ErrCutShort
+		}
+		return err
+	})
+}
+
+// ErrCutShort is a reply that has begun, and cannot be finished.
+var ErrCutShort = errors.New("the reply is cut short")
+
+// jobsWriter writes one reply.
+type jobsWriter struct {
+	*Reporter
+	who  peer.Peer
+	send func(protocol.Message)
+	// batch are the records that are still to be described, and size is about what they take.
+	batch []lease.Job
+	size  int
+	// sent says that some have gone out, and damage that a record could not be read.
+	sent   bool
+	damage error
+}
+
+func (w *jobsWriter) write(ctx context.Context, q protocol.JobsQuery) error {
+	page := jobsPage{JobsQuery: q}
 	page.Limit, page.Lane, page.User = cmp.Or(q.Limit, 1000), strings.TrimSpace(q.Lane), strings.TrimSpace(q.User)
-	reply := &protocol.Jobs{Jobs: []protocol.Job{}}
 	var s *store.Store
 	var live []lease.HoldID
-	err := r.box.Observe(ctx, func(v *state.View) error {
-		s, live, reply.Notice = v.Store(), r.unfinishedJobs(v, &page), r.engine.Jobs.Stranded(v)
+	var notice string
+	err := w.box.Observe(ctx, func(v *state.View) error {
+		s, live, notice = v.Store(), w.unfinishedJobs(v, &page), w.engine.Jobs.Stranded(v)
 		return v.Lost()
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	records, err := page.read(ctx, s, live)
-	if err != nil {
-		return nil, err
+	// The records are read without the lock, and after the state, so a job that finishes meanwhile is not missed.
+	if err := w.addLive(ctx, s, live); err != nil {
+		return err
 	}
-	reply.More, reply.Unskipped = page.more, page.Skip
-	return reply, r.box.Read(ctx, func(v *state.View) error {
-		reasons := r.engine.Jobs.Explainer(v)
+	if err := w.addFinished(ctx, s, &page, live); err != nil {
+		return err
+	}
+	if w.damage != nil {
+		notice = cmp.Or(notice, "a job is missing here: "+w.damage.Error())
+	}
+	return w.flush(ctx, &protocol.Jobs{Unskipped: page.Skip, More: page.more, Notice: notice})
+}
+
+// addLive has a record with only an id for a job whose own is missing or damaged.
+func (w *jobsWriter) addLive(ctx context.Context, s *store.Store, live []lease.HoldID) error {
+	for ids := range slices.Chunk(live, 100) {
+		records, err := s.Jobs(ctx, ids)
+		if err != nil && !errors.Is(err, store.ErrDamaged) {
+			return err
+		}
+		for _, id := range ids {
+			record := records[id]
+			record.Hold.ID = id
+			if err := w.add(ctx, record); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobsPage, live []lease.HoldID) error {
+	if page.more || len(page.States) > 0 && !slices.ContainsFunc(page.States, lease.JobState.Finished) {
+		return nil
+	}
+	slices.Sort(live)
+	for job, err := range s.FinishedJobs(ctx, page.Skip+page.Limit+1) {
+		if errors.Is(err, store.ErrDamaged) {
+			w.damage = err
+			continue
+		}
+		if _, listed := slices.BinarySearch(live, job.Hold.ID); err == nil && !listed && page.takes(job.State, &job.Hold.Request) {
+			err = w.add(ctx, job)
+		}
+		if err != nil || page.more {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *jobsWriter) add(ctx context.Context, job lease.Job) error {
+	const besideCommand, largestBatch = 1 << 10, 2 << 20
+	w.batch, w.size = append(w.batch, job), w.size+besideCommand
+	for _, word := range job.Spec.Command {
+		w.size += len(word)
+	}
+	if w.size < largestBatch {
+		return nil
+	}
+	return w.flush(ctx, nil)
+}
+
+// flush sends the batch, and after it the rest of the reply, unless that is nil.
+func (w *jobsWriter) flush(ctx context.Context, rest *protocol.Jobs) error {
+	described, err := w.describe(ctx)
+	if err != nil || rest == nil && len(described) == 0 {
+		return err
+	}
+	if !w.sent && rest != nil {
+		rest.Jobs = described
+		w.send(rest)
+		return nil
+	}
+	// A list of its own would be [a,b]. As a piece it is {"jobs":[a,b or ,a,b.
+	piece, _ := json.Marshal(described) // it has only plain fields
+	piece = piece[:len(piece)-1]
+	switch {
+	case !w.sent:
+		piece = append([]byte(`{"jobs":`), piece...)
+	case len(described) > 0:
+		piece[0] = ','
+	default:
+		piece = nil
+	}
+	if rest != nil {
+		fields := bytes.Replace(encode(rest).Bytes(), []byte(`"jobs":null,`), nil, 1)
+		piece = slices.Concat(piece, []byte("],"), fields[1:])
+	}
+	w.sent = true
+	w.send(&Encoded{Bytes: func() []byte { return piece }})
+	return nil
+}
+
+func (w *jobsWriter) describe(ctx context.Context) ([]protocol.Job, error) {
+	records, described := w.batch, make([]protocol.Job, 0, len(w.batch))
+	w.batch, w.size = w.batch[:0], 0
+	err := w.box.Read(ctx, func(v *state.View) error {
+		reasons := v.Explainer()
 		for _, job := range records {
-			if !job.State.Finished() && !v.Unfinished(job.Hold.ID) {
-				since, _ := v.Job(job.Hold.ID) // without it, the job shows as one whose end is not known yet
+			if !job.State.Finished() && (!v.Unfinished(job.Hold.ID) || job.Hold.Kind == "") {
+				since, _ := w.engine.Jobs.Record(v, job.Hold.ID) // without it, the job shows as one whose end is not known yet
 				job = *cmp.Or(since, &job)
 			}
-			reply.Jobs = append(reply.Jobs, r.describeJob(v, who, job, reasons))
+			if job.Hold.Kind != "" {
+				described = append(described, w.describeJob(v, w.who, job, reasons))
+			}
 		}
 		return nil
 	})
-}
-
-// jobsPage counts its query's Skip and Limit down.
-type jobsPage struct {
-	protocol.JobsQuery
-	more bool
-}
-
-// read returns the records of the live jobs, and fills the page with finished ones.
-// It runs without the lock, and after the state was read, so a job that finishes meanwhile is not missed.
-func (p *jobsPage) read(ctx context.Context, s *store.Store, live []lease.HoldID) (records []lease.Job, err error) {
-	byID, err := s.Jobs(ctx, live)
-	for _, id := range live {
-		if record, found := byID[id]; found {
-			records = append(records, record)
-		}
-	}
-	if err != nil || p.more || len(p.States) > 0 && !slices.ContainsFunc(p.States, lease.JobState.Finished) {
-		return records, err
-	}
-	for job, err := range s.FinishedJobs(ctx, p.Skip+p.Limit+1) {
-		if err != nil {
-			return nil, err
-		}
-		if _, listed := byID[job.Hold.ID]; listed {
-			continue
-		}
-		if taken := p.takes(job.State, &job.Hold.Request); taken {
-			records = append(records, job)
-		} else if p.more {
-			break
-		}
-	}
-	return records, nil
-}
-
-// takes counts a job against the page, and reports whether it is on it.
-func (p *jobsPage) takes(as lease.JobState, r *lease.Request) bool {
-	switch {
-	case r.Kind != lease.JobKind, len(p.States) > 0 && !slices.Contains(p.States, as), p.Lane != "" && r.Lane != p.Lane, p.User != "" && r.User.Name != p.User:
-	case p.Skip > 0:
-		p.Skip--
-	case p.Limit == 0:
-		p.more = true
-	default:
-		p.Limit--
-		return true
-	}
-	return false
-}
-
-// unfinishedJobs lists those that are on a page: the running ones by their start, and then the queued ones in their order.
-func (r *Reporter) unfinishedJobs(v *state.View, page *jobsPage) (ids []lease.HoldID) {
-	running := slices.Collect(maps.Values(v.Claims))
-	for _, force := range v.Forced {
-		running = append(running, force.Hold)
-	}
-	slices.SortFunc(running, byGrant)
-	for i := range running {
-		if page.takes(lease.Running, &running[i].Request) {
-			ids = append(ids, running[i].ID)
-		}
-	}
-	queued := slices.Clone(v.Queue(v.Self))
-	for _, box := range v.Others() {
-		queued = append(queued, v.Queue(box.ID)...)
-	}
-	slices.SortFunc(queued, (*lease.Request).Compare)
-	queued = slices.Compact(queued)
-	if r.engine.Fair(v) {
-		reasons, places := r.engine.Jobs.Explainer(v), map[*lease.Request]int{}
-		for _, request := range queued {
-			if _, wait := reasons.Locate(request); wait != nil {
-				places[request] = wait.Position
-			}
-		}
-		slices.SortStableFunc(queued, func(a, b *lease.Request) int { return cmp.Compare(places[a], places[b]) })
-	}
-	for _, request := range queued {
-		if page.takes(lease.Queued, request) {
-			ids = append(ids, request.ID)
-		}
-	}
-	return ids
+	return described, err
 }

@@ -5,22 +5,27 @@ import (
 	"context"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
 	"github.com/dibs-gpu/dibs/coordinator/internal/describe"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
 // Status describes the whole lab.
-func (r *Reporter) Status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope) (status *protocol.Status, err error) {
+func (r *Reporter) Status(ctx context.Context, _ peer.Peer, q *protocol.StatusQuery) (status *protocol.Status, err error) {
+	if q.Queue < 0 {
+		return nil, errNegativeQueue
+	}
 	// Without a quorum the report says so. One that was lost only during the survey may be back at once.
 	for range 2 {
 		lost := r.box.CatchUp(ctx)
 		err = r.Survey(ctx, cards.ForReport, everyBox, func(v *state.View, asks cards.Asks) error {
-			status = r.describeLab(v, v.Plan, asks, 0)
+			status = r.describeLab(v, asks, 0, q.Queue)
 			return nil
 		})
 		if err != nil || status.Stale == nil || lost != nil {
@@ -30,38 +35,53 @@ func (r *Reporter) Status(ctx context.Context, _ peer.Peer, _ *protocol.Envelope
 	return status, err
 }
 
-// describeLab takes this box's plan. It lists so many requests under each box, or all.
-func (r *Reporter) describeLab(v *state.View, plan lease.Plan, asks cards.Asks, listed int) *protocol.Status {
+var errNegativeQueue error = protocol.Errorf(protocol.InvalidRequest, "the number of requests to list must not be negative")
+
+// describeLab lists so many requests under each box, or all. trust is as in state.Question.
+func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Duration, most int) *protocol.Status {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}, Legacy: r.engine.Locks.Describe(v), Stale: v.Staleness()}
-	add := func(id lease.BoxID, about protocol.Box, plan lease.Plan) {
-		about.State, about.Draining = v.StateOf(id), becauseOf(v.Draining(id))
+	add := func(id lease.BoxID, about protocol.Box) {
+		about.State, about.Draining, about.Queued = v.StateOf(id), becauseOf(v.Draining(id)), v.Queued(id)
+		listed := min(cmp.Or(most, about.Queued), about.Queued)
+		plan := v.PlanUntil(id, state.Question{Depth: listed, Asked: asks[id], Trust: trust}, func(plan *queue.Plan) bool {
+			return len(shownUnder(v, id, plan)) >= listed
+		})
+		waits := shownUnder(v, id, plan)
+		// In an outage, the state has requests that are known to have been granted since.
+		if plan.Whole {
+			about.Queued = len(waits)
+		}
 		for _, card := range plan.Cards() {
 			status.Cards = append(status.Cards, describe.Card(card))
 		}
-		for i := range plan.Waits {
-			if request := &plan.Waits[i].Request; len(request.Among) > 1 && v.ShownUnder(request) != id {
-				continue
-			}
-			about.Queued++
-			if listed == 0 || about.Queued <= listed {
-				status.Queue = append(status.Queue, describeWait(v, &plan, &plan.Waits[i], about.Name))
-			}
+		for _, wait := range waits[:min(listed, len(waits))] {
+			status.Queue = append(status.Queue, describeWait(v, plan, wait, about.Name))
 		}
 		status.Boxes = append(status.Boxes, about)
 	}
-	add(v.Self, protocol.Box{Name: v.Name, PID: new(lease.PID(os.Getpid())), Notice: r.engine.Notice(v), Release: r.box.Release, Protocol: protocol.Version}, plan)
+	add(v.Self, protocol.Box{Name: v.Name, PID: new(lease.PID(os.Getpid())), Notice: r.engine.Notice(v), Release: r.box.Release, Protocol: protocol.Version})
 	for _, box := range v.Others() {
 		about := protocol.Box{Name: box.Name}
 		if up := v.Up[box.ID]; v.StateOf(box.ID) != protocol.BoxSilent {
 			about.PID, about.Release, about.Protocol = &up.PID, up.Release, up.Protocol
 			about.Notice = cmp.Or(v.Silence(box.ID, box.Name), v.Sights[box.ID].Notice)
 		}
-		add(box.ID, about, r.engine.PlanOf(v, box.ID, asks[box.ID]))
+		add(box.ID, about)
 	}
 	return status
 }
 
-func describeWait(v *state.View, plan *lease.Plan, wait *lease.Wait, box string) protocol.Queued {
+// shownUnder lists those of a plan's waits that have their true positions, and are not shown under another box.
+func shownUnder(v *state.View, box lease.BoxID, plan *queue.Plan) (waits []*lease.Wait) {
+	for i, request := range plan.Served() {
+		if v.ShownUnder(request) == box {
+			waits = append(waits, &plan.Waits[i])
+		}
+	}
+	return waits
+}
+
+func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string) protocol.Queued {
 	r := &wait.Request
 	q := protocol.Queued{
 		ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),

@@ -6,10 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/launch"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
 // client is a dibs command. It lasts until its box reboots.
@@ -22,6 +25,9 @@ type client struct {
 func (w *world) planWork() {
 	for range 3 + w.random.IntN(4) {
 		m, play := pick(w, w.machines...), pick(w, (*client).run, (*client).run, (*client).reserve, (*client).submit, (*client).submit, (*client).submit)
+		if w.chance(0.02) {
+			play = (*client).findPoison
+		}
 		m.startClient(w.upTo(busyTime*3/4), play)
 	}
 }
@@ -204,3 +210,32 @@ func (c *client) send(request protocol.Submit, job *submitted) {
 	job.accepted, job.expired = job.accepted || err == nil, protocol.HasCode(err, protocol.Busy)
 	job.possible = job.possible || err == nil || calls > 1 || errors.Is(err, errLost) || strings.Contains(err.Error(), "may have been queued")
 }
+
+// findPoison has a coordinator start with a job in its spool that no store would take, and cancels that once the others have had time to suffer.
+func (c *client) findPoison() {
+	job := lease.Job{
+		Hold: lease.Hold{Request: lease.Request{ID: c.id, Kind: lease.JobKind, User: user}},
+		Spec: lease.JobSpec{Version: protocol.Version, Command: []string{"work"}, Cards: []string{oversized}},
+	}
+	job.Fingerprint = protocol.Fingerprint(job)
+	c.mu.Lock()
+	c.active[c.id] = spooled{entry: spool.Entry{Job: job, Here: true, Account: launch.Account{User: user.ID}}, result: &holder.Result{}}
+	c.mu.Unlock()
+	c.note(RefusedJob, string(c.id))
+	c.coordinator.crash()
+	for c.sleep(busyTime); !c.finished && c.active[c.id].result != nil; c.sleep(time.Second) {
+		// The cancel must come last, or it would hide a box that the job has wedged.
+		if c.clients > c.Counts[RefusedJob] {
+			continue
+		}
+		c.process = c.spawn()
+		// It is tried again for as long as the job is there.
+		_ = c.call(c.machine, 5*time.Second, func(ctx context.Context, to *coordinator, who peer.Peer) error {
+			_, err := to.Jobs.Cancel(ctx, who, &protocol.JobQuery{Job: string(c.id)})
+			return err
+		})
+	}
+}
+
+// oversized is more than the simulated store takes in one transaction.
+var oversized = strings.Repeat("x", largestRequest)

@@ -14,6 +14,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/lockfiles"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -36,6 +37,15 @@ type disk struct {
 type spooled struct {
 	entry  spool.Entry
 	result *holder.Result
+	stderr string
+}
+
+// logTo replaces an unfinished job's stderr.
+func (d disk) logTo(id lease.HoldID, stderr string) {
+	if job, ok := d.active[id]; ok {
+		job.stderr = stderr
+		d.active[id] = job
+	}
 }
 
 func newDisk() disk {
@@ -165,7 +175,7 @@ func (j journalFiles) PutDrain(drain store.Drain) error {
 	return j.c.write("journal the drain", func() { j.c.drain = drain })
 }
 
-// spoolFiles is a coordinator's spool. No schedule reads a log.
+// spoolFiles is a coordinator's spool.
 type spoolFiles struct {
 	jobs.Spool
 	c *coordinator
@@ -182,12 +192,25 @@ func (s spoolFiles) read(id lease.HoldID) (spooled, holder.Result, error) {
 	return job, *job.result, nil
 }
 
+func (s spoolFiles) unread() error {
+	if !s.c.crashed() && s.c.meets(&s.c.unreadUntil, UnreadFile) {
+		return &fs.PathError{Op: "read", Err: syscall.EIO}
+	}
+	return nil
+}
+
 func (s spoolFiles) Entry(id lease.HoldID) (spool.Entry, error) {
+	if err := s.unread(); err != nil {
+		return spool.Entry{}, err
+	}
 	job, _, err := s.read(id)
 	return job.entry, err
 }
 
 func (s spoolFiles) Result(id lease.HoldID) (holder.Result, error) {
+	if err := s.unread(); err != nil {
+		return holder.Result{}, err
+	}
 	_, result, _ := s.read(id) // a job whose file is missing may have started
 	return result, nil
 }
@@ -215,12 +238,16 @@ func (s spoolFiles) Finished(id lease.HoldID) *lease.Job {
 func (s spoolFiles) Add(e spool.Entry, _ [][]byte) error {
 	return s.c.write("spool", func() {
 		delete(s.c.archived, e.Job.Hold.ID)
-		s.c.active[e.Job.Hold.ID] = spooled{e, &holder.Result{}}
+		s.c.active[e.Job.Hold.ID] = spooled{entry: e, result: &holder.Result{}}
 	})
 }
 
 func (s spoolFiles) Update(e spool.Entry) error {
-	return s.c.write("update the spool", func() { s.c.active[e.Job.Hold.ID] = spooled{e, s.c.active[e.Job.Hold.ID].result} })
+	return s.c.write("update the spool", func() {
+		job := s.c.active[e.Job.Hold.ID]
+		job.entry = e
+		s.c.active[e.Job.Hold.ID] = job
+	})
 }
 
 func (s spoolFiles) Remove(id lease.HoldID) {
@@ -233,7 +260,10 @@ func (s spoolFiles) Finish(j lease.Job, _ int64) {
 }
 
 func (s spoolFiles) Erase(id lease.HoldID) error {
-	return s.c.remove("erase", func() { delete(s.c.archived, id) })
+	return s.c.remove("erase", func() {
+		delete(s.c.archived, id)
+		s.c.logTo(id, "")
+	})
 }
 
 func (s spoolFiles) Replay(epoch string, put func(iter.Seq[lease.Job]) error) error {
@@ -254,6 +284,11 @@ func (s spoolFiles) Replay(epoch string, put func(iter.Seq[lease.Job]) error) er
 		}
 	}
 	return c.remove("note the replay", func() { c.replayed = epoch })
+}
+
+func (s spoolFiles) ReadLog(id lease.HoldID, _ protocol.Stream, _, _ int64) (*protocol.LogChunk, error) {
+	job, _, err := s.read(id)
+	return &protocol.LogChunk{Data: []byte(job.stderr)}, err
 }
 
 func (spoolFiles) Environment(lease.HoldID) ([][]byte, error) { return nil, nil }

@@ -18,8 +18,31 @@ func (w *world) planFaults() {
 	for i := range w.random.IntN(6) {
 		m := pick(w, w.machines...)
 		fault := pick(w, m.armCrash, m.armCrash, m.armCrash, m.partition, m.partition, m.deafen, m.reboot, m.restart, m.killKeeper, m.blind, w.backUp, w.restore)
+		if w.chance(0.25) {
+			fault = pick(w, w.lasting(&w.fullUntil), w.lasting(&w.slowUntil), w.lasting(&m.shortUntil), w.lasting(&m.unreadUntil), w.lasting(&m.stuckUntil))
+		}
 		w.after(w.upTo(busyTime-time.Millisecond), fmt.Sprint("fault ", i), fault)
 	}
+}
+
+// lasting is a fault that others meet for a while.
+func (w *world) lasting(until *time.Time) func() {
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		*until = time.Now().Add(w.upTo(5 * time.Second))
+	}
+}
+
+// meets reports whether such a fault is on, and counts that. A goroutine that has not been chosen may call it.
+func (w *world) meets(until *time.Time, fault Event) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	on := time.Now().Before(*until)
+	if on {
+		w.Counts[fault]++
+	}
+	return on
 }
 
 // mend ends the faults that have no end of their own.

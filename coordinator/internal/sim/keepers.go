@@ -62,6 +62,12 @@ func (k *keeper) Start(ctx context.Context, order holder.Order) {
 	if !c.crashed() && !c.mended && c.Counts[EarlyDeath] < 2 && c.chance(0.05) {
 		k.dieEarly(ctx, order.Hold)
 	}
+	if !c.crashed() && k.process.alive() && c.meets(&c.shortUntil, Shortage) {
+		c.mu.Lock()
+		c.logTo(order.Hold, "runtime: failed to create new OS thread")
+		c.mu.Unlock()
+		k.Dismiss()
+	}
 	if ctx.Err() != nil || !k.process.alive() {
 		k.Dismiss()
 		return

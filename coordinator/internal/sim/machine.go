@@ -26,6 +26,8 @@ type machine struct {
 	processes map[lease.PID]*process
 	// Until these times it cannot reach the others, hears no news of the store, and cannot judge its holders.
 	cutUntil, deafUntil, blindUntil time.Time
+	// Until these, it can start no process, cannot read its jobs' files, and its reads of /proc hang.
+	shortUntil, unreadUntil, stuckUntil time.Time
 
 	disk
 }
@@ -184,13 +186,20 @@ func (h processes) Signal(p lease.Process, _ syscall.Signal) error {
 	return nil
 }
 
+// Stopped is only ever asked under the lock.
+func (h processes) Stopped(lease.Process) bool {
+	if h.c.meets(&h.c.stuckUntil, StuckProc) {
+		time.Sleep(10 * time.Second)
+	}
+	return false
+}
+
 func (h processes) Booted() time.Time                                 { return h.c.began }
 func (processes) Localize(p lease.Process, _ lease.PID) lease.Process { return p }
 func (processes) Describe(lease.PID) (holder.Facts, error)            { return holder.Facts{}, nil }
 func (processes) Owner(lease.PID) (lease.UserID, error)               { return user.ID, nil }
 func (processes) Lineage(lease.PID) []lease.Process                   { return nil }
 func (processes) Marked(lease.PID, lease.HoldID) bool                 { return false }
-func (processes) Stopped(lease.Process) bool                          { return false }
 func (processes) MarkAdopted(lease.Process)                           {}
 func (processes) RemoveLifeline(lease.HoldID)                         {}
 func (processes) SweepLifelines(func(lease.HoldID) bool)              {}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs"
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
@@ -18,6 +20,9 @@ import (
 )
 
 const leaseTTL, storeTimeout = 3 * time.Second, 2 * time.Second
+
+// largestRequest is far below etcd's own limit, so that a record which passes it is quick to make.
+const largestRequest = 32 << 10
 
 // link is a coordinator's state.Link. A lab of one box has its own store, which no partition cuts off.
 type link struct{ c *coordinator }
@@ -59,7 +64,7 @@ func (l link) Connect(ctx context.Context, patience time.Duration) (*lab.Conn, e
 	if c.crashed() || c.cut() || ctx.Err() != nil {
 		return nil, state.ErrDisconnected
 	}
-	conn := c.store.Client(memetcd.Options{Call: c.callStore, HoldEvents: true})
+	conn := c.store.Client(memetcd.Options{Call: c.callStore, HoldEvents: true, LargestTxn: largestRequest})
 	c.conn = conn
 	news := &step{name: c.name + " hears news", owner: c, standing: true, take: conn.Deliver}
 	news.ready = func() bool { return conn.Pending() && !c.cut() && !time.Now().Before(c.deafUntil) }
@@ -79,10 +84,16 @@ func (c *coordinator) callStore(ctx context.Context, what string, writes bool, a
 	if c.crashed() || ctx.Err() != nil {
 		return context.Canceled
 	}
+	if writes && what == "txn" && !c.cut() && c.meets(&c.fullUntil, FullStore) {
+		return rpctypes.ErrGRPCNoSpace
+	}
 	fault := Event("")
-	if c.cut() {
+	switch {
+	case c.cut():
 		fault = pick(c.world, Partition, LateCommit)
-	} else if c.flaky() {
+	case writes && c.meets(&c.slowUntil, SlowDisk):
+		fault = Delay
+	case c.flaky():
 		fault = pick(c.world, LostReply, Delay, Delay, LateCommit)
 	}
 	// Only a lab's store is fenced against such a write, and only a lab's can hold one for long.

@@ -51,6 +51,12 @@ const (
 	EarlyDeath   Event = "keeper that dies before its order"
 	Blindness    Event = "holders that cannot be judged"
 	Cancel       Event = "cancel"
+	RefusedJob   Event = "job that the store refuses"
+	FullStore    Event = "write to a full store"
+	Shortage     Event = "keeper that meets a limit on processes"
+	UnreadFile   Event = "job's file that cannot be read"
+	StuckProc    Event = "read of /proc that hangs"
+	SlowDisk     Event = "slow commit"
 
 	RunStarted       Event = "run or reservation"
 	JobStarted       Event = "job"
@@ -68,6 +74,8 @@ type world struct {
 	// flakiness is the chance that a call goes wrong, until the lab is mended.
 	flakiness float64
 	mended    bool
+	// Until these times the store is full, and its commits are slow.
+	fullUntil, slowUntil time.Time
 
 	clients int
 	ids     int

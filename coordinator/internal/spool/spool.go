@@ -169,10 +169,10 @@ func (s Spool) Result(id lease.HoldID) (holder.Result, error) {
 	return holder.ParseResult(data), err
 }
 
-// Started reports whether the job may have started. If so, it deletes the environment, which is needed no more.
+// Started reports whether the job may have started. Once that is final, it deletes the environment, which is needed no more.
 func (s Spool) Started(id lease.HoldID) (bool, error) {
 	result, err := s.Result(id)
-	if result.Started {
+	if result.Started && !result.Trying {
 		_ = os.Remove(s.active(id, environmentSuffix))
 	}
 	return result.Started, err

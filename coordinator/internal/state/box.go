@@ -14,6 +14,7 @@ import (
 
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/host"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -36,6 +37,8 @@ type Options struct {
 // Box is a running coordinator. Any goroutine may call its methods.
 type Box struct {
 	Options
+	// Planner is set before the box is opened.
+	Planner Planner
 	// Life ends when the coordinator stops.
 	Life context.Context
 	Stop context.CancelCauseFunc
@@ -67,7 +70,7 @@ func New(options Options) *Box {
 		b.Scheduler = make(goScheduler, 1)
 	}
 	b.Life, b.Stop = context.WithCancelCause(context.Background())
-	b.tx.View, b.passes.ended = &View{box: b}, make(chan struct{})
+	b.tx.View = &View{box: b, Host: host.Prompt(options.Host), Plan: &queue.Plan{}, asides: map[lease.HoldID]aside{}}
 	return b
 }
 

@@ -84,6 +84,7 @@ func (tx *Tx) Connect(link Link) error {
 	if link.Shared() {
 		state, heard := link.LastKnown()
 		tx.State, tx.Outage = state, &Outage{Err: Unreachable(ErrDisconnected), Began: time.Now()}
+		tx.reindex()
 		b.heard.Store(&heard)
 		return tx.identify(nil)
 	}
@@ -95,6 +96,7 @@ func (tx *Tx) Connect(link Link) error {
 	if tx.State, err = s.Sync(b.Life); err != nil {
 		return err
 	}
+	tx.reindex()
 	return tx.identify(tx.Boxes)
 }
 
@@ -223,8 +225,10 @@ func (b *Box) follow(ctx context.Context, conn *lab.Conn, s *store.Store) {
 	connected, cancel := context.WithCancel(WithTask(conn.Client.Ctx(), TaskOf(ctx)))
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	var pulsing sync.WaitGroup
-	pulsing.Go(func() {
+	var chores sync.WaitGroup
+	chores.Go(func() { b.renewLease(WithTask(connected, "lease"), conn, s) })
+	chores.Go(func() { b.maintain(WithTask(connected, "upkeep"), s) })
+	chores.Go(func() {
 		for b.link.Shared() && b.pulse(connected, conn, s) == nil {
 			Sleep(connected, time.Second)
 		}
@@ -236,11 +240,11 @@ func (b *Box) follow(ctx context.Context, conn *lab.Conn, s *store.Store) {
 		case <-connected.Done():
 		}
 	}
-	pulsing.Wait()
 	b.Update(ctx, func(tx *Tx) {
 		tx.lose(ErrDisconnected)
 		s.Close()
 	})
+	chores.Wait()
 }
 
 func (b *Box) pulse(ctx context.Context, conn *lab.Conn, s *store.Store) error {

@@ -2,9 +2,10 @@ package state
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -14,9 +15,7 @@ import (
 
 type passes struct {
 	// saw is the state as the last pass left it.
-	saw version
-	// ended is closed, and replaced, after each pass.
-	ended     chan struct{}
+	saw       version
 	observers []*observer
 }
 
@@ -30,11 +29,37 @@ type version struct {
 
 func (v *View) version() version { return version{v.store, v.Revision, v.Loads, v.Outage} }
 
-// observer waits for the end of the next pass. Whoever sets taken first, the pass or a stop, has it.
+// observer waits for the end of a pass.
 type observer struct {
-	read  func(*Tx) error
-	done  chan error
-	taken atomic.Bool
+	read func(*Tx) error
+	done chan error
+	// turn has one token. A pass takes it to run read, and the waiter takes it to leave.
+	turn chan struct{}
+}
+
+// errNotYet is from an observer that is to run after the next pass too.
+var errNotYet = errors.New("not yet")
+
+func newObserver(read func(*Tx) error) *observer {
+	o := &observer{read: read, done: make(chan error, 1), turn: make(chan struct{}, 1)}
+	o.turn <- struct{}{}
+	return o
+}
+
+// serve reports whether the observer is finished with. failure is that of the pass, or nil.
+func (o *observer) serve(tx *Tx, failure error) (finished bool) {
+	if left := !closed(o.turn); left {
+		return true
+	}
+	if failure == nil {
+		failure = o.run(tx)
+	}
+	if errors.Is(failure, errNotYet) {
+		o.turn <- struct{}{}
+		return false
+	}
+	o.done <- failure
+	return true
 }
 
 // run keeps a mistake in one reply from ending the coordinator, as net/http would on the caller's own goroutine.
@@ -46,6 +71,16 @@ func (o *observer) run(tx *Tx) (err error) {
 		}
 	}()
 	return o.read(tx)
+}
+
+// leave returns cause, unless a pass has been quicker.
+func (o *observer) leave(cause error) error {
+	select {
+	case <-o.turn:
+		return cause
+	case err := <-o.done:
+		return err
+	}
 }
 
 // Wake has the engine run a pass soon.
@@ -65,18 +100,8 @@ func (b *Box) Pass(ctx context.Context, decide, tidy func(*Tx)) error {
 	if err == nil {
 		decide(&b.tx)
 	}
-	observers := b.passes.observers
-	close(b.passes.ended)
-	b.passes = passes{saw: b.tx.version(), ended: make(chan struct{})}
-	for _, o := range observers {
-		switch {
-		case o.taken.Swap(true):
-		case err != nil:
-			o.done <- err
-		default:
-			o.done <- o.run(&b.tx)
-		}
-	}
+	b.passes.saw = b.tx.version()
+	b.passes.observers = slices.DeleteFunc(b.passes.observers, func(o *observer) bool { return o.serve(&b.tx, err) })
 	if err == nil {
 		tidy(&b.tx)
 	}
@@ -85,7 +110,7 @@ func (b *Box) Pass(ctx context.Context, decide, tidy func(*Tx)) error {
 
 // Apply runs change and, unless that fails, runs outcome at the end of the pass that follows.
 func (b *Box) Apply(ctx context.Context, change, outcome func(*Tx) error) error {
-	o := &observer{read: outcome, done: make(chan error, 1)}
+	o := newObserver(outcome)
 	err := b.Do(ctx, func(tx *Tx) error {
 		if err := change(tx); err != nil {
 			return err
@@ -101,11 +126,8 @@ func (b *Box) Apply(ctx context.Context, change, outcome func(*Tx) error) error 
 	case err := <-o.done:
 		return err
 	case <-b.Life.Done():
+		return o.leave(b.Gone())
 	}
-	if o.taken.Swap(true) {
-		return <-o.done
-	}
-	return b.Gone()
 }
 
 // Observe runs read on the view that the next pass publishes, in which the plan agrees with the store.
@@ -115,24 +137,31 @@ func (b *Box) Observe(ctx context.Context, read func(*View) error) error {
 
 // Await runs done now and after each pass, until it returns true or patience runs out.
 func (b *Box) Await(ctx context.Context, patience time.Duration, done func(*View) bool) error {
-	deadline := time.Now().Add(patience)
-	for {
-		var passed chan struct{}
-		err := b.Read(ctx, func(v *View) error {
-			if !done(v) {
-				passed = b.passes.ended
-			}
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	o := newObserver(func(tx *Tx) error {
+		if done(tx.View) {
 			return nil
-		})
-		if passed == nil || !time.Now().Before(deadline) {
-			return err
 		}
-		select {
-		case <-passed:
-		case <-time.After(time.Until(deadline)):
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
+		return errNotYet
+	})
+	err := b.Do(ctx, func(tx *Tx) error {
+		if finished := o.serve(tx, nil); !finished {
+			b.passes.observers = append(b.passes.observers, o)
 		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case err := <-o.done:
+		return err
+	case <-timer.C:
+		return o.leave(nil)
+	case <-ctx.Done():
+		return o.leave(ctx.Err())
+	case <-b.Life.Done():
+		return o.leave(b.Gone())
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/dibs-gpu/dibs/compat"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -75,18 +77,6 @@ func (tx *Tx) Conn() *lab.Conn { return tx.conn }
 // Recovered notes that this load of the state has been checked against the box's own files.
 func (tx *Tx) Recovered(loads int) { tx.recovered = loads }
 
-// Maintain renews the box's lease, and trims the store.
-func (tx *Tx) Maintain() error {
-	if tx.Outage != nil {
-		return nil
-	}
-	renewed := tx.Checked(tx.store.Renew(tx.box.Life))
-	if tx.Outage != nil {
-		return nil
-	}
-	return errors.Join(renewed, tx.Checked(tx.store.Maintain(tx.box.Life)))
-}
-
 // CheckIntact stops the coordinator if a folder has been taken from under it. A lab's link looks after its own member.
 func (tx *Tx) CheckIntact() error {
 	b := tx.box
@@ -112,6 +102,8 @@ func (tx *Tx) sync() error {
 		return nil
 	}
 	state, err := tx.store.Sync(tx.box.Life)
+	// Even a Sync that fails may have changed the state.
+	defer tx.reindex()
 	switch {
 	case tx.box.Life.Err() != nil:
 		return tx.box.Gone()
@@ -126,6 +118,28 @@ func (tx *Tx) sync() error {
 		tx.lose(err)
 	}
 	return nil
+}
+
+// reindex brings the index up to the state.
+func (tx *Tx) reindex() {
+	ids, all := tx.Touched()
+	if all {
+		tx.Index, tx.changed, tx.allChanged = queue.New(tx.Requests), nil, true
+		return
+	}
+	for _, id := range ids {
+		tx.Index.Update(id, tx.Requests)
+	}
+	if !tx.allChanged {
+		tx.changed = append(tx.changed, ids...)
+	}
+}
+
+// Changed lists the ids whose request, claim or tombstone has changed since the last call, or says that any may have.
+func (tx *Tx) Changed() (ids []lease.HoldID, all bool) {
+	ids, all = tx.changed, tx.allChanged
+	tx.changed, tx.allChanged = nil, false
+	return ids, all
 }
 
 // Remember copies the state to disk now and then, for a start without a quorum. A large state is copied less often.

@@ -3,7 +3,9 @@ package state
 import (
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/host"
 	"github.com/dibs-gpu/dibs/coordinator/internal/lab"
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -13,6 +15,10 @@ import (
 type View struct {
 	// State is the last known one during an outage.
 	*store.State
+	// Index has its requests.
+	Index *queue.Index
+	// Host answers promptly, or says that it cannot. Box.Host is for callers without the lock, and may hang.
+	Host host.Host
 	Self lease.BoxID
 	Name string
 	// Outage is nil while the store answers.
@@ -21,7 +27,7 @@ type View struct {
 	JournaledDrain store.Drain
 
 	// Plan is the last pass's, and Trouble why that pass could not finish.
-	Plan    lease.Plan
+	Plan    *queue.Plan
 	Trouble error
 	// Started is when the coordinator first had a store, and LastWrite when it last wrote.
 	Started, LastWrite time.Time
@@ -30,6 +36,10 @@ type View struct {
 	// conn and store are the last ones, and nil before the first.
 	conn  *lab.Conn
 	store *store.Store
+	// changed and allChanged are what Changed returns next.
+	changed    []lease.HoldID
+	allChanged bool
+	asides     map[lease.HoldID]aside
 	// recovered is the load of the state that the journal was last checked against.
 	recovered int
 	// remembered is the revision that was last copied to disk, and rememberAt when to do so again.
@@ -93,24 +103,6 @@ func (v *View) Rebind(cards []lease.Card) {
 // EveryCard stands for cards of this box that are not known, and so blocks them all.
 func (v *View) EveryCard() []lease.Card {
 	return []lease.Card{{Key: lease.EveryCard, Box: v.Self, BoxName: v.Name, Index: string(lease.EveryCard)}}
-}
-
-// CheckQueueLimit refuses one more request if the queue is full.
-func (v *View) CheckQueueLimit() error {
-	if len(v.Requests) < v.box.Config.QueueLimit {
-		return nil
-	}
-	return protocol.Errorf(protocol.QueueFull, "the queue is full: %d requests wait, which is the limit", len(v.Requests)).
-		With("try again later, or raise queue.limit in the config, then:  dibs stop")
-}
-
-// Explain says why a request waits.
-func (v *View) Explain(plan *lease.Plan, wait *lease.Wait) lease.Explanation {
-	if v.Trouble != nil {
-		reason := v.Trouble.Error()
-		return lease.Explanation{Reason: reason, Gist: reason, Remedies: []string{"to see what is wrong:  dibs doctor"}}
-	}
-	return plan.Explain(*wait)
 }
 
 // Staleness is nil unless this is the last known state.

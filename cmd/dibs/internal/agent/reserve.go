@@ -211,7 +211,7 @@ func (s *session) conclude(ctx context.Context, r *request, span time.Duration) 
 
 // blockers returns a few of the cards of a request that are not free: those that can be judged last. The outcome is undecidable if any of them is.
 func (s *session) blockers(ctx context.Context, want protocol.Want) (cards []protocol.Card, answer outcome) {
-	all, err := s.Client.Status(ctx)
+	all, err := s.Client.ShortStatus(ctx, 1)
 	if err != nil || all.Stale != nil {
 		return nil, undecidable
 	}

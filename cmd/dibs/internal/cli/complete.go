@@ -25,7 +25,7 @@ func Completing(list func(context.Context, *client.Client) []cobra.Completion) c
 
 // CardIDs lists the cards, with their states.
 func CardIDs(ctx context.Context, c *client.Client) (ids []cobra.Completion) {
-	status, _ := c.Status(ctx)
+	status, _ := c.ShortStatus(ctx, 1)
 	for _, card := range status.Cards {
 		ids = append(ids, cobra.CompletionWithDesc(card.ID, string(card.State)))
 	}

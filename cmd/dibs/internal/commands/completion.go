@@ -37,7 +37,7 @@ func completionCommand() *cobra.Command {
 }
 
 func holdIDs(ctx context.Context, c *client.Client) (holds []cobra.Completion) {
-	status, _ := c.Status(ctx)
+	status, _ := c.ShortStatus(ctx, 1)
 	for _, card := range status.Cards {
 		for _, h := range card.Holders {
 			holds = append(holds, cobra.CompletionWithDesc(string(h.Hold), render.Text(h.Lane+" on "+card.ID)))

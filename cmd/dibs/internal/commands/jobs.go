@@ -1,9 +1,11 @@
 package commands
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
 	"time"
 
@@ -44,24 +46,7 @@ func (a *app) jobsCommand() *cobra.Command {
 			if err := query.Validate(); err != nil {
 				return err
 			}
-			jobs, err := a.Client.Jobs(command.Context(), query)
-			if err == nil {
-				err = a.addArchives(command.Context(), query, &jobs)
-			}
-			if err != nil {
-				return err
-			}
-			if jobs.Notice != "" {
-				cli.Say(jobs.Notice)
-			}
-			if len(jobs.Jobs) == 0 && !a.JSON {
-				cli.Say("no jobs to show")
-				return nil
-			}
-			if jobs.More {
-				defer cli.Say(fmt.Sprintf("there are more; --page %d shows the next, and --state or --limit others", page+1))
-			}
-			return show(a, jobs, render.Jobs(jobs.Jobs, time.Now(), style()))
+			return a.listJobs(command.Context(), query, page)
 		}),
 	}
 	flags := command.Flags()
@@ -76,6 +61,45 @@ func (a *app) jobsCommand() *cobra.Command {
 		command.MarkFlagsMutuallyExclusive("tasks", other)
 	}
 	return command
+}
+
+// listJobs prints JSON as the jobs arrive, because a page of it can be hundreds of megabytes. A table needs them all first.
+func (a *app) listJobs(ctx context.Context, query protocol.JobsQuery, number int) error {
+	var rows []protocol.Job
+	list, left := render.NewJobsJSON(os.Stdout), query
+	each := func(job protocol.Job) error {
+		left.Limit--
+		if a.JSON {
+			return list.Add(job)
+		}
+		rows = append(rows, job)
+		return nil
+	}
+	page, err := a.Client.EachJob(ctx, query, each)
+	if err == nil {
+		err = a.addArchives(ctx, left, &page)
+	}
+	for i := 0; err == nil && i < len(page.Jobs); i++ {
+		err = each(page.Jobs[i])
+	}
+	if err != nil {
+		return err
+	}
+	if page.Notice != "" {
+		cli.Say(page.Notice)
+	}
+	if page.More {
+		defer cli.Say(fmt.Sprintf("there are more; --page %d shows the next, and --state or --limit others", number+1))
+	}
+	switch {
+	case a.JSON:
+		return list.End(page)
+	case len(rows) == 0:
+		cli.Say("no jobs to show")
+		return nil
+	default:
+		return show(a, page, render.Jobs(rows, time.Now(), style()))
+	}
 }
 
 // oneJob refuses an empty JOB, which is a script's unset variable.

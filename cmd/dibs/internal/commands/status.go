@@ -22,7 +22,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if watch {
 				return a.watchStatus(command.Context())
 			}
-			status, err := a.Client.Status(command.Context())
+			status, err := a.Client.ShortStatus(command.Context(), a.listed())
 			if err != nil {
 				return err
 			}
@@ -33,12 +33,17 @@ func (a *app) statusCommand() *cobra.Command {
 	return command
 }
 
+// listed is how many requests to ask for under each box. JSON has them all.
+func (a *app) listed() int {
+	if a.JSON {
+		return 0
+	}
+	return render.LongestQueue
+}
+
 // watchStatus carries on while the coordinator restarts.
 func (a *app) watchStatus(ctx context.Context) error {
-	watch, screen := protocol.Watch{Queue: render.LongestQueue}, render.ScreenFor(os.Stdout)
-	if a.JSON {
-		watch.Queue = 0
-	}
+	watch, screen := protocol.Watch{Queue: a.listed()}, render.ScreenFor(os.Stdout)
 	for shown := false; ; time.Sleep(time.Second / 2) {
 		err := a.Client.Watch(ctx, watch, func(frame protocol.Frame) error {
 			shown = true

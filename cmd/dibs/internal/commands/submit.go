@@ -118,7 +118,7 @@ func (a *app) overridden(ctx context.Context, submit protocol.Submit) []string {
 	}
 	possible := submit.Cards
 	if len(possible) == 0 {
-		status, _ := a.Client.Status(ctx)
+		status, _ := a.Client.ShortStatus(ctx, 1)
 		for _, card := range status.Cards {
 			possible = append(possible, card.ID)
 		}

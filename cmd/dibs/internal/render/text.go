@@ -48,7 +48,8 @@ func JSON[Report any](w io.Writer, report Report) error {
 		return err
 	}
 	for _, r := range data.String() {
-		if r != '\n' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
+		// The encoder has dealt with all that is below DEL.
+		if r >= unicode.MaxASCII && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
 			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)

@@ -19,6 +19,8 @@ type Options struct {
 	Call func(ctx context.Context, what string, writes bool, apply func()) error
 	// HoldEvents keeps watch events back until Deliver. Without it they are sent at once.
 	HoldEvents bool
+	// LargestTxn, if set, is the most bytes that a transaction may put.
+	LargestTxn int
 }
 
 // Conn is one client of a Server.

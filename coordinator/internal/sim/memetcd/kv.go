@@ -39,7 +39,17 @@ func (k kvClient) DeleteRange(
 }
 
 func (k kvClient) Txn(ctx context.Context, r *pb.TxnRequest, _ ...grpc.CallOption) (*pb.TxnResponse, error) {
+	if limit := k.conn.options.LargestTxn; limit > 0 && bytesPut(r) > limit {
+		return nil, rpctypes.ErrGRPCRequestTooLarge
+	}
 	return call(ctx, k.conn, "txn", mayWrite(r), func(s *Server) (*pb.TxnResponse, error) { return s.txn(r) })
+}
+
+func bytesPut(r *pb.TxnRequest) (size int) {
+	for _, op := range r.Success {
+		size += len(op.GetRequestPut().GetValue())
+	}
+	return size
 }
 
 func (k kvClient) Compact(

@@ -387,3 +387,40 @@ func TestWriteOfAnEarlierConnectionCannotLandLate(t *testing.T) {
 		conflicts(t, earlier.try(func(c *store.Change) { c.Enqueue(h.Request) }))
 	})
 }
+
+func TestWritesAndRenewalsGoOnDuringUpkeep(t *testing.T) {
+	onBoth(t, func(t *testing.T, etcd *clientv3.Client) {
+		defragmenting, finish := make(chan struct{}), make(chan struct{})
+		s, err := store.Open(t.Context(), etcd, store.Options{TTL: time.Second, Full: func() bool { return true }, Defragment: func() error {
+			close(defragmenting)
+			<-finish
+			return nil
+		}})
+		must(t, err)
+		defer s.Close()
+		maintained := make(chan error)
+		go func() { maintained <- s.Maintain(t.Context()) }()
+		<-defragmenting
+		v := view{s, t}
+		v.do(grant(v.enqueue("a", gpu0)))
+		must(t, errors.Join(s.Renew(t.Context()), s.Maintain(t.Context())))
+		close(finish)
+		must(t, <-maintained)
+	})
+}
+
+func TestTouchedListsEveryChangeToARequestOrAClaimOnce(t *testing.T) {
+	onBoth(t, func(t *testing.T, etcd *clientv3.Client) {
+		s := open(t, etcd)
+		if _, all := s.state().Touched(); !all {
+			t.Fatal("a state that has just been loaded does not say that all may have changed")
+		}
+		s.enqueue("a", gpu0)
+		s.do(grant(s.enqueue("b", gpu0)))
+		for _, want := range []string{"[a b b b] false", "[] false"} {
+			if got := fmt.Sprintln(s.state().Touched()); got != want+"\n" {
+				t.Fatalf("got %s, want %s", got, want)
+			}
+		}
+	})
+}

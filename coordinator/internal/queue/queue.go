@@ -1,0 +1,158 @@
+// Package queue indexes the lab's requests, so that a pass need not walk them all. It does no I/O.
+//
+// Jobs that differ in nothing but their place form a class. If one of a class has to wait, so do all behind it,
+// and they keep no further card from anybody. A plan therefore needs only the first few of each.
+package queue
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// Line is some requests in the order of priority and arrival. It is only to be read.
+type Line []*lease.Request
+
+func (l Line) with(r *lease.Request) Line {
+	at, _ := slices.BinarySearchFunc(l, r, (*lease.Request).Compare)
+	return slices.Insert(l, at, r)
+}
+
+func (l Line) without(r *lease.Request) Line {
+	at, _ := slices.BinarySearchFunc(l, r, (*lease.Request).Compare)
+	return slices.Delete(l, at, at+1)
+}
+
+// First returns so many, or all.
+func (l Line) First(n int) Line { return l[:min(n, len(l))] }
+
+// likeness is all of a job that the rules look at, apart from its place. A field that they come to look at must be added here.
+type likeness struct {
+	box, target                   lease.BoxID
+	user                          lease.User
+	lane, named, among            string
+	count, priority               int
+	memory                        lease.MiB
+	within                        lease.HoldID
+	timeout, grace                time.Duration
+	despiteBusy, blocked, expires bool
+}
+
+// anyLane is the likeness where lanes make no difference.
+func (l likeness) anyLane() likeness {
+	l.lane = ""
+	return l
+}
+
+func likenessOf(r *lease.Request) likeness {
+	return likeness{
+		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
+		count: r.Count, priority: r.Priority, memory: r.Memory, within: r.Within, timeout: r.Timeout, grace: r.Grace,
+		despiteBusy: r.DespiteBusy, blocked: r.After != "", expires: !r.Expires.IsZero(),
+	}
+}
+
+// tally is what the limit on the queue counts by. Users go by name, because boxes number them differently.
+type tally struct {
+	user string
+	jobs bool
+}
+
+func tallyOf(r *lease.Request) tally { return tally{r.User.Name, r.Kind == lease.JobKind} }
+
+// Index has every request of a lab.
+type Index struct {
+	requests map[lease.HoldID]*lease.Request
+	waiters  Line
+	// Each job is in both of these. A sweep may give every job a lane of its own, so byLane is used only where lanes matter.
+	classes, byLane map[likeness]Line
+	lanes           map[string]Line
+	dependents      map[lease.HoldID]Line
+	counts          map[tally]int
+}
+
+// New indexes these.
+func New(requests map[lease.HoldID]lease.Request) *Index {
+	x := &Index{
+		requests: map[lease.HoldID]*lease.Request{}, classes: map[likeness]Line{}, byLane: map[likeness]Line{},
+		lanes: map[string]Line{}, dependents: map[lease.HoldID]Line{}, counts: map[tally]int{},
+	}
+	all := make(Line, 0, len(requests))
+	for _, r := range requests {
+		all = append(all, &r)
+	}
+	// In this order each goes to the end of its lines.
+	slices.SortFunc(all, (*lease.Request).Compare)
+	for _, r := range all {
+		x.add(r)
+	}
+	return x
+}
+
+// Update takes in what has become of one id.
+func (x *Index) Update(id lease.HoldID, requests map[lease.HoldID]lease.Request) {
+	if old := x.requests[id]; old != nil {
+		x.remove(old)
+	}
+	if r, queued := requests[id]; queued {
+		x.add(&r)
+	}
+}
+
+func (x *Index) add(r *lease.Request) {
+	x.requests[r.ID] = r
+	x.counts[tallyOf(r)]++
+	if r.Kind != lease.JobKind {
+		x.waiters = x.waiters.with(r)
+		return
+	}
+	class := likenessOf(r)
+	x.classes[class.anyLane()] = x.classes[class.anyLane()].with(r)
+	x.byLane[class] = x.byLane[class].with(r)
+	x.lanes[r.Lane] = x.lanes[r.Lane].with(r)
+	if r.After != "" {
+		x.dependents[r.After] = x.dependents[r.After].with(r)
+	}
+}
+
+func (x *Index) remove(r *lease.Request) {
+	delete(x.requests, r.ID)
+	x.counts[tallyOf(r)]--
+	if r.Kind != lease.JobKind {
+		x.waiters = x.waiters.without(r)
+		return
+	}
+	class := likenessOf(r)
+	takeOut(x.classes, class.anyLane(), r)
+	takeOut(x.byLane, class, r)
+	takeOut(x.lanes, r.Lane, r)
+	if r.After != "" {
+		takeOut(x.dependents, r.After, r)
+	}
+}
+
+func takeOut[Key comparable](lines map[Key]Line, key Key, r *lease.Request) {
+	lines[key] = lines[key].without(r)
+	if len(lines[key]) == 0 {
+		delete(lines, key)
+	}
+}
+
+// Request is nil for an id that is not queued.
+func (x *Index) Request(id lease.HoldID) *lease.Request { return x.requests[id] }
+
+// Waiters lists the runs and reservations, each of which has a client of its own.
+func (x *Index) Waiters() Line { return x.waiters }
+
+// Classes yields the jobs, class by class whatever their lanes, in no order. None is empty.
+func (x *Index) Classes() iter.Seq[Line] { return maps.Values(x.classes) }
+
+// Dependents lists the jobs that wait for this one.
+func (x *Index) Dependents(id lease.HoldID) Line { return x.dependents[id] }
+
+// Count says how many jobs, or how many other requests, the user of this one has queued.
+func (x *Index) Count(like *lease.Request) int { return x.counts[tallyOf(like)] }
