@@ -73,8 +73,9 @@ func (b bench) start(ctx context.Context, c contender) (t tool, err error) {
 	return t, nil
 }
 
-func (b bench) box(home string) tool {
+func (b bench) box(home string, settings ...string) tool {
 	t := tool{name: "dibs", prefix: []string{b.dibs, "run", "--"}, env: []string{"DIBS_HOME=" + home, "DIBS_CARDS=1", "DIBS_LEASE_TTL=" + b.lease.String()}}
+	t.env = append(t.env, settings...)
 	t.server = &server{
 		start: func(ctx context.Context) (int, error) { return coordinatorOf(ctx, t) },
 		quit: func() {
