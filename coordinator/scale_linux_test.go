@@ -120,7 +120,7 @@ func BenchmarkLab(b *testing.B) {
 				})
 				b.Run("status", func(b *testing.B) {
 					for b.Loop() {
-						if status, err := r.Report.Status(b.Context(), peer.Peer{}, nil); err != nil || len(status.Cards) != 512 || len(status.Queue) != requests {
+						if status, err := r.Report.Status(b.Context(), peer.Peer{}, &protocol.StatusQuery{}); err != nil || len(status.Cards) != 512 || len(status.Queue) != requests {
 							b.Fatalf("%d cards, %d requests, and %v", len(status.Cards), len(status.Queue), err)
 						}
 					}
