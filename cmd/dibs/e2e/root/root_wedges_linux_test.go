@@ -232,20 +232,27 @@ func TestBoxTurnsAwayFromAVoterWithASlowDisk(t *testing.T) {
 	harness.Needs(t, "strace")
 	atlas, borg, cray := harness.NewLab(t)
 	dune := atlas.Sibling("dune").Join(atlas)
-	var serving *harness.Box
-	dune.Await("it has one lasting connection", func() bool {
-		open := dune.Sh(fmt.Sprintf("ss -Htnp | grep 'pid=%d,' || true", dune.Coordinator().PID))
-		for _, voter := range []*harness.Box{atlas, borg, cray} {
-			if strings.Contains(open, voter.Address()+" ") {
-				serving = voter
+	// awaitVoter returns the one that dune has its only connection to, once that is not the one to avoid.
+	awaitVoter := func(avoid *harness.Box) (serving *harness.Box) {
+		dune.Await("it has one lasting connection, to a sound voter", func() bool {
+			open := dune.Sh(fmt.Sprintf("ss -Htnp | grep 'pid=%d,' || true", dune.Coordinator().PID))
+			serving = avoid
+			for _, voter := range []*harness.Box{atlas, borg, cray} {
+				if strings.Contains(open, voter.Address()+" ") {
+					serving = voter
+				}
 			}
-		}
-		return serving != nil && strings.Count(strings.TrimSpace(open), "\n") == 0
-	})
-	slowDown(serving)
-	dune.Await("it turns to another", func() bool {
-		return strings.Contains(dune.Read("home-dune/logs/coordinator.log"), "slow="+serving.Name())
-	})
+			return serving != avoid && strings.Count(strings.TrimSpace(open), "\n") == 0
+		})
+		return serving
+	}
+	slow := awaitVoter(nil)
+	slowDown(slow)
+	awaitVoter(slow)
 	dune.Dibs(0, "run", "--", "true")
-	harness.Equal(t, "its turns", strings.Count(dune.Read("home-dune/logs/coordinator.log"), "turns to another"), 1)
+	awaitVoter(slow)
+	// If the slow voter led, the change of leader may have moved the connection first.
+	if turns := strings.Count(dune.Read("home-dune/logs/coordinator.log"), "turns to another"); turns > 1 {
+		t.Errorf("it has turned %d times", turns)
+	}
 }
