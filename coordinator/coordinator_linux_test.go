@@ -157,7 +157,7 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 			c := testConfig(t)
 			c.StoreQuota = 4 * config.MiB
 			r := serveForTest(t, c)
-			first := r.hold()
+			first, next := r.hold(), r.enqueue(t.Context())
 			// Old revisions of one key fill the quota.
 			var err error
 			for err == nil {
@@ -172,7 +172,6 @@ func TestFullStoreClearsItsOwnAlarm(t *testing.T) {
 				r.halt()
 				r = serveForTest(t, c)
 			}
-			next := r.enqueue(t.Context())
 			must(t, first.Release(t.Context()))
 			must(t, <-next)
 			alarms, err := r.conn().Client.AlarmList(t.Context())

@@ -80,7 +80,10 @@ func (s *Store) Maintain(ctx context.Context) error {
 // measure asks etcd only while the store changes. An etcd that does not say is taken to have room.
 func (s *Store) measure(ctx context.Context) *measure {
 	last, revision := cmp.Or(s.upkeep.size.Load(), &measure{}), s.due.Load()
-	if last.settled && last.revision == revision {
+	// A read that was open during a compaction keeps its pages from counting as free, and a store that refuses work has no write to mend that.
+	if last.used > last.quota/5*2 && time.Since(s.upkeep.reclaimed) < 10*time.Second && s.options.Settle != nil {
+		s.options.Settle()
+	} else if last.settled && last.revision == revision {
 		return last
 	}
 	next := &measure{covered: last.written, written: s.upkeep.written.Load(), revision: revision, settled: last.revision == revision}

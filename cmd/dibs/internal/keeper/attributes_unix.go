@@ -4,6 +4,7 @@ package keeper
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -79,4 +80,14 @@ func become(args []string) {
 	errno, _ := syscall.Exec(args[1], args[2:], os.Environ()).(syscall.Errno) //nolint:errorlint // it is never wrapped
 	_, _ = syscall.Write(failureFD, []byte{byte(errno)})
 	os.Exit(ExitNotExecutable)
+}
+
+// orShortage marks an error as one, if it is.
+func orShortage(err error) error {
+	for _, errno := range []syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE} {
+		if errors.Is(err, errno) {
+			return shortage{err}
+		}
+	}
+	return err
 }

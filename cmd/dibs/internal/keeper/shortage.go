@@ -4,23 +4,12 @@ import (
 	"errors"
 	"runtime"
 	"sync"
-	"syscall"
 )
 
 // shortage is a failure to start a command that is no fault of the command's, and passes.
 type shortage struct{ error }
 
 func (s shortage) Unwrap() error { return s.error }
-
-// orShortage marks an error as one, if it is.
-func orShortage(err error) error {
-	for _, errno := range []syscall.Errno{syscall.EAGAIN, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE} {
-		if errors.Is(err, errno) {
-			return shortage{err}
-		}
-	}
-	return err
-}
 
 func isShortage(err error) bool { return errors.As(err, new(shortage)) }
 
