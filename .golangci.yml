@@ -64,9 +64,9 @@ linters:
           files: ["**/internal/engine/*.go"]
           deny: [{pkg: github.com/dibs-gpu/dibs/coordinator/internal/report}, {pkg: github.com/dibs-gpu/dibs/coordinator/internal/daemon}, {pkg: github.com/dibs-gpu/dibs/coordinator/internal/api}]
         a-jobs-life-is-pure:
-          files: ["**/jobs/life/*.go", "!$test"]
+          files: ["**/jobs/life/*.go", "**/jobs/sweep/*.go", "!$test"]
           list-mode: strict
-          allow: [cmp, fmt, slices, strings, syscall, time, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/lease/holder$]
+          allow: [bytes, cmp, encoding/binary, errors, fmt, iter, slices, strings, syscall, time, github.com/dibs-gpu/dibs/coordinator/internal/jobs/sweep, github.com/dibs-gpu/dibs/lease$, github.com/dibs-gpu/dibs/lease/holder$]
         the-index-is-pure:
           files: ["**/internal/queue/*.go", "!$test"]
           allow: [$gostd, github.com/dibs-gpu/dibs/lease$]

@@ -30,8 +30,10 @@ type Config struct {
 	// WebToken is what a browser must give to dibs web.
 	WebToken string
 
-	Box          string
-	Cards        int
+	Box   string
+	Cards int
+	// CPUs is zero for as many as the machine has.
+	CPUs         int
 	LeaseTTL     time.Duration
 	LogLevel     slog.Level
 	QueueLimit   int
@@ -141,7 +143,7 @@ func checkKey(file *viper.Viper, key string, settings []setting) error {
 
 // UnknownVariables lists the DIBS_ variables that are set but mean nothing, which is likely a typing mistake.
 func UnknownVariables() []string {
-	known := []string{"DIBS_HOME", "DIBS_CONFIG", "DIBS_HOLD", "DIBS_GPUS", "DIBS_KEEPER"}
+	known := []string{"DIBS_HOME", "DIBS_CONFIG", "DIBS_HOLD", "DIBS_GPUS", "DIBS_KEEPER", "DIBS_JOB", "DIBS_ATTEMPT", "DIBS_ARRAY", "DIBS_TASK", "DIBS_ENTRY"}
 	for _, s := range new(Config).settings() {
 		known = append(known, variable(s.key))
 	}

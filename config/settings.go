@@ -44,6 +44,7 @@ func (c *Config) settings() []setting {
 		{key: "web.token", verbatim: true, parse: into(&c.WebToken, parseToken)},
 		{key: "box", verbatim: true, parse: into(&c.Box, ParseBoxName)},
 		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
+		{key: "resources.cpus", optional: true, coordinator: true, parse: into(&c.CPUs, between(1, 100_000))},
 		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
 		{key: "log_level", fallback: "info", coordinator: true, parse: into(&c.LogLevel, parseLogLevel)},
 		{key: "queue.limit", fallback: "10000", coordinator: true, parse: into(&c.QueueLimit, between(1, 1_000_000))},

@@ -20,6 +20,9 @@ type Snapshot struct {
 	// Drain says why the box makes no new grants, and what ends that. It is zero if the box does.
 	Drain Explanation
 
+	// Cores is how many holds with no card the box takes at once.
+	Cores int
+
 	// Policy is the box's. Only one with fair turns or limits needs the rest.
 	Policy Policy
 	// Elsewhere are the holds on the lab's other boxes.
@@ -41,6 +44,8 @@ type board struct {
 	policy    Policy
 	quota     *quota
 	elsewhere []Hold
+	// cardless counts the holds with no card, and the turns that are kept for more.
+	cores, cardless int
 	// These cache what most of a long queue shares: its explanations, its starts and its places.
 	allTaken map[likeness]Explanation
 	starts   []time.Duration
@@ -49,6 +54,7 @@ type board struct {
 
 func newBoard(s Snapshot, now time.Time) *board {
 	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, elsewhere: s.Elsewhere, quota: newQuota(s), allTaken: map[likeness]Explanation{}}
+	b.cores = s.Cores
 	for _, slot := range s.Slots {
 		b.spots = append(b.spots, &spot{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
 	}
@@ -56,6 +62,9 @@ func newBoard(s Snapshot, now time.Time) *board {
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 	for i := range holds {
 		b.add(&holds[i])
+		if len(holds[i].Cards) == 0 {
+			b.cardless++
+		}
 	}
 	return b
 }

@@ -18,6 +18,9 @@ type Variable struct {
 // Environment returns the changes that confine a command to its cards.
 // Devices are named by index unless byUUID is set or a card is a MIG slice, which has no index.
 func Environment(id HoldID, cards []Card, byUUID bool) []Variable {
+	if len(cards) == 0 {
+		return RemoteEnvironment(id, nil)
+	}
 	for _, card := range cards {
 		byUUID = byUUID || card.Parent != ""
 	}
@@ -45,7 +48,7 @@ func Environment(id HoldID, cards []Card, byUUID bool) []Variable {
 	return env
 }
 
-// RemoteEnvironment is for a command whose cards are on another box. It hides every local
+// RemoteEnvironment is for a command whose cards are on another box, or that has none. It hides every local
 // card: an index would name one that somebody else may hold, and no variable would show them all.
 func RemoteEnvironment(id HoldID, cards []Card) []Variable {
 	none := Variable{Name: "CUDA_VISIBLE_DEVICES", Blank: true}

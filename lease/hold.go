@@ -52,6 +52,9 @@ func (h *Hold) parents() []HoldID {
 	return append([]HoldID{h.Parent}, h.Others...)
 }
 
+// Placed is false of a request that only stands where a hold could.
+func (h Hold) Placed() bool { return len(h.Cards) > 0 || !h.Granted.IsZero() }
+
 // Declared is the memory that the holder is expected to stay within, or zero.
 func (h Hold) Declared() MiB { return cmp.Or(h.Memory, h.Portion) }
 

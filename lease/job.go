@@ -42,6 +42,19 @@ type JobSpec struct {
 	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
 	// Scripts are no part of its identity.
 	Scripts []Script `json:"scripts,omitempty"`
+
+	// Needs are its dependencies, by their names, unless After says it all.
+	Needs   []Dependency `json:"needs,omitempty"`
+	Retries int          `json:"retries,omitempty"`
+	Begin   time.Time    `json:"begin,omitzero"`
+	Paused  bool         `json:"paused,omitempty"`
+	// Output is the user's own copy of its logs.
+	Output string `json:"output,omitempty"`
+	// StoredScript is the SHA-256 of the text that is run in place of the command's first word.
+	StoredScript string `json:"stored_script,omitempty"`
+	// Array is set for an array, and Task for one of its tasks.
+	Array *Array `json:"array,omitempty"`
+	Task  *Task  `json:"task,omitempty"`
 }
 
 // Script is a file that a job's command names, as it was when the job was submitted.
@@ -51,7 +64,7 @@ type Script struct {
 	Digest string `json:"sha256"`
 }
 
-// Job is a job's record. While it is unfinished, its request or its claim has the news. Its environment is never part of it.
+// Job is the record of one attempt at a job. While it is unfinished, its request or its claim has the news. Its environment is never part of it.
 type Job struct {
 	// Hold has no cards unless the job has started.
 	Hold        Hold    `json:"hold"`
@@ -65,6 +78,10 @@ type Job struct {
 	Ended    time.Time `json:"ended,omitzero"`
 	ExitCode *int      `json:"exit_code,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
+	// Again says that its box makes another attempt.
+	Again bool `json:"again,omitempty"`
+	// CancelledFor names the dependency that did not succeed.
+	CancelledFor HoldID `json:"cancelled_for,omitempty"`
 }
 
 // Finish returns the job as it ends now.
@@ -90,4 +107,62 @@ type Check struct {
 	Command string      `json:"command,omitempty"`
 	Status  CheckStatus `json:"status"`
 	Detail  string      `json:"detail,omitempty"`
+}
+
+// Condition is what a job needs of another.
+type Condition string
+
+// All dependencies OnSuccess and OnEnd must be met, and any one OnFailure. Whatever does not succeed counts as a failure.
+const (
+	OnSuccess Condition = "success"
+	OnEnd     Condition = "end"
+	OnFailure Condition = "failure"
+)
+
+// Dependency names a job, an array or a task that another job waits for.
+type Dependency struct {
+	Job HoldID    `json:"job"`
+	On  Condition `json:"on"`
+}
+
+// Dependencies lists those that a request still waits for.
+func (r *Request) Dependencies() []Dependency {
+	if len(r.Awaits) == 0 && r.After != "" {
+		return []Dependency{{Job: r.After, On: OnSuccess}}
+	}
+	return r.Awaits
+}
+
+// Edits are the changes that people have made to a job since it was submitted.
+type Edits struct {
+	// Count is of all, and Log has the latest.
+	Count int    `json:"count"`
+	Log   []Edit `json:"log"`
+	// Submitted is what they have replaced.
+	Submitted Terms `json:"submitted"`
+}
+
+// Edit is one of them.
+type Edit struct {
+	By   string    `json:"by"`
+	At   time.Time `json:"at"`
+	What string    `json:"what"`
+}
+
+// Terms are the parts of a job's identity that are kept in its request, where an edit can change them.
+type Terms struct {
+	Note        string `json:"note"`
+	Priority    int    `json:"priority"`
+	Count       int    `json:"count"`
+	Cardless    bool   `json:"cardless"`
+	Memory      MiB    `json:"memory_mib"`
+	DespiteBusy bool   `json:"despite_busy"`
+}
+
+// Submitted returns them as they were before any edit.
+func (r *Request) Submitted() Terms {
+	if r.Edits.Count > 0 {
+		return r.Edits.Submitted
+	}
+	return Terms{Note: r.Note, Priority: r.Priority, Count: r.Count, Cardless: r.Cardless, Memory: r.Memory, DespiteBusy: r.DespiteBusy}
 }

@@ -29,6 +29,9 @@ func (b *board) offer(w *Waiter) offer {
 	if w.away() {
 		return offer{cause: PassedOver, excuse: w.Excuse}
 	}
+	if w.Cardless {
+		return b.offerCore()
+	}
 	wanted := w.wanted(b.spots)
 	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
 		return offer{cause: Impossible}
@@ -56,6 +59,20 @@ func (b *board) offer(w *Waiter) offer {
 		o = b.offerBesideOwn(w, wanted)
 	}
 	return b.quota.apply(w, o)
+}
+
+// offerCore is for a request with no card. It neither waits for those that want cards, nor keeps them waiting.
+func (b *board) offerCore() offer {
+	switch {
+	case b.silence != "":
+		return offer{cause: Limited, excuse: b.silence}
+	case b.drain.Reason != "":
+		return offer{cause: Limited, excuse: "its box is draining: " + b.drain.Reason}
+	case b.cardless >= b.cores:
+		return offer{cause: Limited, excuse: fmt.Sprintf("its box runs %d commands with no card at a time (resources.cpus), and has that many", b.cores)}
+	}
+	b.cardless++
+	return offer{granted: []*spot{}}
 }
 
 // offerBesideOwn leaves out the cards on which the waiter's own reserved share, which is too small for it, is in its way. It would wait for itself.

@@ -37,9 +37,11 @@ type Request struct {
 
 	// Named asks for exactly these cards, and Count for any so many. With neither,
 	// the request is for one card, or for those that an adopted process already uses.
-	Named       []CardKey `json:"named,omitempty"`
-	Count       int       `json:"count,omitempty"`
-	DespiteBusy bool      `json:"despite_busy,omitempty"`
+	Named []CardKey `json:"named,omitempty"`
+	Count int       `json:"count,omitempty"`
+	// Cardless asks for no card at all.
+	Cardless    bool `json:"cardless,omitempty"`
+	DespiteBusy bool `json:"despite_busy,omitempty"`
 	// Memory asks for so much of each card, beside others who do the same. Zero asks for whole cards.
 	Memory MiB `json:"memory_mib,omitempty"`
 	// Within names the hold that the request was made from, whose cards it may share.
@@ -60,6 +62,15 @@ type Request struct {
 	Expires time.Time `json:"expires,omitzero"`
 	// Among are the boxes that may take the job. It waits in each of their queues, and on Box, until one does.
 	Among []BoxID `json:"among,omitempty"`
+	// Awaits are the dependencies that are left, where After cannot say them. After then names the first.
+	Awaits []Dependency `json:"awaits,omitempty"`
+	// Begin is when the job may start, until that time has come.
+	Begin   time.Time `json:"begin,omitzero"`
+	Paused  bool      `json:"paused,omitempty"`
+	Lineage Lineage   `json:"lineage,omitzero"`
+	// Array marks the request of an array, which is never granted. Its tasks have requests of their own.
+	Array *Progress `json:"array,omitempty"`
+	Edits Edits     `json:"edits,omitzero"`
 
 	Priority int       `json:"priority,omitempty"`
 	Since    time.Time `json:"since"`
@@ -68,7 +79,15 @@ type Request struct {
 }
 
 // Needs is the number of cards that the request asks for.
-func (r Request) Needs() int { return max(len(r.Named), r.Count, 1) }
+func (r Request) Needs() int {
+	if r.Cardless {
+		return 0
+	}
+	return max(len(r.Named), r.Count, 1)
+}
+
+// Deferred reports whether a job would get no card now, however many were free.
+func (r *Request) Deferred() bool { return r.After != "" || r.Paused || !r.Begin.IsZero() }
 
 // Granter is the box whose cards the request is for. Only that box grants them.
 func (r Request) Granter() BoxID { return cmp.Or(r.Target, r.Box) }

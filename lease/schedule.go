@@ -37,7 +37,7 @@ type Wait struct {
 type Cause int
 
 // The causes. No waiting helps an Impossible request, a Probing one is decided by the next probe, and a Due one by another box.
-// A Limited one waits for its own user or lane to hold fewer cards.
+// A Limited one waits for its own user or lane to hold fewer cards or, if it wants none, for a core.
 const (
 	Taken Cause = iota
 	Probing

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"strings"
@@ -140,7 +141,7 @@ func (b *board) describeUse(use Use) string {
 	}
 	text := fmt.Sprintf("pid %d (%s)", use.PID, strings.Join(facts, ", "))
 	if h := b.hold(use.Hold); h != nil {
-		return fmt.Sprintf("%s belongs to %s, which was granted %s", text, owner(h.Request), CardIDs(h.Cards))
+		return fmt.Sprintf("%s belongs to %s, which was granted %s", text, owner(h.Request), cmp.Or(CardIDs(h.Cards), "no card"))
 	}
 	if use.Neighbour {
 		return text + " uses the memory that this slice shares"

@@ -25,6 +25,11 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	if err := request.Validate(); err != nil {
 		return protocol.Grant{}, err
 	}
+	if request.Cardless {
+		if err := c.connectFor(ctx, true); err != nil {
+			return protocol.Grant{}, err
+		}
+	}
 	go prepareDecoding()
 	attempts := ctx
 	var deadline time.Time

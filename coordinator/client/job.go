@@ -18,13 +18,14 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 		submit.ID = protocol.NewHoldID()
 	}
 	if err = submit.Validate(); err == nil {
-		err = c.Connect(ctx)
+		err = c.connectFor(ctx, submit.Extended())
 	}
 	if err != nil {
 		return reply, err
 	}
 	if submit.Scripts = nil; c.answer.Load().Features.Has(protocol.JobAttributes) {
-		submit.Scripts = scriptsOf(submit.Command, submit.Dir)
+		// A script that is stored runs as it is now.
+		submit.Scripts = scriptsOf(submit.Command[min(len(submit.Script), 1):], submit.Dir)
 	}
 	if err = c.call(ctx, protocol.RouteSubmit, &submit, &reply); reply.Unchanged {
 		reply.Notices = append(reply.Notices, changedScripts(reply.Job)...)
@@ -37,7 +38,9 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 
 // Jobs lists a page of the lab's jobs.
 func (c *Client) Jobs(ctx context.Context, query protocol.JobsQuery) (jobs protocol.Jobs, err error) {
-	err = c.call(ctx, protocol.RouteJobs, &query, &jobs)
+	if err = c.connectFor(ctx, query.Extended()); err == nil {
+		err = c.call(ctx, protocol.RouteJobs, &query, &jobs)
+	}
 	return jobs, err
 }
 
@@ -70,7 +73,9 @@ func (c *Client) JobWithLogs(ctx context.Context, job string) (protocol.JobReply
 
 // Log returns part of a job's log.
 func (c *Client) Log(ctx context.Context, query protocol.LogQuery) (chunk protocol.LogChunk, err error) {
-	err = c.call(ctx, protocol.RouteJobLog, &query, &chunk)
+	if err = c.connectFor(ctx, query.Attempt != 0); err == nil {
+		err = c.call(ctx, protocol.RouteJobLog, &query, &chunk)
+	}
 	return chunk, err
 }
 

@@ -16,6 +16,8 @@ type Want struct {
 	// Cards names cards by index, ID or UUID. Count asks for any so many. The default is one.
 	Cards []string `json:"cards,omitempty"`
 	Count int      `json:"count,omitempty"`
+	// Cardless asks for none, for a run or a job. It needs the feature Sweeps.
+	Cardless bool `json:"cardless,omitempty"`
 	// Memory asks for so much of each card, beside others who do the same. A card of unknown size is granted whole.
 	Memory lease.MiB `json:"memory_mib,omitempty"`
 	// Box is the one whose cards are wanted. The default is this one, or the one that Cards are on.
@@ -81,6 +83,8 @@ func (a Acquire) Validate() error {
 		return Errorf(InvalidRequest, "a reservation must last more than 0s, and at most 3650d")
 	case a.Tethered && a.For == 0, a.Timeout != 0 && a.Kind != lease.Run, !inRange(a.Timeout, a.Grace):
 		return Errorf(InvalidRequest, "only a timed reservation can be tethered, and only a run has a time limit, of at most 3650d")
+	case a.Cardless && (a.Kind != lease.Run || a.Box != ""):
+		return Errorf(InvalidRequest, "with no card there is nothing to reserve, or to hold on another box").With("to run a command on that box:  dibs submit --gpus 0 --box NAME -- ...")
 	case len(a.Program)+len(a.Within)+len(a.Holder.Namespace) > LongestNote:
 		return Errorf(InvalidRequest, "the request's program, outer hold or namespace is too long")
 	}
@@ -96,6 +100,8 @@ func (w Want) Validate() error {
 		return Errorf(InvalidRequest, "the lane's name has %d bytes, and the limit is %d: shorten it", len(w.Lane), LongestLane)
 	case w.Count < 0:
 		return Errorf(InvalidRequest, "the number of cards must be at least 1")
+	case w.Cardless && (w.Count > 0 || len(w.Cards) > 0 || w.Memory > 0):
+		return Errorf(InvalidRequest, "--gpus 0 asks for no card, so it does not go with --gpu or --mem")
 	case w.Count > 0 && len(w.Cards) > 0:
 		return Errorf(InvalidRequest, "ask for a number of cards or for named ones, not both")
 	case max(w.Count, len(w.Cards)) > MostCards:

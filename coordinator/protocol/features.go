@@ -20,11 +20,13 @@ const (
 	JobAttributes Feature = "job-attributes"
 	// ShortStatus takes StatusQuery.Queue.
 	ShortStatus Feature = "short-status"
+	// Sweeps has arrays, graphs, attempts, updates and holds with no card. Submit.Extended says which submits need it.
+	Sweeps Feature = "sweeps"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

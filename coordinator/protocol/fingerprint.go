@@ -1,6 +1,10 @@
 package protocol
 
-import "github.com/dibs-gpu/dibs/lease"
+import (
+	"fmt"
+
+	"github.com/dibs-gpu/dibs/lease"
+)
 
 // previousVersion may be in a stored record, and never in a request.
 const previousVersion = 6
@@ -53,22 +57,58 @@ func (m HostMaterial) Fingerprint() (string, error) {
 	).digest(), nil
 }
 
-// Fingerprint is that of a dibs job, under the version that the job has.
+// Fingerprint is that of a dibs job, under the version that the job has. No edit changes it, and all attempts have the same.
 // The environment and the time are left out, so that the same command from a new shell is the same job.
 func Fingerprint(j lease.Job) string {
-	r, spec := j.Hold.Request, j.Spec
+	r, terms, spec := j.Hold.Request, j.Hold.Submitted(), j.Spec
 	material := []member{
-		{"protocol_version", scalar(spec.Version)}, {"job_id", text(string(r.ID))}, {"user", text(r.User.Name)},
-		{"lane", text(r.Lane)}, {"note", text(r.Note)}, {"box", text(spec.Box)}, {"anywhere", scalar(spec.Anywhere)},
-		{"cards", texts(spec.Cards)}, {"gpus", scalar(max(r.Count, len(spec.Cards), 1))}, {"priority", scalar(r.Priority)},
-		{"despite_busy", scalar(r.DespiteBusy)}, {"after", text(string(spec.After))}, {"working_dir", text(spec.Dir)},
+		{"protocol_version", scalar(spec.Version)}, {"job_id", text(string(r.JobName()))}, {"user", text(r.User.Name)},
+		{"lane", text(r.Lane)}, {"note", text(terms.Note)}, {"box", text(spec.Box)}, {"anywhere", scalar(spec.Anywhere)},
+		{"cards", texts(spec.Cards)}, {"gpus", scalar(max(terms.Count, len(spec.Cards), 1))}, {"priority", scalar(terms.Priority)},
+		{"despite_busy", scalar(terms.DespiteBusy)}, {"after", text(string(spec.After))}, {"working_dir", text(spec.Dir)},
 		{"timeout_millis", scalar(spec.Timeout.Milliseconds())}, {"kill_leftovers", scalar(spec.KillLeftovers)},
 		{"command", Command{Argv: spec.Command}.canonical()},
 	}
-	if r.Memory > 0 {
-		material = append(material, member{"memory_mib", scalar(int64(r.Memory))})
+	add := func(set bool, key string, value canonical) {
+		if set {
+			material = append(material, member{key, value})
+		}
+	}
+	var needs []string
+	for _, need := range spec.Needs {
+		needs = append(needs, string(need.On), string(need.Job))
+	}
+	add(terms.Memory > 0, "memory_mib", scalar(int64(terms.Memory)))
+	add(terms.Cardless, "cardless", scalar(true))
+	add(len(needs) > 0, "needs", texts(needs))
+	add(spec.Retries > 0, "retries", scalar(spec.Retries))
+	// The time is left out, so that "+2h" can be submitted again.
+	add(!spec.Begin.IsZero(), "begins_later", scalar(true))
+	add(spec.Paused, "paused", scalar(true))
+	add(spec.Output != "", "output", text(spec.Output))
+	add(spec.StoredScript != "", "stored_script", text(spec.StoredScript))
+	if spec.Array != nil {
+		add(true, "array", arrayMaterial(spec.Array))
+	}
+	if spec.Task != nil {
+		add(true, "entry", text(spec.Task.Entry))
 	}
 	return object(material...).digest()
+}
+
+func arrayMaterial(a *lease.Array) canonical {
+	var ranges []string
+	for _, r := range a.Ranges {
+		ranges = append(ranges, fmt.Sprintf("%d-%d:%d", r.First, r.Last, r.Step))
+	}
+	var params []member
+	for _, p := range a.Params {
+		params = append(params, member{p.Name, texts(p.Values)})
+	}
+	return object(
+		member{"ranges", texts(ranges)}, member{"entries", text(a.EntriesDigest)}, member{"params", object(params...)},
+		member{"max_running", scalar(a.MaxRunning)}, member{"max_fails", scalar(a.MaxFails)},
+	)
 }
 
 // CheckActionable fails unless dibs may start or end an unfinished job. It rebuilds the identity from what was stored.

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -70,6 +71,22 @@ type Submit struct {
 	After         string        `json:"after,omitempty"`
 	Timeout       time.Duration `json:"timeout_ns,omitempty"`
 	KillLeftovers bool          `json:"kill_leftovers,omitempty"`
+
+	// The rest needs the feature Sweeps. Each of Needs names a job as JobQuery does, or several with commas between them.
+	Needs   []lease.Dependency `json:"needs,omitempty"`
+	Array   *Array             `json:"array,omitempty"`
+	Retries int                `json:"retries,omitempty"`
+	Begin   time.Time          `json:"begin,omitzero"`
+	Paused  bool               `json:"paused,omitempty"`
+	// Output is a file that gets a copy of the logs. {job} and {task} in it are replaced.
+	Output string `json:"output,omitempty"`
+	// Script is stored, and run in place of the command's first word, which only names it.
+	Script []byte `json:"script,omitempty"`
+}
+
+// Extended reports whether the submit needs the feature Sweeps.
+func (s Submit) Extended() bool {
+	return s.Cardless || len(s.Needs) > 0 || s.Array != nil || s.Retries != 0 || !s.Begin.IsZero() || s.Paused || s.Output != "" || len(s.Script) > 0
 }
 
 // MostScripts is how many of a job's scripts are watched for changes.
@@ -109,14 +126,19 @@ func (s Submit) Validate() error {
 	case len(s.Scripts) > MostScripts || slices.ContainsFunc(s.Scripts, overlong):
 		return Errorf(InvalidRequest, "a job has at most %d scripts, each with a path and a digest", MostScripts)
 	case s.Anywhere && (s.Box != "" || len(s.Cards) > 0):
-		return Errorf(InvalidRequest, "--anywhere leaves the choice of box and cards to dibs, so it does not go with --box or --gpu")
+		return errAnywhere()
 	}
-	return s.Want.Validate()
+	return cmp.Or(s.Want.Validate(), s.validateExtended())
+}
+
+func errAnywhere() error {
+	return Errorf(InvalidRequest, "--anywhere leaves the choice of box and cards to dibs, so it does not go with --box or --gpu")
 }
 
 func overlong(s lease.Script) bool { return len(s.Path) > LongestPath || len(s.Digest) > longestName }
 
 // JobQuery names a job: by its id, by at least the first four digits of that, or by the key that the caller gave it.
+// A task is its array, a dot and its number. The reply is about the latest attempt.
 // RouteJobWait holds its reply back until the job has finished, but for no more than 10 s.
 type JobQuery struct {
 	Envelope
@@ -134,7 +156,7 @@ type JobReply struct {
 	Logs *Logs `json:"logs,omitempty"`
 }
 
-// Job is a job as it is now. Command, Dir, Key and Fingerprint are only for its owner and administrators.
+// Job is a job as it is now. Command, Dir, Key, Fingerprint, Output, Entry and Params are only for its owner and administrators.
 type Job struct {
 	ID       lease.HoldID   `json:"id"`
 	State    lease.JobState `json:"state"`
@@ -164,6 +186,29 @@ type Job struct {
 	Key      string         `json:"key,omitempty"`
 	After    lease.HoldID   `json:"after,omitempty"`
 
+	// Attempt counts from 1, and leaves out those that never started. Hold is this attempt's own id.
+	Attempt int          `json:"attempt,omitempty"`
+	Hold    lease.HoldID `json:"hold,omitempty"`
+	Retries int          `json:"retries,omitempty"`
+	// Needs are its dependencies, unless After says it all.
+	Needs   []lease.Dependency `json:"needs,omitempty"`
+	Paused  bool               `json:"paused,omitempty"`
+	Begin   *time.Time         `json:"begin,omitempty"`
+	Timeout time.Duration      `json:"timeout_ns,omitempty"`
+	Output  string             `json:"output,omitempty"`
+	// Edits has what was submitted, and who has changed what since.
+	Edits *lease.Edits `json:"edits,omitempty"`
+
+	// These are an array's.
+	Counts     *lease.Counts `json:"counts,omitempty"`
+	MaxRunning int           `json:"max_running,omitempty"`
+	MaxFails   int           `json:"max_fails,omitempty"`
+	// These are a task's.
+	Array  lease.HoldID      `json:"array,omitempty"`
+	Task   *int              `json:"task,omitempty"`
+	Entry  string            `json:"entry,omitempty"`
+	Params map[string]string `json:"params,omitempty"`
+
 	Submitted time.Time  `json:"submitted"`
 	Started   *time.Time `json:"started"`
 	Ended     *time.Time `json:"ended"`
@@ -187,6 +232,21 @@ type JobsQuery struct {
 	User   string           `json:"user,omitempty"`
 	Skip   int              `json:"skip,omitempty"`
 	Limit  int              `json:"limit,omitempty"`
+
+	// The rest needs the feature Sweeps. Array lists the tasks of that array in their order, and no other job.
+	Array string `json:"array,omitempty"`
+	// Mine selects the caller's own.
+	Mine bool `json:"mine,omitempty"`
+	// Since leaves out the jobs that had ended by then, and Until those that were submitted later.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Text is looked for, in any case, in the lane, the note and the program, and in the command and the key of a job that the caller may see all of.
+	Text string `json:"text,omitempty"`
+}
+
+// Extended reports whether the query needs the feature Sweeps.
+func (q JobsQuery) Extended() bool {
+	return q.Array != "" || q.Mine || !q.Since.IsZero() || !q.Until.IsZero() || q.Text != ""
 }
 
 // Validate checks the states and the limits.
@@ -196,6 +256,9 @@ func (q JobsQuery) Validate() error {
 			return Errorf(InvalidRequest, "%.100q is no state of a job; the states are %s", state, strings.Trim(fmt.Sprint(lease.JobStates()), "[]"))
 		}
 	}
+	if !q.Until.IsZero() && q.Until.Before(q.Since) {
+		return Errorf(InvalidRequest, "--until is before --since")
+	}
 	if q.Skip < 0 || q.Limit < 0 || q.Limit > MostJobsListed {
 		return Errorf(InvalidRequest, "a page has from 1 to %d jobs", MostJobsListed)
 	}
@@ -203,6 +266,7 @@ func (q JobsQuery) Validate() error {
 }
 
 // Jobs lists the running jobs, then the queued ones in their order, and then the finished ones, latest first.
+// An array stands for its tasks, and a job's latest attempt for the others.
 type Jobs struct {
 	Envelope
 	Jobs []Job `json:"jobs"`
@@ -230,6 +294,8 @@ type LogQuery struct {
 	Offset int64 `json:"offset,omitempty"`
 	// Follow holds an empty reply back for a moment, in case the job writes more.
 	Follow bool `json:"follow,omitempty"`
+	// Attempt needs the feature Sweeps. The default is the last that has started or, for a follower, the one that is to come.
+	Attempt int `json:"attempt,omitempty"`
 }
 
 // LogChunk is part of a log.
@@ -243,6 +309,8 @@ type LogChunk struct {
 	Finished bool  `json:"finished"`
 	// Unstarted says that there is no log, because the job has not started.
 	Unstarted bool `json:"unstarted,omitempty"`
+	// Attempt is the one whose log it is.
+	Attempt int `json:"attempt,omitempty"`
 }
 
 // Logs are the ends of both logs, or the Error that keeps them from being read.

@@ -30,6 +30,8 @@ type Status struct {
 	Boxes []Box    `json:"boxes"`
 	Cards []Card   `json:"cards"`
 	Queue []Queued `json:"queue"`
+	// Cardless lists the runs and jobs that hold no card.
+	Cardless []Holder `json:"cardless,omitempty"`
 	// Legacy lists the lock files that this box watches.
 	Legacy []Lock `json:"legacy,omitempty"`
 	// Stale is set if the store cannot be reached, and the rest is the last known state.
@@ -101,6 +103,9 @@ type Holder struct {
 	User    string       `json:"user"`
 	Note    string       `json:"note"`
 	Program string       `json:"program,omitempty"`
+	// Job is the id of a task, or of a job whose later attempt this is. Box is set for a hold with no card.
+	Job lease.HoldID `json:"job,omitempty"`
+	Box string       `json:"box,omitempty"`
 	// From is the holder's box, where that is not the cards'.
 	From     string        `json:"from,omitempty"`
 	Cards    []string      `json:"cards"`
@@ -137,6 +142,8 @@ type Queued struct {
 	Note string       `json:"note"`
 	Box  string       `json:"box"`
 	From string       `json:"from,omitempty"`
+	// Counts marks an array, which stands for its tasks for as long as any is unfinished.
+	Counts *lease.Counts `json:"counts,omitempty"`
 	// Anywhere marks a job that other boxes could take too.
 	Anywhere bool      `json:"anywhere,omitempty"`
 	GPUs     int       `json:"gpus"`

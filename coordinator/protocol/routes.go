@@ -47,14 +47,17 @@ var routes = map[Route]Terms{
 	RouteHistory:  {Repeatable: true},
 	RouteDoctor:   {Repeatable: true},
 
-	// A submit may wait for two slow probes.
-	RouteSubmit:        {Repeatable: true, Timeout: 2 * callTimeout, Largest: LargestSubmit},
+	// A submit may wait for two slow probes, and an array's may have a list.
+	RouteSubmit:        {Repeatable: true, Timeout: 2 * callTimeout, Largest: LargestSubmit + LargestEntries/3*4},
 	RouteJobs:          {Repeatable: true},
 	RouteJobStatus:     {Repeatable: true},
 	RouteJobStatusLogs: {Repeatable: true},
 	RouteJobWait:       {Repeatable: true},
 	RouteJobCancel:     {Repeatable: true},
 	RouteJobLog:        {Repeatable: true},
+	RouteJobsCancel:    {Repeatable: true, Timeout: labTimeout},
+	RouteJobsUpdate:    {Repeatable: true, Timeout: labTimeout},
+	RouteJobsRetry:     {Timeout: labTimeout},
 
 	RouteDrain:        {Access: Administrators, Repeatable: true},
 	RouteResume:       {Access: Administrators, Repeatable: true},

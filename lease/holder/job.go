@@ -2,8 +2,10 @@ package holder
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -41,6 +43,11 @@ type Order struct {
 	LogLimit       int64
 	// Lifelines is the folder of the job's lifeline, in the run folder.
 	Lifelines string
+	// Script, if there is one, is run in place of the command's first word.
+	Script []byte
+	// Output is a file that gets a copy of both logs. Appending keeps what it has.
+	Output    string
+	Appending bool
 }
 
 // Result is what a job's keeper has put on disk. Unlike the lifeline, it outlasts a reboot.
@@ -49,7 +56,9 @@ type Result struct {
 	// Started is durable before the command starts. Without it, a keeper that is gone has started nothing.
 	Started bool `json:"started,omitempty"`
 	// Trying says that the keeper may still take Started back, as it does if a shortage keeps the command from starting.
-	Trying   bool `json:"trying,omitempty"`
+	Trying bool `json:"trying,omitempty"`
+	// Movable says that the keeper heeds MoveLimit.
+	Movable  bool `json:"movable,omitempty"`
 	ExitCode *int `json:"exit_code,omitempty"`
 	TimedOut bool `json:"timed_out,omitempty"`
 	// Signal is the one that ended the command, if any did.
@@ -79,10 +88,24 @@ func (r Result) Bytes() []byte {
 // ParseResult takes a damaged file for that of a job which has started.
 // An empty one is what a power cut leaves of a result that was never synced, and so of a job that has not.
 func ParseResult(data []byte) (r Result) {
+	data = data[:min(len(data), resultSize)]
 	if len(bytes.Trim(data, "\x00")) > 0 && (json.Unmarshal(data, &r) != nil || r.Format != resultFormat) {
 		return Result{Started: true}
 	}
 	return r
+}
+
+// MoveLimit leaves a new time limit for a job's keeper, after the result in that file. Zero is no limit.
+func MoveLimit(result io.WriterAt, limit time.Duration) error {
+	_, err := result.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(limit)), resultSize)
+	return err
+}
+
+// MovedLimit returns that limit, or io.EOF if none was left.
+func MovedLimit(result io.ReaderAt) (time.Duration, error) {
+	var limit [8]byte
+	_, err := result.ReadAt(limit[:], resultSize)
+	return time.Duration(binary.BigEndian.Uint64(limit[:])), err
 }
 
 // CapLog gives all but the last limit bytes of a log back to the disk, where the file system can. The offsets of the rest stay as they are.

@@ -17,6 +17,9 @@ type Box struct {
 	Cards []lease.Card `json:"cards"`
 	// Policy lets other boxes explain its queue.
 	Policy lease.Policy `json:"policy,omitzero"`
+	Cores  int          `json:"cores,omitempty"`
+	// Features are its coordinator's, for the times when that is silent.
+	Features string `json:"features,omitempty"`
 }
 
 // Coordinator is a box's sign of life. A box without one is silent.

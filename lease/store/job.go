@@ -49,9 +49,18 @@ func (c *Change) EraseJob(j lease.Job) { c.delete(jobKey(j.Hold.ID), finishedKey
 type pointer struct {
 	State lease.JobState `json:"state"`
 	Ended time.Time      `json:"ended"`
+	Spec  struct {
+		Task *struct{} `json:"task"`
+	} `json:"spec,omitzero"`
 }
 
-func pointerTo(j lease.Job) pointer { return pointer{State: j.State, Ended: j.Ended} }
+func pointerTo(j lease.Job) pointer {
+	p := pointer{State: j.State, Ended: j.Ended}
+	if j.Spec.Task != nil {
+		p.Spec.Task = &struct{}{}
+	}
+	return p
+}
 
 // The methods below touch no state, so any goroutine may call them.
 
@@ -138,7 +147,7 @@ func (s *Store) JobIDs(ctx context.Context, prefix string) (ids []lease.HoldID, 
 	return ids, nil
 }
 
-// FinishedJobs streams the finished jobs, latest first. expected is how many the caller is likely to read.
+// FinishedJobs streams the finished jobs that are no tasks, latest first. expected is how many the caller is likely to read.
 func (s *Store) FinishedJobs(ctx context.Context, expected int) iter.Seq2[lease.Job, error] {
 	const firstPage, largestPage, pageBytes = 64, 4096, 2 << 20
 	return func(yield func(lease.Job, error) bool) {
@@ -164,13 +173,13 @@ func (s *Store) FinishedJobs(ctx context.Context, expected int) iter.Seq2[lease.
 }
 
 // trimJobs deletes the oldest finished jobs beyond Options.KeepHistory. To find them it reads every key, so it waits until there are enough.
-func (s *Store) trimJobs(ctx context.Context) error {
+func (s *Store) trimJobs(ctx context.Context, prefix string) error {
 	keep := s.options.KeepHistory
-	all, err := s.get(ctx, finishedPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	all, err := s.get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
 	if err != nil || keep == 0 || all.Count <= int64(keep+min(keep/20, 1000)) {
 		return err
 	}
-	if all, err = s.get(ctx, finishedPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly()); err != nil {
+	if all, err = s.get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly()); err != nil {
 		return err
 	}
 	for batch := range slices.Chunk(all.Kvs[min(keep, len(all.Kvs)):], 60) {

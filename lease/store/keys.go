@@ -20,9 +20,11 @@ const (
 	// jobPrefix has each job by id: its record or, once that has moved to finishedPrefix, its state and when it ended.
 	jobPrefix      = "/dibs/job/"
 	finishedPrefix = "/dibs/finished/"
-	livePrefix     = "/dibs/live/"
-	rosterKey      = livePrefix + "roster"
-	rationKey      = livePrefix + string(guards) + "/limits"
+	// taskPrefix takes the place of finishedPrefix for tasks, so that a large array pushes no other job out of the history.
+	taskPrefix = "/dibs/task/"
+	livePrefix = "/dibs/live/"
+	rosterKey  = livePrefix + "roster"
+	rationKey  = livePrefix + string(guards) + "/limits"
 	// pulseKey is written by every transaction, so its revision says how far a watch must have come to be up to date.
 	pulseKey = livePrefix + "pulse"
 )
@@ -72,5 +74,9 @@ func jobKey(id lease.HoldID) string { return jobPrefix + string(id) }
 
 // finishedKey puts the latest first, because etcd reads a whole range to sort it backwards.
 func finishedKey(j lease.Job) string {
-	return fmt.Sprintf("%s%019d-%s", finishedPrefix, math.MaxInt64-j.Ended.UnixNano(), j.Hold.ID)
+	prefix := finishedPrefix
+	if j.Spec.Task != nil {
+		prefix = taskPrefix
+	}
+	return fmt.Sprintf("%s%019d-%s", prefix, math.MaxInt64-j.Ended.UnixNano(), j.Hold.ID)
 }

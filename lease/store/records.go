@@ -44,7 +44,7 @@ func (r Record) Ending() (e lease.Ending, ok bool) {
 
 // Job returns the record as a finished job, if it is one.
 func (r Record) Job() (j lease.Job, ok bool) {
-	return j, strings.HasPrefix(r.Key, finishedPrefix) && json.Unmarshal(r.Value, &j) == nil && r.Key == finishedKey(j)
+	return j, r.Past() && !r.Ended() && json.Unmarshal(r.Value, &j) == nil && r.Key == finishedKey(j)
 }
 
 // Box returns the record as a box, if it is one.
@@ -59,7 +59,9 @@ func JobRecord(j lease.Job) Record { return recordOf(finishedKey(j), j) }
 func (r Record) Ended() bool { return strings.HasPrefix(r.Key, historyPrefix) }
 
 // Past reports whether the record is an ended hold or a finished job.
-func (r Record) Past() bool { return r.Ended() || strings.HasPrefix(r.Key, finishedPrefix) }
+func (r Record) Past() bool {
+	return r.Ended() || strings.HasPrefix(r.Key, finishedPrefix) || strings.HasPrefix(r.Key, taskPrefix)
+}
 
 // Claim reports whether the record is a hold.
 func (r Record) Claim() bool { return strings.HasPrefix(r.Key, key(claims, "")) }
@@ -112,6 +114,7 @@ const (
 )
 
 // Export streams the lasting records. The history comes last, so that a hold which ends meanwhile is not lost.
+// Finished tasks are left out, because an older release would refuse such a backup. Each box gives a new store its own.
 func Export(ctx context.Context, etcd *clientv3.Client, source Source) Records {
 	const page = 2000
 	return func(yield func(Record, error) bool) {

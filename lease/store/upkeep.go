@@ -122,7 +122,7 @@ func (s *Store) reclaim(ctx context.Context, full bool) error {
 	ctx, cancel := bound(ctx, s.etcd, time.Minute)
 	defer cancel()
 	s.upkeep.reclaimed = time.Now()
-	if err := errors.Join(s.trimHistory(ctx), s.trimJobs(ctx)); err != nil {
+	if err := errors.Join(s.trimHistory(ctx), s.trimJobs(ctx, finishedPrefix), s.trimJobs(ctx, taskPrefix)); err != nil {
 		return fmt.Errorf("cannot trim the history: %w", err)
 	}
 	if s.options.Defragment == nil {

@@ -43,6 +43,9 @@ func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 
 		protocol.RouteSubmit:        call(p.Jobs.Submit),
 		protocol.RouteJobCancel:     steady(box, p.Jobs.Cancel),
+		protocol.RouteJobsCancel:    steady(box, p.Jobs.CancelMany),
+		protocol.RouteJobsUpdate:    steady(box, p.Jobs.Update),
+		protocol.RouteJobsRetry:     call(p.Jobs.Retry),
 		protocol.RouteJobLog:        clients.lasts(forNews, call(p.Jobs.ReadLog), call(p.readLogNow)),
 		protocol.RouteJobs:          stream(p.Report.Jobs),
 		protocol.RouteJobStatus:     steady(box, p.Report.Job),
@@ -79,6 +82,8 @@ func BetweenBoxes(j *jobs.Manager) map[protocol.Route]http.Handler {
 	return map[protocol.Route]http.Handler{
 		jobs.RouteInquire: lab.ForMembers(j.Answer),
 		jobs.RouteTake:    lab.ForMembers(j.HandOver),
+		jobs.RouteTasks:   lab.ForMembers(j.ServeTasks),
+		jobs.RouteErrand:  lab.ForMembers(j.RunErrand),
 		jobs.RouteLog:     lab.ForMembers(j.ServeLog),
 	}
 }

@@ -10,19 +10,23 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
+// Stamp has a request arrive at this box now. Boxes' clocks differ, so it never goes before one that this box has already seen.
+func (m *Manager) Stamp(tx *state.Tx, r *lease.Request) {
+	m.lastOrder = max(m.lastOrder+1, tx.LastOrder+1, time.Now().UnixNano())
+	r.Box, r.Since, r.Order = tx.Self, time.Now().UTC(), m.lastOrder
+}
+
 // Place stamps a new request's arrival, and resolves its box and cards. It looks at them again before it calls a card unknown.
 func (m *Manager) Place(ctx context.Context, r *lease.Request, want protocol.Want) error {
 	var settled, renumberable bool
 	err := m.box.Do(ctx, func(tx *state.Tx) error {
-		// Boxes' clocks differ, so no request goes before one that this box has already seen.
-		m.lastOrder = max(m.lastOrder+1, tx.LastOrder+1, time.Now().UnixNano())
-		r.Box, r.Since, r.Order = tx.Self, time.Now().UTC(), m.lastOrder
+		m.Stamp(tx, r)
 		if tx.Live(r.ID) {
 			settled = true
 			return nil
 		}
 		unresolved := m.resolve(tx.View, r, want)
-		settled = unresolved == nil && (m.inventory.Probed || r.Remote())
+		settled = unresolved == nil && (m.inventory.Probed || r.Remote() || r.Cardless)
 		// An idle box is not probed, and an index may have become another card's meanwhile.
 		renumberable = len(want.Cards) > 0 && (r.Remote() || !m.declared && time.Since(m.inventory.Taken) > lease.ProbeLife)
 		return m.checkCommittable(max(r.Count, len(want.Cards)))

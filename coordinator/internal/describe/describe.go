@@ -31,7 +31,7 @@ func Holder(h lease.Held) protocol.Holder {
 		Since: h.Granted.UTC(), PID: protocol.OrNull(h.Holder.PID), Verdict: h.Judgement.Verdict, Reason: h.Judgement.Reason,
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale, Checks: h.Checks,
 	}
-	report.MemoryMiB = protocol.OrNull(h.Portion)
+	report.Job, report.MemoryMiB = h.Lineage.Name, protocol.OrNull(h.Portion)
 	if h.Timeout > 0 {
 		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}

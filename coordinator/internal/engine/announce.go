@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -14,14 +15,19 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
+var features = string(protocol.Supported())
+
+func (e *Engine) cores() int { return cmp.Or(e.box.Config.CPUs, runtime.NumCPU()) }
+
 // describeBox adds the writes that keep the store's record of this box true, and the other boxes informed of it.
 func (e *Engine) describeBox(tx *state.Tx, c *store.Change) {
 	stored, recorded := tx.Boxes[tx.Self]
-	box := store.Box{ID: tx.Self, Name: tx.Name, Cards: stored.Cards, Policy: e.box.Policy}
+	box := store.Box{ID: tx.Self, Name: tx.Name, Cards: stored.Cards, Policy: e.box.Policy, Cores: e.cores(), Features: features}
 	if e.Cards.Probed(tx.View) {
 		box.Cards = e.Cards.List(tx.View)
 	}
-	if !recorded || stored.Name != box.Name || !stored.Policy.Equal(box.Policy) || !slices.Equal(stored.Cards, box.Cards) {
+	same := recorded && stored.Name == box.Name && stored.Cores == box.Cores && stored.Features == box.Features
+	if !same || !stored.Policy.Equal(box.Policy) || !slices.Equal(stored.Cards, box.Cards) {
 		c.PutBox(box)
 	}
 	if !e.box.Link().Shared() {
@@ -37,7 +43,7 @@ func (e *Engine) describeBox(tx *state.Tx, c *store.Change) {
 func (e *Engine) Announcement() store.Coordinator {
 	return store.Coordinator{
 		PID: lease.PID(os.Getpid()), Boot: e.box.Host.Boot(), Release: e.box.Release, Protocol: protocol.Version,
-		Notifies: e.Alarms.Wants(protocol.CardUndecidable), Features: string(protocol.Supported()),
+		Notifies: e.Alarms.Wants(protocol.CardUndecidable), Features: features,
 	}
 }
 

@@ -27,7 +27,7 @@ func (e *Engine) snapshot(v *state.View, ending *lease.Ending) lease.Snapshot {
 	inventory := e.Cards.Inventory(v)
 	holds := slices.DeleteFunc(e.Holders(v), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
 	s := lease.Snapshot{
-		Slots: inventory.Slots, Partial: inventory.Partial, Drain: v.Draining(v.Self),
+		Slots: inventory.Slots, Partial: inventory.Partial, Drain: v.Draining(v.Self), Cores: e.cores(),
 		Holds: slices.Concat(holds, e.Holds.Unproven(v), e.Jobs.Unclaimed(v)),
 	}
 	if e.member.Awaited {
@@ -110,7 +110,7 @@ func (e *Engine) planOfNoGrants(v *state.View, q state.Question) *queue.Plan {
 func (e *Engine) planAbroad(v *state.View, box lease.BoxID, q state.Question) *queue.Plan {
 	now, sight, silence := time.Now(), v.Sights[box], v.Silence(box, v.NameOf(box))
 	s := lease.Snapshot{
-		Foreign: true, Silence: silence, Drain: v.Draining(box), Holds: e.Holds.On(v, box),
+		Foreign: true, Silence: silence, Drain: v.Draining(box), Holds: e.Holds.On(v, box), Cores: v.Boxes[box].Cores,
 		Slots: cards.Sighted(v, box, silence == "" && sight.Answers >= q.Asked, now), Partial: e.Cards.CatalogOf(v, box).Partial,
 	}
 	e.govern(v, &s, box, nil)

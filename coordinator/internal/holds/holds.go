@@ -123,7 +123,7 @@ func (m *Manager) Open(tx *state.Tx, journal Journal) (err error) {
 	}
 	holds, err := m.readJournal(tx)
 	for _, h := range holds {
-		if len(h.Cards) > 0 {
+		if h.Placed() {
 			tx.Claims[h.ID] = h
 		}
 	}

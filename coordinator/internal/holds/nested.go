@@ -14,9 +14,11 @@ import (
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
 // It returns a grant if the caller needs no hold of its own.
 func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
-	outer, inside := host.Enclosing(tx.Host, lineage, tx.OwnHolds())
+	// A hold with no card has none to lend, and none that anybody waits for. So what is inside it queues for its own.
+	apart := func(h lease.Hold) bool { return len(h.Cards) == 0 && !r.Cardless }
+	outer, inside := host.Enclosing(tx.Host, lineage, slices.DeleteFunc(tx.OwnHolds(), apart))
 	// A shell that holds a card for itself can still start a run that takes another.
-	if marked, ok := tx.Claims[r.Within]; ok && (!inside || !outer.Kind.Kept()) {
+	if marked, ok := tx.Claims[r.Within]; ok && !apart(marked) && (!inside || !outer.Kind.Kept()) {
 		outer, inside = marked, false
 	} else if !inside {
 		r.Within = ""
@@ -24,6 +26,11 @@ func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) 
 	}
 	r.Within = outer.ID
 	if !outer.Kind.Kept() || !inside && !outer.BelongsTo(r.User, tx.Self) {
+		return nil, nil
+	}
+	if r.Cardless && inside {
+		return &protocol.Grant{Hold: outer.ID, Cards: []lease.Card{}, Nested: true}, nil
+	} else if r.Cardless {
 		return nil, nil
 	}
 	if err := checkFits(r, outer); err != nil || !inside || r.Kind != lease.Run {

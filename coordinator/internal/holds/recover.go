@@ -32,7 +32,7 @@ func (m *Manager) Recover(tx *state.Tx) ([]lease.Hold, error) {
 	for _, h := range entries {
 		switch {
 		case hasEnded(tx.View, h, endings):
-		case len(h.Cards) == 0:
+		case !h.Placed():
 			requests = append(requests, h.Request)
 		default:
 			if err := m.restoreOrStandIn(tx, h, stored[h.ID].ID == ""); err != nil {
@@ -66,7 +66,7 @@ func (m *Manager) readJournal(tx *state.Tx) (holds []lease.Hold, err error) {
 	entries, err := m.journal.Entries()
 	for _, entry := range entries {
 		h := entry.Hold
-		m.journaled[h.ID] = journal.Mark{Granted: len(h.Cards) > 0 || entry.Damage != nil}
+		m.journaled[h.ID] = journal.Mark{Granted: h.Placed() || entry.Damage != nil}
 		if entry.Damage != nil {
 			h = damagedHold(entry)
 		}
@@ -119,7 +119,7 @@ func (m *Manager) endingsOf(tx *state.Tx, holds []lease.Hold) (map[lease.HoldID]
 	const clockDifference = time.Hour
 	missing, since := map[lease.HoldID]time.Time{}, time.Now()
 	for _, h := range holds {
-		if len(h.Cards) == 0 {
+		if !h.Placed() {
 			continue
 		}
 		missing[h.ID] = h.Granted

@@ -56,9 +56,15 @@ func (f *fifo) take() lease.HoldID {
 func (f *fifo) empty() bool { return len(f.ids) == 0 }
 
 // touch is for whoever changes a job outside Reconcile.
-func (m *Manager) touch(id lease.HoldID) { m.agenda.urgent.add(id) }
+func (m *Manager) touch(id lease.HoldID) {
+	m.agenda.urgent.add(id)
+	if array, isTask := m.arrayOf[id]; isTask {
+		m.agenda.urgent.add(array)
+		delete(m.arrayOf, id)
+	}
+}
 
-// dragAlong is for a job that others may wait for. If it has succeeded they are urgent, or a later job would get their cards.
+// dragAlong is for a job that others may wait for. Those that its end lets start are urgent, or a later job would get their cards.
 func (m *Manager) dragAlong(v *state.View, id lease.HoldID) {
 	dependents, list := v.Index.Dependents(id), &m.agenda.backlog
 	if len(dependents) > 0 && !v.Unfinished(id) {
@@ -68,7 +74,11 @@ func (m *Manager) dragAlong(v *state.View, id lease.HoldID) {
 		}
 	}
 	for _, dependent := range dependents {
-		list.add(dependent.ID)
+		if slices.Contains(dependent.Awaits, lease.Dependency{Job: id, On: lease.OnEnd}) || slices.Contains(dependent.Awaits, lease.Dependency{Job: id, On: lease.OnFailure}) {
+			m.agenda.urgent.add(dependent.ID)
+		} else {
+			list.add(dependent.ID)
+		}
 	}
 }
 
@@ -90,7 +100,7 @@ func (m *Manager) gather(tx *state.Tx) {
 		a.urgent.add(slices.Sorted(maps.Keys(m.jobs))...)
 	}
 	for _, id := range changed {
-		a.urgent.add(id)
+		m.touch(id)
 		m.dragAlong(tx.View, id)
 	}
 	for id := range state.InOrder(tx.Claims) {

@@ -48,6 +48,7 @@ func (m *Manager) standIn(v *state.View, id lease.HoldID) lease.Job {
 		ID: id, Kind: lease.JobKind, Box: cmp.Or(known.Box, v.Self), User: cmp.Or(known.User, lease.User{Name: "unknown"}), Since: known.Since, Order: known.Order,
 		Lane: fmt.Sprintf("%.*s", longest, known.Lane), Program: fmt.Sprintf("%.*s", longest, known.Program),
 	}}}
+	job.Hold.Lineage = known.Lineage
 	job.Spec = lease.JobSpec{Version: protocol.Version, Key: fmt.Sprintf("%.*s", protocol.LongestKey, entry.Job.Spec.Key)}
 	return job
 }

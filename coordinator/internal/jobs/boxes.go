@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // The routes between boxes.
@@ -18,10 +20,57 @@ const (
 	RouteInquire protocol.Route = "/job/offer"
 	RouteTake    protocol.Route = "/job/take"
 	RouteLog     protocol.Route = "/job/log"
+	RouteTasks   protocol.Route = "/job/tasks"
+	RouteErrand  protocol.Route = "/job/errand"
 )
 
 // BoxPatience is how long another box has to answer.
 const BoxPatience = 3 * time.Second
+
+// ask has a job's own box serve a request, which may be this one.
+func ask[Request, Reply protocol.Message](ctx context.Context, m *Manager, box lease.BoxID, route protocol.Route,
+	serve func(context.Context, lease.BoxID, Request) (Reply, error), request Request, reply Reply,
+) (Reply, error) {
+	var own bool
+	err := m.box.Read(ctx, func(v *state.View) error {
+		own = box == v.Self
+		if silence := v.Silence(box, cmp.Or(v.NameOf(box), "its box")); !own && silence != "" {
+			return protocol.Errorf(protocol.Unavailable, "only the job's own box can do that, and %s", silence).With("to see which boxes answer:  dibs lab members")
+		}
+		return v.Lacks(box, protocol.Sweeps)
+	})
+	switch {
+	case err != nil:
+		return reply, err
+	case own:
+		return serve(ctx, box, request)
+	}
+	// An update may have to ask other boxes in turn.
+	ctx, cancel := context.WithTimeout(ctx, 4*BoxPatience)
+	defer cancel()
+	return reply, m.box.Link().Call(ctx, box, route, request, reply)
+}
+
+// extended reports whether a job has anything that an older box would ignore.
+func extended(j lease.Job) bool {
+	h, spec := j.Hold, j.Spec
+	return h.Cardless || h.Edits.Count > 0 || h.Lineage.Name != "" || spec.Array != nil || len(spec.Needs) > 0 ||
+		spec.Retries > 0 || !spec.Begin.IsZero() || spec.Paused || spec.Output != "" || spec.StoredScript != ""
+}
+
+// leaveOutOlder is for a job that has just come to need the feature Sweeps.
+func leaveOutOlder(v *state.View, r *lease.Request) error {
+	var refusal error
+	r.Among = slices.DeleteFunc(slices.Clone(r.Among), func(box lease.BoxID) bool {
+		lack := v.Lacks(box, protocol.Sweeps)
+		refusal = cmp.Or(refusal, lack)
+		return lack != nil
+	})
+	if len(r.Among) > 0 {
+		return nil
+	}
+	return refusal
+}
 
 // Inquiry asks a box whether it would run a job. It has nothing secret.
 type Inquiry struct {
@@ -47,7 +96,7 @@ func (m *Manager) Answer(ctx context.Context, _ lease.BoxID, q *Inquiry) (*proto
 func (m *Manager) vet(ctx context.Context, q *Inquiry) (account launch.Account, err error) {
 	var unmet error
 	err = m.box.Read(ctx, func(v *state.View) error {
-		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Memory: q.Memory})
+		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Cardless: q.Needs == 0, Memory: q.Memory})
 		return nil
 	})
 	if err != nil {
@@ -121,7 +170,51 @@ func (m *Manager) chooseBoxes(ctx context.Context, b *submission) error {
 	case len(r.Among) == 0:
 		return protocol.AsError(failure, protocol.Impossible)
 	}
+	if r.Array != nil {
+		b.entry.Here, b.entry.Boxes, r.Among = true, r.Among, nil
+	}
 	return nil
+}
+
+// idleElsewhere is a notice for a job that waits here for cards which another box has free, and would give it. Otherwise it is empty.
+func (m *Manager) idleElsewhere(ctx context.Context, b *submission) string {
+	r := b.entry.Job.Hold.Request
+	if b.Anywhere || b.Box != "" || len(b.Cards) > 0 || b.who.User.ID == "0" || !m.box.Link().Shared() {
+		return ""
+	}
+	var idle []candidate
+	names := map[lease.BoxID]string{}
+	// The notice is not worth an error.
+	_ = m.box.Read(ctx, func(v *state.View) error {
+		waiting := cmp.Or(append(v.Index.Tasks(r.ID), v.Index.Request(r.ID))...)
+		if waiting == nil {
+			return nil
+		}
+		if _, wait := v.Glancer().Locate(waiting); wait == nil || wait.Cause != lease.Taken {
+			return nil
+		}
+		for _, box := range v.Others() {
+			if v.StateOf(box.ID) == protocol.BoxUp && len(v.Queue(box.ID)) == 0 && unclaimedCards(v, box) >= r.Needs() {
+				idle, names[box.ID] = append(idle, candidate{id: box.ID}), box.Name
+			}
+		}
+		return nil
+	})
+	m.inquire(ctx, idle, *inquiryOf(&r, b.Dir))
+	for _, other := range idle {
+		if other.refusal == nil {
+			return fmt.Sprintf("it waits here while %s has cards that nobody holds; to let it run on any box:  dibs update %s --anywhere", names[other.id], r.ID)
+		}
+	}
+	return ""
+}
+
+func unclaimedCards(v *state.View, box store.Box) int {
+	cards := slices.Clone(box.Cards)
+	for _, h := range v.Claims {
+		cards = slices.DeleteFunc(cards, h.Covers)
+	}
+	return len(cards)
 }
 
 // candidates have the refusals that need no asking.
@@ -136,6 +229,8 @@ func (b *submission) candidates(v *state.View) (others []candidate) {
 			other.refusal = protocol.Errorf(protocol.ProtocolMismatch, "%s", silence)
 		case b.who.User.ID == "0":
 			other.refusal = rootRefusal(box.Name)
+		case extended(b.entry.Job) && v.Lacks(box.ID, protocol.Sweeps) != nil:
+			other.refusal = v.Lacks(box.ID, protocol.Sweeps)
 		case silence != "":
 			other.refusal = protocol.Errorf(protocol.Unavailable, "%s", silence)
 		case b.entry.Attributes != nil && !protocol.Features(v.Up[box.ID].Features).Has(protocol.JobAttributes):

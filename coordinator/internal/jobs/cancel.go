@@ -1,9 +1,13 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/sweep"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -11,65 +15,207 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// Cancel takes a queued job out of the queue. For a running one it leaves word on the claim, which the job's own box acts on.
+// Cancel is CancelMany for one job, which it describes.
 func (m *Manager) Cancel(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
-	var id lease.HoldID
-	reply := &protocol.JobReply{}
-	write := func(tx *state.Tx) error {
-		return tx.WriteOr(func(c *store.Change) error {
-			job, err := m.Find(tx.View, who, q.Job)
-			if err != nil {
-				return err
-			}
-			id, reply.Unchanged = job.Hold.ID, job.State.Finished()
-			switch unactionable := protocol.CheckActionable(job); {
-			case !who.Manages(job.Hold.Request, tx.Self):
-				return protocol.Errorf(protocol.NotAllowed, "job %s belongs to %s, and only they or root may cancel it", id, job.Hold.User.Name)
-			case job.State.Finished():
-				return nil
-			case protocol.HasCode(unactionable, protocol.IncompatibleProtocol):
-				return unactionable
-			default:
-				return m.newRound(tx, c).cancel(id, who.User)
-			}
-		})
+	// An empty name is no job's.
+	acted, err := m.CancelMany(ctx, who, &protocol.Selection{Jobs: []string{cmp.Or(q.Job, " ")}})
+	if err != nil {
+		return nil, err
 	}
-	cancel := func(tx *state.Tx) error {
-		if err := write(tx); err != nil {
-			return err
-		}
-		tx.Retry(id)
-		m.touch(id)
-		return nil
+	if len(acted.Refusals) > 0 {
+		return nil, acted.Refusals[0]
 	}
-	return reply, m.box.Apply(ctx, cancel, func(tx *state.Tx) error {
-		job, err := m.Find(tx.View, who, string(id))
+	reply := &protocol.JobReply{Unchanged: len(acted.Changed) == 0}
+	return reply, m.box.Observe(ctx, func(v *state.View) error {
+		job, err := m.Find(v, who, q.Job)
 		if err == nil {
-			reply.Job = m.Reporter.DescribeJob(tx.View, who, job)
+			reply.Job = m.Reporter.DescribeJob(v, who, job)
 		}
 		return err
 	})
 }
 
-func (r *round) cancel(id lease.HoldID, by lease.User) error {
-	if request, queued := r.tx.Requests[id]; queued {
-		return r.dequeue(request, lease.Cancelled, life.CancelledBy(by.Name))
+// cancellation is one that is under way.
+type cancellation struct {
+	who peer.Peer
+	// kill is false if it is only for what has not started.
+	kill bool
+	// left are the jobs that are still to be dealt with, and unlisted those that the store had no request or claim for just now.
+	left, unlisted []lease.Job
+	changed        map[lease.HoldID]bool
+	refusals       protocol.Acted
+}
+
+// CancelMany takes queued jobs out of the queue. For running ones and arrays it leaves word in the store, which their own boxes act on.
+// This box starts none of them meanwhile, and the order is such that no other box gets to.
+func (m *Manager) CancelMany(ctx context.Context, who peer.Peer, s *protocol.Selection) (*protocol.Acted, error) {
+	jobs, err := m.selected(ctx, who, s, "cancel")
+	if err != nil {
+		return nil, err
 	}
-	if h, held := r.tx.Claims[id]; held {
-		if h.Cancel.Name == "" {
-			h.Cancel = by
-			r.change.Amend(h)
+	c := &cancellation{who: who, kill: len(s.States) == 0 || slices.Contains(s.States, lease.Running), changed: map[lease.HoldID]bool{}}
+	m.box.Update(ctx, func(tx *state.Tx) {
+		lastFirst(tx.View, jobs)
+		m.halt(jobs, 1)
+	})
+	defer m.box.Update(ctx, func(*state.Tx) { m.halt(jobs, -1) })
+
+	const mostTries = 5
+	c.unlisted = slices.Clone(jobs)
+	for try := 0; try < mostTries && len(c.unlisted) > 0; try++ {
+		state.Sleep(ctx, time.Duration(try)*20*time.Millisecond)
+		if err := m.cancelAll(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	acted := &c.refusals
+	for _, job := range c.unlisted {
+		refuse(acted, job, protocol.Errorf(protocol.Busy, "its box has still to tell the store what became of it").With("try again; to see it:  dibs show "+string(job.Hold.JobName())))
+	}
+	return acted, m.box.Observe(ctx, func(v *state.View) error {
+		for _, job := range slices.Backward(jobs) {
+			switch name := job.Hold.JobName(); {
+			case !c.changed[name]:
+				acted.Unchanged = append(acted.Unchanged, name)
+			case c.kill && v.Unfinished(job.Hold.ID):
+				acted.Changed, acted.Ending = append(acted.Changed, name), append(acted.Ending, name)
+			default:
+				acted.Changed = append(acted.Changed, name)
+			}
 		}
 		return nil
+	})
+}
+
+func (m *Manager) halt(jobs []lease.Job, by int) {
+	for _, job := range jobs {
+		m.halted[job.Hold.ID] += by
+		if m.halted[job.Hold.ID] <= 0 {
+			delete(m.halted, job.Hold.ID)
+		}
 	}
-	if force, forced := r.tx.Forced[id]; forced {
+}
+
+// cancelAll tries the unlisted jobs once more.
+func (m *Manager) cancelAll(ctx context.Context, c *cancellation) error {
+	c.left, c.unlisted = c.unlisted, nil
+	for len(c.left) > 0 {
+		if err := m.box.Do(ctx, func(tx *state.Tx) error { return m.cancelSome(tx, c) }); err != nil {
+			return err
+		}
+	}
+	pending := c.unlisted
+	c.unlisted = nil
+	for _, job := range pending {
+		if job.Spec.Task == nil || job.State != lease.Queued {
+			c.unlisted = append(c.unlisted, job)
+		} else if done, err := m.sendErrand(ctx, c.who, job, Errand{Cancel: true}); err != nil {
+			refuse(&c.refusals, job, err)
+		} else if done.Changed {
+			c.changed[job.Hold.JobName()] = true
+		} else {
+			c.unlisted = append(c.unlisted, job)
+		}
+	}
+	return nil
+}
+
+// cancelSome makes one transaction.
+func (m *Manager) cancelSome(tx *state.Tx, c *cancellation) error {
+	var taken int
+	var cancelled, unlisted []lease.Job
+	err := tx.WriteOr(func(change *store.Change) error {
+		r := m.newRound(tx, change)
+		cancelled, unlisted = nil, nil
+		for taken = 0; taken < min(len(c.left), jobsPerTurn) && change.Roomy(); taken++ {
+			job, err := m.refreshed(tx.View, c.left[taken])
+			if err != nil {
+				return err
+			}
+			if job.State.Finished() {
+				continue
+			}
+			switch listed, err := r.cancel(job.Hold.ID, c); {
+			case err != nil:
+				return err
+			case listed:
+				cancelled = append(cancelled, job)
+			default:
+				unlisted = append(unlisted, job)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, job := range cancelled {
+		c.changed[job.Hold.JobName()] = true
+		tx.Retry(job.Hold.ID)
+		m.touch(job.Hold.ID)
+	}
+	c.left, c.unlisted = c.left[taken:], append(c.unlisted, unlisted...)
+	return nil
+}
+
+// refreshed returns the attempt that is a job's latest by now.
+func (m *Manager) refreshed(v *state.View, job lease.Job) (lease.Job, error) {
+	if id := job.Hold.ID; job.State.Finished() || v.Unfinished(id) || m.jobs[id] != nil && v.Aside(id) != nil {
+		return job, nil
+	}
+	latest, err := m.Latest(v, job.Hold.JobName())
+	return *cmp.Or(latest, &job), err
+}
+
+// cancelPending has a task go straight to its last record, unless it has been issued.
+func (m *Manager) cancelPending(tx *state.Tx, e *Errand) (changed bool, err error) {
+	j, request := m.jobs[e.ID], tx.Index.Request(e.ID)
+	if j == nil || request == nil || request.Array == nil || e.Task == nil {
+		return false, nil
+	}
+	a, err := m.openArray(e.ID, j)
+	if err != nil {
+		return false, err
+	}
+	index, found := a.spec.Index(*e.Task)
+	if !found || a.At(index).Stage != sweep.Pending {
+		return false, nil
+	}
+	template, err := m.spool.Entry(e.ID)
+	if err != nil {
+		return false, err
+	}
+	template.Job.Hold.Request = *request
+	err = m.issue(tx, template, a, []int{index}, e.By)
+	return err == nil, err
+}
+
+// cancel reports whether the store has anything of the job to act on.
+func (r *round) cancel(id lease.HoldID, c *cancellation) (listed bool, err error) {
+	by := c.who.User
+	request, queued := r.tx.Requests[id]
+	h, held := r.tx.Claims[id]
+	force, forced := r.tx.Forced[id]
+	_, mayRun := r.unclaimed[id]
+	switch {
+	case queued && request.Array != nil:
+		p := *request.Array
+		p.Stopped, p.Cancel, p.Kill = life.CancelledBy(by.Name), by, p.Kill || c.kill
+		request.Array = &p
+		r.change.AmendRequest(request)
+	case queued:
+		err = r.dequeue(request, lease.Cancelled, life.CancelledBy(by.Name))
+	case held && h.Cancel.Name == "":
+		h.Cancel = by
+		r.change.Amend(h)
+	case held:
+	case forced:
 		force.Hold.Cancel = by
 		r.change.AmendForce(force)
-		return nil
-	}
-	if _, mayRun := r.unclaimed[id]; !mayRun && r.jobs[id] != nil && r.tx.Aside(id) != nil {
+	case !mayRun && r.jobs[id] != nil && r.tx.Aside(id) != nil:
 		r.cancelAside(id, by)
-		return nil
+	default:
+		return false, nil
 	}
-	return protocol.Errorf(protocol.Busy, "the box of job %s has still to tell the store what became of it", id).With("try again; to see it:  dibs show " + string(id))
+	return true, err
 }

@@ -13,8 +13,34 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// Find takes an id, one of the caller's keys, or the start of an id, in that order.
+// Find returns the latest attempt at a job. One that has no record yet has the state Queued, which no record has.
 func (m *Manager) Find(v *state.View, who peer.Peer, name string) (lease.Job, error) {
+	attempts, err := m.attempts(v, who, name)
+	if err != nil {
+		return lease.Job{}, err
+	}
+	return attempts[len(attempts)-1], nil
+}
+
+// attempts lists those from the one that is named on. A task is named by its array, a dot and its number.
+func (m *Manager) attempts(v *state.View, who peer.Peer, name string) ([]lease.Job, error) {
+	first, err := m.findFirst(v, who, name)
+	if err == nil {
+		return m.following(v, first)
+	}
+	arrayName, number, isTask := cutTask(name)
+	if !isTask || !protocol.HasCode(err, protocol.JobNotFound) {
+		return nil, err
+	}
+	array, unfound := m.Find(v, who, arrayName)
+	if unfound != nil || array.Spec.Array == nil {
+		return nil, err
+	}
+	return m.attemptsAtTask(v, array, number)
+}
+
+// findFirst takes an id, one of the caller's keys, or the start of an id, in that order.
+func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Job, error) {
 	const shortestPrefix = 4
 	prefix := strings.ToLower(strings.TrimSpace(name))
 	if id := lease.HoldID(prefix); id.Valid() {
@@ -42,7 +68,13 @@ func (m *Manager) Find(v *state.View, who peer.Peer, name string) (lease.Job, er
 		case len(ids) > 1:
 			return lease.Job{}, protocol.Errorf(protocol.InvalidRequest, "%q could be any of %s: give more digits", prefix, ids)
 		case len(ids) == 1 && string(ids[0]) != prefix:
-			return m.Find(v, who, string(ids[0]))
+			return m.findFirst(v, who, string(ids[0]))
+		}
+	}
+	// The history may have dropped its first attempt.
+	for _, id := range []lease.HoldID{lease.HoldID(prefix), protocol.KeyedJobID(who.User.Name, name)} {
+		if record, err := m.laterAttempt(v, id); err != nil || record != nil {
+			return *cmp.Or(record, &lease.Job{}), err
 		}
 	}
 	if err := v.Unheard(); err != nil {

@@ -1,9 +1,13 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
@@ -25,11 +29,20 @@ func (m *Manager) Presence(v *state.View, r *lease.Request, box lease.BoxID, end
 	// Its wait ran out while nothing could cancel it.
 	case !r.Expires.IsZero() && time.Since(r.Expires) > m.lateStart(v):
 		return lease.Absent, "no coordinator could start it in time"
+	case m.halted[r.ID] > 0:
+		return lease.Absent, "it is being cancelled"
 	// The very next step unblocks it, and a later job must not get the card first.
-	case j != nil && ending != nil && r.After == ending.Hold.ID:
+	case j != nil && ending != nil && r.After == ending.Hold.ID && !r.Paused:
 		return lease.Returning, ""
-	case r.After != "":
-		return lease.Absent, ""
+	case r.Deferred():
+		return lease.Absent, life.Deferral(r)
+	case r.Array != nil:
+		return lease.Absent, "its box is about to queue its next task"
+	case r.Lineage.Array != "" && taskDeferral(v, r, ending) != "":
+		return lease.Absent, taskDeferral(v, r, ending)
+	// The very next step stores its edit, or counts a failure that may stop its array.
+	case j != nil && j.edits > r.Edits.Count, followsFailure(r, ending):
+		return lease.Returning, ""
 	case r.Unbound() && r.Box != v.Self && v.Silence(r.Box, "") != "":
 		return lease.Absent, "it is still on the box that it was submitted on, and " + v.Silence(r.Box, v.NameOf(r.Box))
 	case box != v.Self:
@@ -47,6 +60,34 @@ func (m *Manager) Presence(v *state.View, r *lease.Request, box lease.BoxID, end
 	default:
 		return lease.Present, ""
 	}
+}
+
+// taskDeferral says why a task's array keeps it from starting, or is "".
+func taskDeferral(v *state.View, task *lease.Request, ending *lease.Ending) string {
+	array := v.Index.Request(task.Lineage.Array)
+	switch {
+	case array == nil || array.Array == nil:
+		return "the store has no word of its array; that array's box may be silent"
+	case array.Array.Stopped != "":
+		return "its array is being stopped"
+	case array.Paused:
+		return "its array is paused"
+	case array.Array.MaxRunning == 0:
+		return ""
+	}
+	// Tasks that were queued under a higher limit must keep to a new one.
+	running := Running(v, array.ID)
+	if ending != nil && ending.Hold.Lineage.Array == array.ID {
+		running--
+	}
+	if running >= array.Array.MaxRunning {
+		return fmt.Sprintf("its array has %d running, and --max-running is %d", running, array.Array.MaxRunning)
+	}
+	return ""
+}
+
+func followsFailure(r *lease.Request, ending *lease.Ending) bool {
+	return ending != nil && r.Lineage.Array != "" && ending.Hold.Lineage.Array == r.Lineage.Array && *cmp.Or(ending.ExitCode, new(1)) != 0
 }
 
 // lateStart is how long after its wait has run out a job may still start, because a probe or another box was slow to answer.
@@ -89,14 +130,37 @@ func (m *Manager) prepareKeeper(v *state.View, j *job, h lease.Hold) error {
 	home := lease.Variable{Name: "DIBS_HOME", Value: m.box.Config.Home}
 	j.order = &holder.Order{
 		Hold: h.ID, Command: spec.Command, Dir: spec.Dir, Umask: entry.Umask,
-		Environment: environment, Variables: append(lease.Environment(h.ID, h.Cards, manner.ByUUID), home),
-		Timeout: spec.Timeout, Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
+		Environment: environment, Variables: slices.Concat(lease.Environment(h.ID, h.Cards, manner.ByUUID), variablesOf(entry.Job), []lease.Variable{home}),
+		Script: entry.Script, Output: OutputOf(entry.Job), Appending: j.lineage.Ran > 0,
+		Timeout: life.Limit(entry.Job), Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
 	}
 	j.keeper = m.takeSpare(v, j)
 	if j.keeper == nil {
 		j.keeper, err = m.spawn(entry)
 	}
 	return err
+}
+
+// variablesOf also unsets those that a job has from the task that submitted it.
+func variablesOf(job lease.Job) []lease.Variable {
+	var array, number, entry string
+	if task := job.Spec.Task; task != nil {
+		array, _, _ = cutTask(string(job.Hold.JobName()))
+		number, entry = strconv.Itoa(task.Number), task.Entry
+	}
+	return []lease.Variable{
+		{Name: "DIBS_JOB", Value: string(job.Hold.JobName())}, {Name: "DIBS_ATTEMPT", Value: strconv.Itoa(job.Hold.Lineage.Ran + 1)},
+		{Name: "DIBS_ARRAY", Value: array}, {Name: "DIBS_TASK", Value: number}, {Name: "DIBS_ENTRY", Value: entry},
+	}
+}
+
+// OutputOf is the path of a job's own copy of its logs, or "". An array's has the names in braces still.
+func OutputOf(job lease.Job) string {
+	if job.Spec.Array != nil {
+		return job.Spec.Output
+	}
+	task := cmp.Or(job.Spec.Task, &lease.Task{})
+	return strings.NewReplacer("{job}", string(job.Hold.JobName()), "{task}", strconv.Itoa(task.Number)).Replace(job.Spec.Output)
 }
 
 func (m *Manager) spawn(entry spool.Entry) (Keeper, error) {
@@ -118,14 +182,8 @@ func (m *Manager) Start(_ *state.Tx, h lease.Hold) {
 	j := m.jobs[h.ID]
 	keeper, order := j.keeper, *j.order
 	j.Job, j.filed, j.keeper, j.order = j.Start(h), true, nil, nil
-	m.box.Go("start "+string(h.ID), func(ctx context.Context) {
-		keeper.Start(ctx, order)
-		m.deleteEnvironment(h.ID)
-	})
+	m.box.Go("start "+string(h.ID), func(ctx context.Context) { keeper.Start(ctx, order) })
 }
-
-// deleteEnvironment does so if the job has started. If it cannot tell, the job's end deletes it.
-func (m *Manager) deleteEnvironment(id lease.HoldID) { _, _ = m.spool.Started(id) }
 
 // Fail is for a committed grant whose keeper gets no order. The grant is taken back when that has exited.
 func (m *Manager) Fail(tx *state.Tx, h lease.Hold, cause error) (takeBack bool) {
@@ -144,7 +202,7 @@ func (m *Manager) Finish(tx *state.Tx, c *store.Change, e *lease.Ending) (unstar
 	if j == nil {
 		return false, nil
 	}
-	j.last = nil
+	j.last, e.Hold.Lineage = nil, cmp.Or(e.Hold.Lineage, j.lineage)
 	if e.Hold.Box != tx.Self || e.How == lease.Forced {
 		return false, nil
 	}
@@ -178,7 +236,7 @@ func (m *Manager) Finish(tx *state.Tx, c *store.Change, e *lease.Ending) (unstar
 func (m *Manager) Finished(tx *state.Tx, e lease.Ending) {
 	switch j := m.jobs[e.Hold.ID]; {
 	case j != nil && j.last != nil:
-		m.archive(tx, *j.last)
+		_ = m.archive(tx, *j.last) // the next step finds it unlisted, and tries again
 		if e.At.Sub(e.Hold.Granted) < brief {
 			m.spare.until = time.Now().Add(brief)
 		}
@@ -210,11 +268,21 @@ func (m *Manager) Buried(_ *state.Tx, h lease.Hold) {
 	}
 }
 
-func (m *Manager) archive(tx *state.Tx, finished lease.Job) {
-	m.box.Log.Info("a job has finished", "job", finished.Hold.ID, "state", finished.State, "reason", finished.Reason)
+func (m *Manager) archive(tx *state.Tx, finished lease.Job) error {
+	id := finished.Hold.ID
+	// The box that it was submitted on may have its entry too.
+	if finished.Again && m.jobs[id].Phase >= life.Started {
+		if err := m.addNext(tx, finished); err != nil {
+			return err
+		}
+	}
+	m.box.Log.Info("a job has finished", "job", finished.Hold.JobName(), "hold", id, "state", finished.State, "reason", finished.Reason)
 	m.spool.Finish(finished, m.logLimit())
-	m.disown(finished.Hold.ID)
-	m.dragAlong(tx.View, finished.Hold.ID)
-	tx.Retry(finished.Hold.ID)
-	m.Reporter.JobFinished(tx.View, finished)
+	m.disown(id)
+	m.dragAlong(tx.View, id)
+	tx.Retry(id)
+	if !finished.Again && finished.Spec.Task == nil {
+		m.Reporter.JobFinished(tx.View, finished)
+	}
+	return nil
 }

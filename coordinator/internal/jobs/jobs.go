@@ -26,6 +26,7 @@ import (
 
 // Cards is what this package needs to know of cards.
 type Cards interface {
+	Stamp(*state.Tx, *lease.Request)
 	Place(context.Context, *lease.Request, protocol.Want) error
 	CheckFits(*state.View, lease.Request) error
 	ProbeTime(*state.View, lease.BoxID) time.Duration
@@ -44,7 +45,7 @@ type Reporter interface {
 
 // Spool is described by package spool, which has the real one.
 type Spool interface {
-	Add(e spool.Entry, environment [][]byte) error
+	Add(e spool.Entry, environment [][]byte, parts ...spool.Content) error
 	Update(spool.Entry) error
 	Remove(lease.HoldID)
 	CheckRoom() error
@@ -53,6 +54,12 @@ type Spool interface {
 	Environment(lease.HoldID) ([][]byte, error)
 	Result(lease.HoldID) (holder.Result, error)
 	Started(lease.HoldID) (bool, error)
+	MoveLimit(lease.HoldID, time.Duration) error
+
+	ReadPart(id lease.HoldID, part spool.Part, at, size int64) ([]byte, error)
+	PatchLedger(lease.HoldID, []spool.Patch) error
+	ForRetry(lease.HoldID) (spool.Entry, [][]byte, error)
+	Retried(lease.HoldID)
 
 	Finish(j lease.Job, logLimit int64)
 	Finished(lease.HoldID) *lease.Job
@@ -103,6 +110,10 @@ type Manager struct {
 	// jobs has one for each unfinished entry.
 	jobs   map[lease.HoldID]*job
 	agenda agenda
+	// arrayOf has, for the tasks that are issued, the array of this box that is to hear of their next change.
+	arrayOf map[lease.HoldID]lease.HoldID
+	// halted counts the cancels under way that cover each job.
+	halted map[lease.HoldID]int
 	// sizes sums up each user's, by job.size.
 	sizes map[lease.UserID]int64
 	// unclaimed are the holds of jobs that may run, until the store has them again.
@@ -123,13 +134,18 @@ type Manager struct {
 // job is what is kept in memory of an entry. Its command and environment stay on disk.
 type job struct {
 	life.Job
-	// user and timeout are the entry's.
+	// These are the entry's. edits counts those.
 	user    lease.UserID
 	timeout time.Duration
+	lineage lease.Lineage
+	edits   int
+	// array is nil for any other job, and until an array's files have been read.
+	array *array
 	// size is about what its record takes of the store.
 	size int64
-	// unblocked says that it need wait for no other job, and that its entry does not say so yet.
-	unblocked bool
+	// noted is how far its wait had come when its entry was last written, and unnoted a request that has come further, or nil.
+	noted   advance
+	unnoted *lease.Request
 	// unread says why its files could not be read. Nothing else is known of it then.
 	unread error
 	// filed says that the store is known to have its record, and saved is the version of its hold that the entry has.
@@ -163,6 +179,8 @@ func New(box *state.Box) *Manager {
 		box:       box,
 		jobs:      map[lease.HoldID]*job{},
 		agenda:    agenda{budget: actionsPerPass},
+		arrayOf:   map[lease.HoldID]lease.HoldID{},
+		halted:    map[lease.HoldID]int{},
 		sizes:     map[lease.UserID]int64{},
 		unclaimed: map[lease.HoldID]lease.Hold{},
 		retracted: map[lease.HoldID]bool{},
@@ -214,7 +232,8 @@ func sizeOf(j lease.Job) int64 {
 }
 
 func (m *Manager) adopt(entry spool.Entry, started bool) {
-	j := &job{user: entry.Account.User, timeout: entry.Job.Spec.Timeout, size: sizeOf(entry.Job)}
+	j := &job{user: entry.Account.User, timeout: life.Limit(entry.Job), size: sizeOf(entry.Job)}
+	j.lineage, j.edits, j.noted = entry.Job.Hold.Lineage, entry.Job.Hold.Edits.Count, advanceOf(&entry.Job.Hold.Request)
 	j.Phase, j.TakenBy = life.PhaseOf(entry.Here, entry.TakenBy, started), entry.TakenBy
 	j.Unconfirmed = entry.Unconfirmed
 	unactionable := protocol.CheckActionable(entry.Job)
@@ -226,10 +245,10 @@ func (m *Manager) adopt(entry spool.Entry, started bool) {
 	case unfit != nil:
 		j.Excuse = unfit.Error()
 	}
+	m.touch(entry.Job.Hold.ID)
 	m.jobs[entry.Job.Hold.ID] = j
 	m.sizes[j.user] += j.size
 	delete(m.retracted, entry.Job.Hold.ID)
-	m.touch(entry.Job.Hold.ID)
 }
 
 // disown undoes adopt.
@@ -263,7 +282,7 @@ func (m *Manager) IDs(*state.View) []lease.HoldID { return slices.Collect(maps.K
 // Recover gives a new store this box's finished jobs. Reconcile then gives it the others. journaled are the journal's holds.
 func (m *Manager) Recover(tx *state.Tx, journaled []lease.Hold) error {
 	for _, h := range journaled {
-		if j := m.jobs[h.ID]; j != nil && len(h.Cards) > 0 && h.Box == tx.Self && h.User.ID == j.user {
+		if j := m.jobs[h.ID]; j != nil && h.Placed() && h.Box == tx.Self && h.User.ID == j.user {
 			j.Attempt.Hold = &h
 		}
 	}

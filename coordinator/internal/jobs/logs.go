@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
@@ -27,7 +29,7 @@ func (m *Manager) ReadLog(ctx context.Context, who peer.Peer, q *protocol.LogQue
 	var where string
 	find := func() error {
 		return m.box.Read(ctx, func(v *state.View) (err error) {
-			job, err = m.locateLogs(v, who, q.Job)
+			job, err = m.locateLogs(v, who, q)
 			if err == nil && !who.Manages(job.Hold.Request, v.Self) {
 				err = protocol.Errorf(protocol.NotAllowed, "job %s belongs to %s, and only they or root may read its logs", job.Hold.ID, job.Hold.User.Name)
 			}
@@ -43,13 +45,26 @@ func (m *Manager) ReadLog(ctx context.Context, who peer.Peer, q *protocol.LogQue
 	if protocol.HasCode(err, protocol.Unavailable) && find() == nil {
 		err = nil
 	}
-	request := &LogRequest{LogQuery: *q, User: job.Hold.User.Name}
+	if err != nil {
+		return nil, err
+	}
+	chunk, err := m.readAttempt(ctx, job, *q, local)
+	if err != nil && !local {
+		failure := protocol.AsError(err, protocol.Failed)
+		return nil, protocol.Errorf(failure.Code, "cannot read the logs of job %s on %s: %w", job.Hold.JobName(), where, err).With(failure.Remedies...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	chunk.Attempt = job.Hold.Lineage.Ran + 1
+	return chunk, nil
+}
+
+func (m *Manager) readAttempt(ctx context.Context, job lease.Job, q protocol.LogQuery, local bool) (chunk *protocol.LogChunk, err error) {
+	request := &LogRequest{LogQuery: q, User: job.Hold.User.Name}
 	request.Job = string(job.Hold.ID)
 	switch id := job.Hold.ID; {
-	case err != nil:
-		return nil, err
-	// After a restore and a reboot, a brief job's record may lack the cards that it ran on.
-	case len(job.Hold.Cards) == 0 && job.ExitCode == nil:
+	case !job.Ran():
 		if q.Follow && !job.State.Finished() {
 			err = m.box.Await(ctx, followPatience, func(v *state.View) bool {
 				_, queued := v.Requests[id]
@@ -62,32 +77,47 @@ func (m *Manager) ReadLog(ctx context.Context, who peer.Peer, q *protocol.LogQue
 	}
 	ctx, cancel := context.WithTimeout(ctx, followPatience+BoxPatience)
 	defer cancel()
-	chunk := &protocol.LogChunk{}
-	if err := m.box.Link().Call(ctx, job.Hold.Box, RouteLog, request, chunk); err != nil {
-		failure := protocol.AsError(err, protocol.Failed)
-		return nil, protocol.Errorf(failure.Code, "cannot read the logs of job %s on %s: %w", job.Hold.ID, where, err).With(failure.Remedies...)
-	}
-	return chunk, nil
+	chunk = &protocol.LogChunk{}
+	return chunk, m.box.Link().Call(ctx, job.Hold.Box, RouteLog, request, chunk)
 }
 
-// locateLogs returns a job with its hold as it is now.
-func (m *Manager) locateLogs(v *state.View, who peer.Peer, name string) (lease.Job, error) {
-	job, err := m.Find(v, who, name)
-	if id := lease.HoldID(name); v.Outage != nil && id.Valid() {
+// locateLogs returns the attempt that is meant, with its hold as it is now.
+func (m *Manager) locateLogs(v *state.View, who peer.Peer, q *protocol.LogQuery) (lease.Job, error) {
+	attempts, err := m.attempts(v, who, q.Job)
+	if id := lease.HoldID(q.Job); v.Outage != nil && id.Valid() {
 		if finished := m.spool.Finished(id); finished != nil {
 			return *finished, nil
 		} else if h := v.Claims[id]; h.Kind == lease.JobKind {
 			return lease.Job{Hold: h}, nil
 		}
 	}
-	h, held := v.Claims[job.Hold.ID]
+	if err != nil {
+		return lease.Job{}, err
+	}
+	latest := last(attempts)
+	h, held := v.Claims[latest.Hold.ID]
 	if !held {
-		h = v.Forced[job.Hold.ID].Hold
+		h = v.Forced[latest.Hold.ID].Hold
 	}
-	if IsJobs(h.Request, job) {
-		job.Hold = h
+	if IsJobs(h.Request, *latest) {
+		latest.Hold = h
 	}
-	return job, err
+	name := latest.Hold.JobName()
+	if array := latest.Spec.Array; array != nil {
+		return *latest, protocol.Errorf(protocol.InvalidRequest, "%s is an array, and each of its tasks has its own logs", name).
+			With(fmt.Sprintf("for the first:  dibs logs %s.%d", name, array.Number(0)))
+	}
+	for _, attempt := range slices.Backward(attempts) {
+		switch number := attempt.Hold.Lineage.Ran + 1; {
+		case q.Attempt != 0 && q.Attempt != number:
+		case attempt.Ran(), q.Attempt != 0, q.Follow && !attempt.State.Finished():
+			return attempt, nil
+		}
+	}
+	if q.Attempt != 0 {
+		return *latest, protocol.Errorf(protocol.NotFound, "there is no record of attempt %d at job %s; its latest is %d", q.Attempt, name, latest.Hold.Lineage.Ran+1)
+	}
+	return *latest, nil
 }
 
 // LogRequest asks the box that has a log. User is the job's, and is empty from a box that does not say.

@@ -131,41 +131,34 @@ func (r *round) queued(request *lease.Request, j *job) error {
 	if j.unread != nil && (request.Expires.IsZero() || r.now.Before(request.Expires)) {
 		return r.reread(request.ID, j)
 	}
-	if j.unblocked {
-		r.saveUnblocked(request.ID, j)
-	}
+	r.noteAdvance(request, j)
 	if j.Unconfirmed && request.Box == r.tx.Self {
 		j.Unconfirmed = r.amendEntry(request.ID, func(e *spool.Entry) { e.Unconfirmed = false }) != nil
 	}
-	after, err := r.dependency(request.After)
+	others, err := r.othersOf(request)
 	if err != nil {
 		return err
 	}
-	if j.Unconfirmed || request.After != "" && !after.Unfinished {
+	if j.Unconfirmed || !request.Begin.IsZero() {
 		r.agenda.later.add(request.ID)
 	}
 	var step life.Step
-	j.Job, step = life.Queued(j.Job, request, after, r.lab, r.now)
-	return r.carryOut(request, step)
+	j.Job, step = life.Queued(j.Job, request, others, r.lab, r.now)
+	switch {
+	case step.Action != life.Stay:
+		return r.carryOut(request, step)
+	case j.edits > request.Edits.Count:
+		return r.publishEdit(*request, j)
+	case request.Array != nil:
+		return r.tend(*request, j)
+	}
+	return nil
 }
 
 // reread is for a job whose files could not be read when the coordinator started.
 func (r *round) reread(id lease.HoldID, j *job) error {
 	j.unread = r.read(id)
 	return j.unread
-}
-
-func (r *round) dependency(id lease.HoldID) (d life.Dependency, err error) {
-	if d, read := r.dependencies[id]; read {
-		return d, nil
-	}
-	if id == "" || r.tx.Unfinished(id) {
-		return life.Dependency{Unfinished: id != ""}, nil
-	}
-	if d.Record, err = r.tx.Job(id); err == nil {
-		r.dependencies[id] = d
-	}
-	return d, err
 }
 
 func (r *round) unlisted(id lease.HoldID, j *job) error {
@@ -195,6 +188,9 @@ func (r *round) unlisted(id lease.HoldID, j *job) error {
 	if step.Action == life.Stay {
 		r.agenda.later.add(id)
 	}
+	if step.Action == life.Submit && j.lineage.Name != "" {
+		return r.submitOffspring(*step.Record)
+	}
 	return r.carryOut(&files.Entry.Hold.Request, step)
 }
 
@@ -206,9 +202,9 @@ func (r *round) filesOf(id lease.HoldID, j *job) (files life.Files, err error) {
 	files.Entry = entry.Job
 	h := &files.Entry.Hold
 	*h = *cmp.Or(j.Attempt.Hold, h)
-	h.Box = r.tx.Self
-	if j.unblocked {
-		h.After = ""
+	h.Box, h.Lineage = r.tx.Self, j.lineage
+	if j.unnoted != nil {
+		h.Request = advanced(h.Request, j.unnoted)
 	}
 	r.tx.Rebind(h.Cards)
 	files.Result, err = r.spool.Result(id)
@@ -220,7 +216,7 @@ func (r *round) withoutFiles(id lease.HoldID, j *job, record *lease.Job, cause e
 	finished := record != nil && record.State.Finished()
 	switch {
 	case !spool.Damaged(cause) && finished:
-		r.archive(r.tx, *record)
+		return r.archive(r.tx, *record)
 	// A person has cancelled it, and its processes are gone.
 	case !spool.Damaged(cause) && record != nil && j.Phase == life.Over && j.Attempt.Hold != nil && j.Attempt.Hold.Cancel.Name != "":
 		record.Hold = *j.Attempt.Hold
@@ -245,22 +241,19 @@ func (r *round) carryOut(request *lease.Request, step life.Step) error {
 		c.Enqueue(step.Record.Hold.Request)
 	case life.Amend:
 		c.AmendRequest(step.Record.Hold.Request)
-	case life.Unblock:
-		r.saveUnblocked(id, r.jobs[id])
-		c.AmendRequest(step.Record.Hold.Request)
 	case life.Bind:
 		return r.bind(*request)
 	case life.Drop:
 		c.Drop(id)
 	case life.Dequeue:
-		return r.dequeue(*request, step.State, step.Reason)
+		return r.finishUnstarted(*request, step)
 	case life.Restore:
 		r.box.Log.Warn("found a running job that the store lacked", "job", id, "cards", lease.CardIDs(step.Record.Hold.Cards))
 		c.Restore(step.Record.Hold)
 	case life.Finish:
 		c.FinishJob(*step.Record)
 	case life.Archive:
-		r.archive(r.tx, *step.Record)
+		return r.archive(r.tx, *step.Record)
 	case life.GiveUp:
 		r.box.Log.Error("the store has another job with this id, so this one is given up", "job", id, "program", request.Program)
 		r.forget(id)
@@ -270,25 +263,13 @@ func (r *round) carryOut(request *lease.Request, step life.Step) error {
 	return nil
 }
 
-// saveUnblocked is only for another store, which may never hear of the success that the job waited for.
-// It takes two syncs, so most of a large sweep is left to later passes.
-func (r *round) saveUnblocked(id lease.HoldID, j *job) {
-	j.unblocked = r.agenda.budget <= 0
-	if j.unblocked {
-		r.agenda.backlog.add(id)
-		return
-	}
-	r.agenda.budget--
-	_ = r.amendEntry(id, func(e *spool.Entry) { e.Job.Hold.After = "" }) // without it, the job looks for that success again
-}
-
-func (r *round) amendEntry(id lease.HoldID, amend func(*spool.Entry)) error {
-	entry, err := r.spool.Entry(id)
+func (m *Manager) amendEntry(id lease.HoldID, amend func(*spool.Entry)) error {
+	entry, err := m.spool.Entry(id)
 	if err != nil {
 		return err
 	}
 	amend(&entry)
-	return r.spool.Update(entry)
+	return m.spool.Update(entry)
 }
 
 func (r *round) bind(request lease.Request) error {
@@ -317,6 +298,10 @@ func (r *round) bind(request lease.Request) error {
 
 // dequeue finishes a job that has not started. The box that has its entry then finds that, and removes it.
 func (r *round) dequeue(request lease.Request, as lease.JobState, reason string) error {
+	return r.finishUnstarted(request, life.Step{State: as, Reason: reason})
+}
+
+func (r *round) finishUnstarted(request lease.Request, step life.Step) error {
 	record, err := r.tx.Job(request.ID)
 	if errors.Is(err, store.ErrDamaged) {
 		record, err = new(r.standIn(r.tx.View, request.ID)), nil
@@ -326,8 +311,8 @@ func (r *round) dequeue(request lease.Request, as lease.JobState, reason string)
 	}
 	r.change.Drop(request.ID)
 	if record != nil && !record.State.Finished() {
-		record.Hold = lease.Hold{Request: request}
-		*record = record.Finish(as, reason, r.now)
+		record.Hold, record.CancelledFor = lease.Hold{Request: request}, step.For
+		*record = record.Finish(step.State, step.Reason, r.now)
 		r.change.FinishJob(*record)
 		// So a chain of jobs ends in a few transactions, and not in one for each.
 		r.dependencies[request.ID] = life.Dependency{Record: record}

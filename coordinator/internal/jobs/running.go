@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
 	"github.com/dibs-gpu/dibs/coordinator/internal/journal"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/lease"
@@ -16,6 +17,10 @@ import (
 func (r *round) running(h lease.Hold, j *job) error {
 	if j.unread != nil {
 		j.user, j.timeout = h.User.ID, h.Timeout
+	}
+	if amended := r.upToDate(&h, j); amended && r.tx.Live(h.ID) {
+		r.change.Amend(h)
+		return nil
 	}
 	j.Attempt.Hold = &h
 	delete(r.unclaimed, h.ID)
@@ -39,7 +44,7 @@ func (r *round) running(h lease.Hold, j *job) error {
 		return nil
 	}
 
-	unsaved := j.saved != journal.MarkOf(h) && (lasting || cancelled)
+	unsaved := j.saved != journal.MarkOf(h) && j.edits <= h.Edits.Count && (lasting || cancelled)
 	if !unsaved && j.filed {
 		return nil
 	}
@@ -65,11 +70,34 @@ func (r *round) running(h lease.Hold, j *job) error {
 	return err
 }
 
+// upToDate gives a hold what its claim lacks: an edit, its array's cancel, or what an older box has left out when it rewrote that.
+// What cannot be read now is left for the next pass, and must not put off a cancel.
+func (r *round) upToDate(h *lease.Hold, j *job) (amended bool) {
+	if h.Lineage.Name == "" && j.lineage.Name != "" {
+		h.Lineage, amended = j.lineage, true
+	}
+	if j.edits > h.Edits.Count {
+		if entry, err := r.spool.Entry(h.ID); err == nil {
+			h.Request, amended = life.Edited(h.Request, entry.Job.Hold.Request), true
+		}
+	}
+	if id := h.Lineage.Array; id != "" && h.Cancel.Name == "" {
+		if p := progressOf(r.tx.View, id); p.Kill {
+			h.Cancel, amended = p.Cancel, true
+		} else if !r.tx.Unfinished(id) {
+			// An older box ends an array at once, and does not say who asked.
+			if record, _ := r.tx.Job(id); record != nil && record.State == lease.Cancelled {
+				h.Cancel, amended = h.User, true
+			}
+		}
+	}
+	return amended
+}
+
 // save is tried again by the next pass if it fails. The store and the journal have the hold meanwhile.
 func (r *round) save(entry spool.Entry, j *job) {
 	if err := r.spool.Update(entry); err == nil {
 		j.saved = journal.MarkOf(entry.Job.Hold)
-		r.deleteEnvironment(entry.Job.Hold.ID)
 	}
 }
 

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/dibs-gpu/dibs/config"
 	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/sweep"
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
@@ -34,7 +37,7 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 	if err != nil {
 		return nil, err
 	}
-	b := &submission{who: who, Submit: s, entry: entry}
+	b := &submission{who: who, Submit: s, entry: entry, parts: partsOf(s.Array, entry.Job.Spec.Array)}
 	err = m.box.Steadily(ctx, func() error { return m.file(ctx, b) })
 	switch {
 	case err == nil || b.added == nil:
@@ -48,7 +51,14 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 	if err != nil {
 		return nil, err
 	}
-	return m.acknowledge(ctx, b)
+	reply, err := m.acknowledge(ctx, b)
+	if err != nil || reply.Unchanged {
+		return reply, err
+	}
+	if notice := m.idleElsewhere(ctx, b); notice != "" {
+		reply.Notices = append(reply.Notices, notice)
+	}
+	return reply, nil
 }
 
 // submission is a submit on its way through the coordinator.
@@ -56,6 +66,7 @@ type submission struct {
 	*protocol.Submit
 	who   peer.Peer
 	entry spool.Entry
+	parts []spool.Content
 	// added is the job whose entry this very submit made, or nil. The box may have forgotten it since.
 	added   *job
 	notices []string
@@ -69,6 +80,7 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 	r := lease.Request{
 		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: who.Lane(s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
 		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
+		Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused,
 	}
 	if s.Key != "" {
 		r.ID = protocol.KeyedJobID(who.User.Name, s.Key)
@@ -76,6 +88,14 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 	spec := lease.JobSpec{
 		Version: protocol.Version, Command: s.Command, Dir: s.Dir, Key: s.Key, Box: strings.ToLower(strings.TrimSpace(s.Box)), Cards: s.Cards,
 		Anywhere: s.Anywhere, Timeout: s.Timeout, KillLeftovers: s.KillLeftovers, Scripts: s.Scripts,
+		Retries: s.Retries, Begin: r.Begin, Paused: s.Paused, Output: s.Output,
+	}
+	if len(s.Script) > 0 {
+		spec.StoredScript = fmt.Sprintf("%x", sha256.Sum256(s.Script))
+	}
+	if s.Array != nil {
+		spec.Array = s.Array.Spec()
+		r.Array = &lease.Progress{Counts: lease.Counts{Queued: spec.Array.Size()}, MaxRunning: s.Array.MaxRunning}
 	}
 	own := m.box.Config
 	manner := *cmp.Or(s.Manner, &protocol.Manner{Grace: own.KillGrace, Ignored: own.IgnoredLeftovers, ByUUID: own.DeviceIDs == config.ByUUID})
@@ -85,8 +105,19 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 	return spool.Entry{
 		Job:     lease.Job{Hold: lease.Hold{Request: r}, Spec: spec, Origin: m.box.Name()},
 		Account: account, Attributes: attributes, Verified: true,
-		Umask: *cmp.Or(s.Umask, new(0o022)), Manner: manner,
+		Umask: *cmp.Or(s.Umask, new(0o022)), Manner: manner, Script: s.Script,
 	}, nil
+}
+
+// partsOf returns the files of a new array, or none for another job.
+func partsOf(array *protocol.Array, spec *lease.Array) []spool.Content {
+	if array == nil {
+		return nil
+	}
+	return []spool.Content{
+		{Part: spool.Ledger, Data: make([]byte, spec.Size()*sweep.MarkSize)},
+		{Part: spool.Entries, Data: sweep.PackEntries(array.Entries)},
+	}
 }
 
 // programOf is all of a command that every user sees. A first word such as TOKEN=secret, or a whole shell line, is a mistake that must not show more.
@@ -146,12 +177,8 @@ func (m *Manager) file(ctx context.Context, b *submission) error {
 // identify settles the job's id and fingerprint.
 func (m *Manager) identify(v *state.View, b *submission) error {
 	job := &b.entry.Job
-	if b.After != "" {
-		first, err := m.Find(v, b.who, b.After)
-		if err != nil {
-			return err
-		}
-		job.Spec.After, job.Hold.After = first.Hold.ID, first.Hold.ID
+	if err := m.resolveNeeds(v, b); err != nil {
+		return err
 	}
 	earlier, err := keyedByNumber(v, b.who, b.Key)
 	if earlier != nil {
@@ -186,7 +213,7 @@ func (m *Manager) add(tx *state.Tx, b *submission) error {
 		job.Hold.Expires = time.Now().Add(*b.Wait).UTC()
 	}
 	b.entry.Unconfirmed = b.Key != "" && m.box.Link().Shared()
-	if err := m.spool.Add(b.entry, b.Environment); err != nil {
+	if err := m.spool.Add(b.entry, b.Environment, b.parts...); err != nil {
 		return advice.OnDisk(err)
 	}
 	tx.Retry(job.Hold.ID)
@@ -229,6 +256,10 @@ func difference(a, b lease.JobSpec) string {
 	switch {
 	case !slices.Equal(a.Command, b.Command):
 		return "another command"
+	case a.StoredScript != b.StoredScript:
+		return "another script"
+	case !reflect.DeepEqual(a.Array, b.Array):
+		return "other tasks, or other limits on them"
 	case a.Dir != b.Dir:
 		return "another folder, or another path to it"
 	default:
@@ -272,7 +303,7 @@ func (m *Manager) acknowledge(ctx context.Context, b *submission) (*protocol.Job
 	}
 	reply := &protocol.JobReply{Unchanged: b.added == nil, Notices: b.notices}
 	return reply, m.box.Do(ctx, func(tx *state.Tx) error {
-		record, _ := tx.Job(id) // the job is accepted, and losing the store just now does not change that
+		record, _ := m.Latest(tx.View, id) // the job is accepted, and losing the store just now does not change that
 		job := *cmp.Or(record, &b.entry.Job)
 		if reason, expired := life.WhyExpired(job); expired && noWait {
 			m.erase(tx, job)

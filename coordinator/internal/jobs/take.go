@@ -36,6 +36,7 @@ type Parcel struct {
 	Manner      protocol.Manner    `json:"manner"`
 	Environment [][]byte           `json:"environment"`
 	Attributes  *holder.Attributes `json:"attributes,omitempty"`
+	Script      []byte             `json:"script,omitempty"`
 }
 
 // HandOver gives a job to a box, which may be this one. That box may ask again, and no other.
@@ -57,7 +58,7 @@ func (m *Manager) HandOver(ctx context.Context, to lease.BoxID, n *Name) (*Parce
 			entry.Here = true
 		default:
 			entry.TakenBy = to
-			*p = Parcel{Job: entry.Job, Umask: entry.Umask, Manner: entry.Manner, Attributes: entry.Attributes}
+			*p = Parcel{Job: entry.Job, Umask: entry.Umask, Manner: entry.Manner, Attributes: entry.Attributes, Script: entry.Script}
 			if p.Environment, err = m.spool.Environment(n.ID); err != nil {
 				return unreadJob(err)
 			}
@@ -163,7 +164,7 @@ func (m *Manager) fetch(ctx context.Context, s *store.Store, r lease.Request, se
 		return entry, nil, protocol.Errorf(protocol.JobStateInvalid, "the job that its box sent does not match the store's record")
 	}
 	p.Job.Hold.User.ID = account.User
-	return spool.Entry{Job: p.Job, Account: account, Umask: p.Umask, Manner: p.Manner, Attributes: p.Attributes, Here: true}, p.Environment, nil
+	return spool.Entry{Job: p.Job, Account: account, Umask: p.Umask, Manner: p.Manner, Attributes: p.Attributes, Script: p.Script, Here: true}, p.Environment, nil
 }
 
 func (m *Manager) receive(tx *state.Tx, r lease.Request, entry spool.Entry, environment [][]byte) error {

@@ -79,7 +79,7 @@ func (j *Journal) Put(h lease.Hold, self lease.BoxID) error {
 	if err != nil {
 		return err
 	}
-	if len(h.Cards) == 0 {
+	if !h.Placed() {
 		delete(j.granted, h.ID)
 		return j.run.write(string(h.ID)+queuedSuffix, data)
 	}
@@ -140,11 +140,11 @@ func (j *Journal) Entries() ([]Entry, error) {
 			id := lease.HoldID(name)
 			// The names are sorted, so a hold comes just before the request that it was.
 			known, seen := entries[id]
-			if !id.Valid() || seen && (queued || len(known.Hold.Cards) > 0) {
+			if !id.Valid() || seen && (queued || known.Hold.Placed()) {
 				continue
 			}
 			entries[id] = f.entry(file.Name(), id, queued)
-			if f == j.run && len(entries[id].Hold.Cards) > 0 {
+			if f == j.run && entries[id].Hold.Placed() {
 				j.copies[name], _ = json.Marshal(entries[id]) // it has just been read from JSON
 			}
 		}

@@ -20,7 +20,7 @@ type Mark struct {
 
 // MarkOf returns that of a hold, or of a request as a hold with no cards.
 func MarkOf(h lease.Hold) Mark {
-	mark := Mark{Granted: len(h.Cards) > 0, conflict: h.Conflict, deadline: h.Deadline.UnixMilli(), checks: len(h.Checks), cancel: h.Cancel}
+	mark := Mark{Granted: h.Placed(), conflict: h.Conflict, deadline: h.Deadline.UnixMilli(), checks: len(h.Checks), cancel: h.Cancel}
 	if len(h.Descendants) > 0 {
 		mark.descendants = fmt.Sprint(h.Descendants)
 	}

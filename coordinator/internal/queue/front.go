@@ -117,7 +117,7 @@ func (x *Index) choose(f Front, classes map[likeness]Line, fair bool, each int) 
 
 func (f Front) frontOf(class Line, n int) (front Line, more bool) {
 	// These get no card yet, but a box may have to fetch them.
-	if class[0].After != "" {
+	if deferred(class[0]) {
 		return class.First(n), false
 	}
 	for _, r := range class {

@@ -32,14 +32,14 @@ func (l Line) First(n int) Line { return l[:min(n, len(l))] }
 
 // likeness is all of a job that the rules look at, apart from its place. A field that they come to look at must be added here.
 type likeness struct {
-	box, target                   lease.BoxID
-	user                          lease.User
-	lane, named, among            string
-	count, priority               int
-	memory                        lease.MiB
-	within                        lease.HoldID
-	timeout, grace                time.Duration
-	despiteBusy, blocked, expires bool
+	box, target                              lease.BoxID
+	user                                     lease.User
+	lane, named, among                       string
+	count, priority                          int
+	memory                                   lease.MiB
+	within, array                            lease.HoldID
+	timeout, grace                           time.Duration
+	despiteBusy, cardless, deferred, expires bool
 }
 
 // anyLane is the likeness where lanes make no difference.
@@ -52,9 +52,11 @@ func likenessOf(r *lease.Request) likeness {
 	return likeness{
 		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
 		count: r.Count, priority: r.Priority, memory: r.Memory, within: r.Within, timeout: r.Timeout, grace: r.Grace,
-		despiteBusy: r.DespiteBusy, blocked: r.After != "", expires: !r.Expires.IsZero(),
+		despiteBusy: r.DespiteBusy, cardless: r.Cardless, deferred: deferred(r), expires: !r.Expires.IsZero(), array: r.Lineage.Array,
 	}
 }
+
+func deferred(r *lease.Request) bool { return r.Deferred() || r.Array != nil }
 
 // tally is what the limit on the queue counts by. Users go by name, because boxes number them differently.
 type tally struct {
@@ -66,8 +68,10 @@ func tallyOf(r *lease.Request) tally { return tally{r.User.Name, r.Kind == lease
 
 // Index has every request of a lab.
 type Index struct {
-	requests map[lease.HoldID]*lease.Request
-	waiters  Line
+	requests        map[lease.HoldID]*lease.Request
+	waiters, arrays Line
+	// retried has the later attempts, by the names of their jobs.
+	retried map[lease.HoldID]lease.HoldID
 	// Each job is in both of these. A sweep may give every job a lane of its own, so byLane is used only where lanes matter.
 	classes, byLane map[likeness]Line
 	lanes           map[string]Line
@@ -79,7 +83,7 @@ type Index struct {
 func New(requests map[lease.HoldID]lease.Request) *Index {
 	x := &Index{
 		requests: map[lease.HoldID]*lease.Request{}, classes: map[likeness]Line{}, byLane: map[likeness]Line{},
-		lanes: map[string]Line{}, dependents: map[lease.HoldID]Line{}, counts: map[tally]int{},
+		lanes: map[string]Line{}, dependents: map[lease.HoldID]Line{}, counts: map[tally]int{}, retried: map[lease.HoldID]lease.HoldID{},
 	}
 	all := make(Line, 0, len(requests))
 	for _, r := range requests {
@@ -114,9 +118,27 @@ func (x *Index) add(r *lease.Request) {
 	x.classes[class.anyLane()] = x.classes[class.anyLane()].with(r)
 	x.byLane[class] = x.byLane[class].with(r)
 	x.lanes[r.Lane] = x.lanes[r.Lane].with(r)
-	if r.After != "" {
-		x.dependents[r.After] = x.dependents[r.After].with(r)
+	for _, id := range heeded(r) {
+		x.dependents[id] = x.dependents[id].with(r)
 	}
+	if r.Array != nil {
+		x.arrays = x.arrays.with(r)
+	}
+	if r.Lineage.Serial > 0 {
+		x.retried[r.Lineage.Name] = r.ID
+	}
+}
+
+// heeded lists the jobs whose changes may decide what becomes of a request, each once.
+func heeded(r *lease.Request) (ids []lease.HoldID) {
+	for _, d := range r.Dependencies() {
+		ids = append(ids, d.Job)
+	}
+	if r.Lineage.Array != "" {
+		ids = append(ids, r.Lineage.Array)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 func (x *Index) remove(r *lease.Request) {
@@ -130,8 +152,14 @@ func (x *Index) remove(r *lease.Request) {
 	takeOut(x.classes, class.anyLane(), r)
 	takeOut(x.byLane, class, r)
 	takeOut(x.lanes, r.Lane, r)
-	if r.After != "" {
-		takeOut(x.dependents, r.After, r)
+	for _, id := range heeded(r) {
+		takeOut(x.dependents, id, r)
+	}
+	if r.Array != nil {
+		x.arrays = x.arrays.without(r)
+	}
+	if x.retried[r.Lineage.Name] == r.ID {
+		delete(x.retried, r.Lineage.Name)
 	}
 }
 
@@ -151,7 +179,26 @@ func (x *Index) Waiters() Line { return x.waiters }
 // Classes yields the jobs, class by class whatever their lanes, in no order. None is empty.
 func (x *Index) Classes() iter.Seq[Line] { return maps.Values(x.classes) }
 
-// Dependents lists the jobs that wait for this one.
+// Arrays lists the requests of the unfinished arrays.
+func (x *Index) Arrays() Line { return x.arrays }
+
+// Retried returns the id of a later attempt that is queued for the job with this name, or "".
+func (x *Index) Retried(name lease.HoldID) lease.HoldID { return x.retried[name] }
+
+// AllRetried yields the names of those jobs.
+func (x *Index) AllRetried() iter.Seq[lease.HoldID] { return maps.Keys(x.retried) }
+
+// Tasks lists those of an array that are queued.
+func (x *Index) Tasks(array lease.HoldID) (tasks Line) {
+	for _, r := range x.dependents[array] {
+		if r.Lineage.Array == array {
+			tasks = append(tasks, r)
+		}
+	}
+	return tasks
+}
+
+// Dependents lists the jobs that wait for this one and, if it is an array, its queued tasks.
 func (x *Index) Dependents(id lease.HoldID) Line { return x.dependents[id] }
 
 // Count says how many jobs, or how many other requests, the user of this one has queued.

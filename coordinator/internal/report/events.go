@@ -51,7 +51,7 @@ func (r *Reporter) JobFinished(v *state.View, finished lease.Job) {
 				text += fmt.Sprintf("; it reported %s: %s", check.Name, check.Status)
 			}
 		}
-		r.notify(v, protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.ID), Kind: protocol.JobFinished, Job: &job}, text)
+		r.notify(v, protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.Hold), Kind: protocol.JobFinished, Job: &job}, text)
 	}
 }
 

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -29,6 +30,9 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	force, forced := v.Forced[id]
 	switch {
 	case job.State.Finished():
+	case queued && jobs.IsJobs(request, job) && request.Array != nil:
+		job.Hold, job.State = lease.Hold{Request: request}, stateOfArray(&request)
+		job.Reason, start = explainArray(v, &request, reasons)
 	case queued && jobs.IsJobs(request, job):
 		job.Hold, job.State = lease.Hold{Request: request}, lease.Queued
 		plan, wait := reasons.Locate(&request)
@@ -44,6 +48,7 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		}
 	case forced && jobs.IsJobs(force.Hold.Request, job):
 		job.Hold, job.State, job.Reason, verdict = force.Hold, lease.Running, describe.Ending(force)+"; its processes may still run", new(lease.Undecidable)
+	case job.State == lease.Queued:
 	case v.Aside(id) != nil && r.engine.Jobs.MayHaveRun(v, id):
 		job.State, job.Reason, verdict = lease.Running, v.Aside(id).Error(), new(lease.Undecidable)
 	case v.Aside(id) != nil:
@@ -56,22 +61,32 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	}
 	h = job.Hold
 	report := protocol.Job{
-		ID: id, State: job.State, ExitCode: job.ExitCode, Reason: job.Reason, Verdict: verdict, From: job.Origin, Cards: lease.IDs(h.Cards), GPUs: h.Needs(),
+		ID: h.JobName(), State: job.State, ExitCode: job.ExitCode, Reason: job.Reason, Verdict: verdict, From: job.Origin, Cards: lease.IDs(h.Cards), GPUs: h.Needs(),
 		Lane: h.Lane, User: h.User.Name, Note: h.Note, Priority: h.Priority, Program: h.Program, After: job.Spec.After,
 		Submitted: h.Since.UTC(), Started: protocol.OrNull(h.Granted.UTC()), Ended: protocol.OrNull(job.Ended.UTC()),
 		MemoryMiB: protocol.OrNull(h.Memory), EstimatedStart: protocol.OrNull(start),
 		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
+		Attempt: h.Lineage.Ran + 1, Hold: id, Retries: job.Spec.Retries, Needs: job.Spec.Needs, Paused: h.Paused,
+		Begin: protocol.OrNull(cmp.Or(h.Begin, job.Spec.Begin)), Timeout: life.Limit(job),
 	}
+	if h.Edits.Count > 0 {
+		report.Edits = &h.Edits
+	}
+	describeSweep(v, &report, job, who.Manages(h.Request, v.Self))
 	if h.BesideWork {
 		report.Notices = append(report.Notices, describe.BesideWork(h))
 	}
 	if len(h.Cards) > 0 {
 		report.Box = &h.Cards[0].BoxName
-	} else if boxes := h.Queues(); len(boxes) == 1 {
+	} else if boxes := h.Queues(); len(boxes) == 1 && (h.Array == nil || !job.Spec.Anywhere && job.Spec.Box == "") {
 		report.Box = protocol.OrNull(v.NameOf(boxes[0]))
+	}
+	if h.Array != nil && job.Spec.Box != "" {
+		report.Box = &job.Spec.Box
 	}
 	if who.Manages(h.Request, v.Self) {
 		report.Command, report.Dir, report.Key, report.Scripts = job.Spec.Command, job.Spec.Dir, job.Spec.Key, job.Spec.Scripts
+		report.Output = jobs.OutputOf(job)
 	} else {
 		// With the fingerprint, a guess at the command could be checked.
 		report.Reason, report.Fingerprint = life.PublicReason(job), ""
@@ -107,25 +122,38 @@ func (r *Reporter) AwaitJob(ctx context.Context, who peer.Peer, q *protocol.JobQ
 	if err != nil || reply.Job.State.Finished() {
 		return reply, err
 	}
-	id := reply.Job.ID
-	err = r.box.Await(ctx, longestHold, func(v *state.View) bool {
+	id, patience := reply.Job.Hold, longestHold
+	var listed, looked bool
+	// An attempt or a task that is still to come has no event to wait for, if it never does.
+	if err := r.box.Read(ctx, func(v *state.View) error {
+		listed = v.Unfinished(id) || v.Aside(id) != nil || reply.Job.State != lease.Queued
+		return nil
+	}); err == nil && !listed {
+		patience = time.Second / 2
+	}
+	err = r.box.Await(ctx, patience, func(v *state.View) bool {
 		if v.Unfinished(id) || v.Aside(id) != nil {
+			listed = true
 			return false
 		}
+		if looked && !listed {
+			return false
+		}
+		looked = true
 		record, err := v.Job(id)
-		return err != nil || record == nil || record.State.Finished()
+		return err != nil || record == nil && listed || record != nil && record.State.Finished()
 	})
 	if err != nil {
 		return nil, err
 	}
-	return r.Glance(ctx, who, &protocol.JobQuery{Job: string(id)})
+	return r.Glance(ctx, who, &protocol.JobQuery{Job: string(reply.Job.ID)})
 }
 
 // JobWithLogs is Job with the ends of its logs.
 func (r *Reporter) JobWithLogs(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
 	reply, err := r.Job(ctx, who, q)
-	if err != nil {
-		return nil, err
+	if err != nil || reply.Job.Counts != nil {
+		return reply, err
 	}
 	reply.Logs, err = protocol.Tails(reply.Job.ID, func(q protocol.LogQuery) (*protocol.LogChunk, error) { return r.engine.Jobs.ReadLog(ctx, who, &q) })
 	return reply, err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -45,37 +46,60 @@ type jobsWriter struct {
 	// sent says that some have gone out, and damage that a record could not be read.
 	sent   bool
 	damage error
+	notice string
 }
 
 func (w *jobsWriter) write(ctx context.Context, q protocol.JobsQuery) error {
-	page := jobsPage{JobsQuery: q}
-	page.Limit, page.Lane, page.User = cmp.Or(q.Limit, 1000), strings.TrimSpace(q.Lane), strings.TrimSpace(q.User)
+	page := &jobsPage{JobsQuery: q, who: w.who}
+	page.Limit, page.Lane, page.User, page.Text = cmp.Or(q.Limit, 1000), strings.TrimSpace(q.Lane), strings.TrimSpace(q.User), strings.ToLower(q.Text)
+	fill := w.addJobs
+	if q.Array != "" {
+		fill = w.addTasks
+	}
+	if err := fill(ctx, page); err != nil {
+		return err
+	}
+	if w.damage != nil {
+		w.notice = cmp.Or(w.notice, "a job is missing here: "+w.damage.Error())
+	}
+	return w.flush(ctx, &protocol.Jobs{Unskipped: page.Skip, More: page.more, Notice: w.notice})
+}
+
+func (w *jobsWriter) addJobs(ctx context.Context, page *jobsPage) error {
 	var s *store.Store
 	var live []lease.HoldID
-	var notice string
+	later := map[lease.HoldID]bool{}
 	err := w.box.Observe(ctx, func(v *state.View) error {
-		s, live, notice = v.Store(), w.unfinishedJobs(v, &page), w.engine.Jobs.Stranded(v)
+		s, page.here, w.notice = v.Store(), v.Self, w.engine.Jobs.Stranded(v)
+		candidates := page
+		if page.readsRecords() {
+			candidates = new(*page)
+			candidates.Skip, candidates.Limit = 0, math.MaxInt32
+		}
+		live = w.unfinishedJobs(v, candidates)
+		for _, h := range v.Claims {
+			later[h.Lineage.Name] = true
+		}
+		for name := range v.Index.AllRetried() {
+			later[name] = true
+		}
 		return v.Lost()
 	})
 	if err != nil {
 		return err
 	}
 	// The records are read without the lock, and after the state, so a job that finishes meanwhile is not missed.
-	if err := w.addLive(ctx, s, live); err != nil {
+	if err := w.addLive(ctx, s, page, live); err != nil {
 		return err
 	}
-	if err := w.addFinished(ctx, s, &page, live); err != nil {
-		return err
-	}
-	if w.damage != nil {
-		notice = cmp.Or(notice, "a job is missing here: "+w.damage.Error())
-	}
-	return w.flush(ctx, &protocol.Jobs{Unskipped: page.Skip, More: page.more, Notice: notice})
+	return w.addFinished(ctx, s, page, live, later)
 }
 
+const recordsAtOnce = 100
+
 // addLive has a record with only an id for a job whose own is missing or damaged.
-func (w *jobsWriter) addLive(ctx context.Context, s *store.Store, live []lease.HoldID) error {
-	for ids := range slices.Chunk(live, 100) {
+func (w *jobsWriter) addLive(ctx context.Context, s *store.Store, page *jobsPage, live []lease.HoldID) error {
+	for ids := range slices.Chunk(live, recordsAtOnce) {
 		records, err := s.Jobs(ctx, ids)
 		if err != nil && !errors.Is(err, store.ErrDamaged) {
 			return err
@@ -83,6 +107,9 @@ func (w *jobsWriter) addLive(ctx context.Context, s *store.Store, live []lease.H
 		for _, id := range ids {
 			record := records[id]
 			record.Hold.ID = id
+			if page.readsRecords() && (!page.matches(record) || !page.counts()) {
+				continue
+			}
 			if err := w.add(ctx, record); err != nil {
 				return err
 			}
@@ -91,7 +118,8 @@ func (w *jobsWriter) addLive(ctx context.Context, s *store.Store, live []lease.H
 	return nil
 }
 
-func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobsPage, live []lease.HoldID) error {
+// addFinished leaves out the attempts that have a later one. later has the names of the jobs whose latest is unfinished.
+func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobsPage, live []lease.HoldID, later map[lease.HoldID]bool) error {
 	if page.more || len(page.States) > 0 && !slices.ContainsFunc(page.States, lease.JobState.Finished) {
 		return nil
 	}
@@ -101,7 +129,15 @@ func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobs
 			w.damage = err
 			continue
 		}
-		if _, listed := slices.BinarySearch(live, job.Hold.ID); err == nil && !listed && page.takes(job.State, &job.Hold.Request) {
+		if err == nil && job.Ended.Before(page.Since) {
+			return nil
+		}
+		_, listed := slices.BinarySearch(live, job.Hold.ID)
+		listed = listed || later[job.Hold.JobName()]
+		if job.Hold.Lineage.Serial > 0 {
+			later[job.Hold.JobName()] = true
+		}
+		if err == nil && !listed && page.matches(job) && page.takes(job.State, &job.Hold.Request) {
 			err = w.add(ctx, job)
 		}
 		if err != nil || page.more {
@@ -160,7 +196,11 @@ func (w *jobsWriter) describe(ctx context.Context) ([]protocol.Job, error) {
 	err := w.box.Read(ctx, func(v *state.View) error {
 		reasons := v.Explainer()
 		for _, job := range records {
-			if !job.State.Finished() && (!v.Unfinished(job.Hold.ID) || job.Hold.Kind == "") {
+			if job.Again {
+				latest, _ := w.engine.Jobs.Latest(v, job.Hold.ID) // without it, this attempt shows
+				job = *cmp.Or(latest, &job)
+			}
+			if job.State == "" && (!v.Unfinished(job.Hold.ID) || job.Hold.Kind == "") {
 				since, _ := w.engine.Jobs.Record(v, job.Hold.ID) // without it, the job shows as one whose end is not known yet
 				job = *cmp.Or(since, &job)
 			}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
 	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -14,17 +16,45 @@ import (
 // jobsPage counts its query's Skip and Limit down.
 type jobsPage struct {
 	protocol.JobsQuery
+	who  peer.Peer
+	here lease.BoxID
 	more bool
 }
 
+// selects goes by what a request says. A task is listed only with its array's others.
 func (p *jobsPage) selects(as lease.JobState, r *lease.Request) bool {
-	return r.Kind == lease.JobKind && (len(p.States) == 0 || slices.Contains(p.States, as)) && (p.Lane == "" || r.Lane == p.Lane) && (p.User == "" || r.User.Name == p.User)
+	owned := (p.User == "" || r.User.Name == p.User) && (!p.Mine || r.BelongsTo(p.who.User, p.here))
+	inTime := p.Until.IsZero() || !r.Since.After(p.Until)
+	return r.Kind == lease.JobKind && r.Lineage.Array == "" && owned && inTime && (len(p.States) == 0 || slices.Contains(p.States, as)) && (p.Lane == "" || r.Lane == p.Lane)
 }
 
-// takes counts a job against the page, and reports whether it is on it.
+// readsRecords reports whether a request does not say enough.
+func (p *jobsPage) readsRecords() bool { return p.Text != "" || p.Array != "" && !p.Since.IsZero() }
+
+// matches goes by the rest of a job's record.
+func (p *jobsPage) matches(job lease.Job) bool {
+	if job.State.Finished() && job.Ended.Before(p.Since) {
+		return false
+	}
+	if p.Text == "" {
+		return true
+	}
+	h := job.Hold
+	texts := []string{h.Lane, h.Note, h.Program}
+	if p.who.Manages(h.Request, p.here) {
+		texts = append(texts, job.Spec.Key, strings.Join(job.Spec.Command, " "), cmp.Or(job.Spec.Task, &lease.Task{}).Entry)
+	}
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(strings.ToLower(text), p.Text) })
+}
+
+// takes is selects, and then counts.
 func (p *jobsPage) takes(as lease.JobState, r *lease.Request) bool {
+	return p.selects(as, r) && p.counts()
+}
+
+// counts counts a job against the page, and reports whether it is on it.
+func (p *jobsPage) counts() bool {
 	switch {
-	case !p.selects(as, r):
 	case p.Skip > 0:
 		p.Skip--
 	case p.Limit == 0:
@@ -41,6 +71,11 @@ func (r *Reporter) unfinishedJobs(v *state.View, page *jobsPage) (ids []lease.Ho
 	running := slices.Collect(maps.Values(v.Claims))
 	for _, force := range v.Forced {
 		running = append(running, force.Hold)
+	}
+	for _, array := range v.Index.Arrays() {
+		if stateOfArray(array) == lease.Running {
+			running = append(running, lease.Hold{Request: *array, Granted: array.Array.Began})
+		}
 	}
 	slices.SortFunc(running, byGrant)
 	for i := range running {
@@ -83,7 +118,8 @@ func (p *jobsPage) frontOf(v *state.View, box lease.BoxID) (front []placed) {
 	collect := func(line queue.Line) (enough bool) {
 		front = nil
 		for i := 0; i < len(line) && len(front) < wanted; i++ {
-			if p.selects(lease.Queued, line[i]) && v.ShownUnder(line[i]) == box {
+			begun := line[i].Array != nil && stateOfArray(line[i]) == lease.Running
+			if !begun && p.selects(lease.Queued, line[i]) && v.ShownUnder(line[i]) == box {
 				front = append(front, placed{line[i], i})
 			}
 		}

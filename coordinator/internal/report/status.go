@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"context"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -68,13 +69,20 @@ func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Durati
 		}
 		add(box.ID, about)
 	}
+	for _, h := range slices.SortedFunc(maps.Values(v.Claims), byGrant) {
+		if len(h.Cards) == 0 {
+			holder := describe.Holder(r.engine.Holds.Held(v, h))
+			holder.Box = v.NameOf(h.Box)
+			status.Cardless = append(status.Cardless, holder)
+		}
+	}
 	return status
 }
 
-// shownUnder lists those of a plan's waits that have their true positions, and are not shown under another box.
+// shownUnder lists those of a plan's waits that have their true positions, and are shown neither under another box nor by their array.
 func shownUnder(v *state.View, box lease.BoxID, plan *queue.Plan) (waits []*lease.Wait) {
 	for i, request := range plan.Served() {
-		if v.ShownUnder(request) == box {
+		if v.ShownUnder(request) == box && request.Lineage.Array == "" {
 			waits = append(waits, &plan.Waits[i])
 		}
 	}
@@ -84,10 +92,16 @@ func shownUnder(v *state.View, box lease.BoxID, plan *queue.Plan) (waits []*leas
 func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string) protocol.Queued {
 	r := &wait.Request
 	q := protocol.Queued{
-		ID: r.ID, Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
+		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
 		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Reason: "nothing is granted while the store cannot be reached",
 	}
-	if v.Outage == nil {
+	if r.Array != nil {
+		q.Counts = countsOf(v, r, false)
+	}
+	if v.Outage == nil && r.Array != nil {
+		reason, start := explainArray(v, r, v.Glancer())
+		q.Reason, q.EstimatedStart = reason, protocol.OrNull(start)
+	} else if v.Outage == nil {
 		q.Reason, q.EstimatedStart = v.Explain(plan, wait).Reason, protocol.OrNull(plan.Start(*wait))
 	}
 	return q

@@ -85,6 +85,11 @@ func (w *world) checkJobs() {
 			}
 			w.checkJob(job, record)
 		}
+		for _, sweep := range w.sweeps {
+			if err := w.checkSweep(ctx, s, sweep); err != nil {
+				return err
+			}
+		}
 		return nil
 	})
 }
@@ -98,7 +103,7 @@ func (w *world) checkJob(job *submitted, record *lease.Job) {
 	case !job.accepted:
 	case record == nil || !record.State.Finished():
 		w.violated("job %s was accepted, and has no last record", id)
-	case started && len(record.Hold.Cards) == 0 && record.ExitCode == nil && record.State != lease.Lost:
+	case started && !record.Ran() && record.State != lease.Lost:
 		w.violated("job %s ran, and is on record as one that did not: %s", id, record.Reason)
 	case !started && (record.State != lease.Cancelled || !job.mayNotRun):
 		w.violated("job %s never ran, and is %s: %s", id, string(record.State), record.Reason)

@@ -24,7 +24,7 @@ type client struct {
 
 func (w *world) planWork() {
 	for range 3 + w.random.IntN(4) {
-		m, play := pick(w, w.machines...), pick(w, (*client).run, (*client).run, (*client).reserve, (*client).submit, (*client).submit, (*client).submit)
+		m, play := pick(w, w.machines...), pick(w, (*client).run, (*client).run, (*client).reserve, (*client).submit, (*client).submit, (*client).sweep)
 		if w.chance(0.02) {
 			play = (*client).findPoison
 		}

@@ -45,7 +45,7 @@ func (m *machine) startCoordinator() {
 	if m.log != nil {
 		log = slog.New(slog.NewTextHandler(m.log, nil)).With("box", m.name)
 	}
-	settings := config.Config{LeaseTTL: leaseTTL, QueueLimit: 100, ProbeTimeout: 2 * time.Second, Jobs: config.Jobs{AcceptRemote: true}}
+	settings := config.Config{LeaseTTL: leaseTTL, QueueLimit: 100, CPUs: 2, ProbeTimeout: 2 * time.Second, Jobs: config.Jobs{AcceptRemote: true}}
 	if !m.probed {
 		settings.Cards = m.cards
 	}

@@ -30,6 +30,9 @@ type disk struct {
 	active   map[lease.HoldID]spooled
 	archived map[lease.HoldID]lease.Job
 	replayed string
+	// retriable are the entries of jobs that did not succeed, and parts the files of arrays.
+	retriable map[lease.HoldID]spool.Entry
+	parts     map[string][]byte
 
 	lastKnown store.Records
 }
@@ -52,6 +55,7 @@ func newDisk() disk {
 	return disk{
 		holds: map[lease.HoldID]journal.Entry{}, queued: map[lease.HoldID]journal.Entry{}, kept: map[lease.HoldID]journal.Entry{},
 		releases: map[lease.HoldID]lease.Ending{}, active: map[lease.HoldID]spooled{}, archived: map[lease.HoldID]lease.Job{},
+		retriable: map[lease.HoldID]spool.Entry{}, parts: map[string][]byte{},
 		lastKnown: func(func(store.Record, error) bool) {},
 	}
 }
@@ -93,8 +97,8 @@ func (j journalFiles) Put(h lease.Hold, self lease.BoxID) error {
 		entry.Box = self
 	}
 	return c.write("journal", func() {
-		c.granted[h.ID] = len(h.Cards) > 0
-		if len(h.Cards) == 0 {
+		c.granted[h.ID] = h.Placed()
+		if !h.Placed() {
 			c.queued[h.ID] = entry
 			return
 		}
@@ -188,8 +192,18 @@ func (s spoolFiles) read(id lease.HoldID) (spooled, holder.Result, error) {
 	if !ok {
 		return job, holder.Result{Started: true}, &fs.PathError{Op: "open", Path: string(id), Err: fs.ErrNotExist}
 	}
-	job.entry.Job.Hold.Cards = slices.Clone(job.entry.Job.Hold.Cards)
+	job.entry = copyOf(job.entry)
 	return job, *job.result, nil
+}
+
+// copyOf shares nothing that a coordinator changes in place.
+func copyOf(e spool.Entry) spool.Entry {
+	h := &e.Job.Hold
+	h.Cards = slices.Clone(h.Cards)
+	if h.Array != nil {
+		h.Array = new(*h.Array)
+	}
+	return e
 }
 
 func (s spoolFiles) unread() error {
@@ -235,8 +249,11 @@ func (s spoolFiles) Finished(id lease.HoldID) *lease.Job {
 	return nil
 }
 
-func (s spoolFiles) Add(e spool.Entry, _ [][]byte) error {
+func (s spoolFiles) Add(e spool.Entry, _ [][]byte, parts ...spool.Content) error {
 	return s.c.write("spool", func() {
+		for _, content := range parts {
+			s.c.parts[string(e.Job.Hold.ID)+string(content.Part)] = slices.Clone(content.Data)
+		}
 		delete(s.c.archived, e.Job.Hold.ID)
 		s.c.active[e.Job.Hold.ID] = spooled{entry: e, result: &holder.Result{}}
 	})
@@ -256,7 +273,44 @@ func (s spoolFiles) Remove(id lease.HoldID) {
 
 func (s spoolFiles) Finish(j lease.Job, _ int64) {
 	_ = s.c.remove("archive", func() { s.c.archived[j.Hold.ID] = j }) // the same
-	s.Remove(j.Hold.ID)
+	_ = s.c.remove("unspool", func() {                                // the same
+		if job, active := s.c.active[j.Hold.ID]; active && j.State != lease.Succeeded && j.Spec.Task == nil && !j.Again {
+			s.c.retriable[j.Hold.ID] = job.entry
+		}
+		delete(s.c.active, j.Hold.ID)
+	})
+}
+
+func (s spoolFiles) ForRetry(id lease.HoldID) (spool.Entry, [][]byte, error) {
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	entry, kept := s.c.retriable[id]
+	if !kept {
+		return entry, nil, &fs.PathError{Op: "open", Path: string(id), Err: fs.ErrNotExist}
+	}
+	return copyOf(entry), nil, nil
+}
+
+func (s spoolFiles) Retried(id lease.HoldID) {
+	_ = s.c.remove("retried", func() { delete(s.c.retriable, id) }) // the real one reports nothing either
+}
+
+func (s spoolFiles) ReadPart(id lease.HoldID, part spool.Part, at, size int64) ([]byte, error) {
+	if err := s.unread(); err != nil {
+		return nil, err
+	}
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	data := s.c.parts[string(id)+string(part)][at:]
+	return slices.Clone(data[:min(size, int64(len(data)))]), nil
+}
+
+// PatchLedger can be cut off between two patches.
+func (s spoolFiles) PatchLedger(id lease.HoldID, patches []spool.Patch) (err error) {
+	for i := 0; i < len(patches) && err == nil; i++ {
+		err = s.c.write("patch the ledger", func() { copy(s.c.parts[string(id)+string(spool.Ledger)][patches[i].At:], patches[i].Data) })
+	}
+	return err
 }
 
 func (s spoolFiles) Erase(id lease.HoldID) error {

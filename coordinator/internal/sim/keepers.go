@@ -30,7 +30,7 @@ func (keepers) Confinement(peer.Peer, *holder.Attributes) []string { return nil 
 func (keepers) StayLoggedIn(lease.Hold)                            {}
 
 func (k keepers) Spawn(entry spool.Entry) (jobs.Keeper, error) {
-	c, spawned := k.c, &keeper{c: k.c, origin: entry.Job.Origin}
+	c, spawned := k.c, &keeper{c: k.c, job: entry.Job}
 	err := c.write("spawn a keeper", func() {})
 	if err != nil || c.crashed() {
 		return nil, cmp.Or(err, errCrashed)
@@ -43,7 +43,7 @@ func (k keepers) Spawn(entry spool.Entry) (jobs.Keeper, error) {
 type keeper struct {
 	c       *coordinator
 	process *process
-	origin  string
+	job     lease.Job
 	// result is the file that it has open, which stays that one if the job is removed.
 	result *holder.Result
 }
@@ -79,10 +79,11 @@ func (k *keeper) Start(ctx context.Context, order holder.Order) {
 		c.violated("job %s has started twice", string(order.Hold))
 	}
 	c.note(JobStarted, string(order.Hold))
-	if k.origin != c.name {
+	if k.job.Origin != c.name {
 		c.note(RemoteJobStarted, string(order.Hold))
 	}
 	command := c.work(order.Hold, k.process, cardsIn(order))
+	code := c.beginAttempt(k.job, command)
 	end := func(code int, terminated bool) {
 		if command.alive() && k.process.alive() {
 			k.record(holder.Result{Started: true, ExitCode: &code, Terminated: terminated, Ended: time.Now()})
@@ -92,7 +93,7 @@ func (k *keeper) Start(ctx context.Context, order holder.Order) {
 	}
 	command.onTerm = func() { end(143, true) }
 	k.process.onTerm = command.onTerm
-	c.after(c.workTime(), "end of "+string(order.Hold), func() { end(0, false) })
+	c.after(c.workTime(), "end of "+string(order.Hold), func() { end(code, false) })
 	c.effect("order")
 }
 
@@ -122,7 +123,7 @@ func (k *keeper) record(result holder.Result) {
 // cardsIn reads DIBS_GPUS, as a command would.
 func cardsIn(order holder.Order) (cards []lease.CardKey) {
 	at := slices.IndexFunc(order.Variables, func(v lease.Variable) bool { return v.Name == "DIBS_GPUS" })
-	for id := range strings.SplitSeq(order.Variables[at].Value, ",") {
+	for id := range strings.FieldsSeq(strings.ReplaceAll(order.Variables[at].Value, ",", " ")) {
 		cards = append(cards, lease.CardKey(strings.Replace(id, "/", "-", 1)))
 	}
 	return cards

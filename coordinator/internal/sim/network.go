@@ -151,6 +151,10 @@ func (l link) Call(ctx context.Context, box lease.BoxID, route protocol.Route, r
 	switch request := request.(type) {
 	case *jobs.Inquiry:
 		_, err = other.Jobs.Answer(ctx, c.id, request)
+	case *jobs.Errand:
+		var done *jobs.Done
+		done, err = other.Jobs.RunErrand(ctx, c.id, request)
+		*reply.(*jobs.Done) = *done
 	case *jobs.Name:
 		var parcel *jobs.Parcel
 		parcel, err = other.Jobs.HandOver(ctx, c.id, request)

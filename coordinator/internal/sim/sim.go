@@ -2,7 +2,7 @@
 // over stand-ins for the clock, processes, files, probes and the store's client.
 //
 // A seed decides everything: the lab, its work, its faults, and which goroutine goes next. So a failure repeats.
-// The checks are that no card has two holders, that each job starts once, and that every card comes back.
+// The checks are that no card has two holders, that each attempt starts once, that an array skips no task and keeps to its limit, and that every card comes back.
 package sim
 
 import (
@@ -62,6 +62,10 @@ const (
 	JobStarted       Event = "job"
 	RemoteRunStarted Event = "run on another box's cards"
 	RemoteJobStarted Event = "job from another box"
+	TaskStarted      Event = "task"
+	AttemptStarted   Event = "later attempt"
+	Retry            Event = "retry by hand"
+	Update           Event = "update"
 )
 
 // world is one schedule.
@@ -80,6 +84,9 @@ type world struct {
 	clients int
 	ids     int
 	jobs    []*submitted
+	sweeps  []*swept
+	// attempts has the commands that each job has had, by its name.
+	attempts map[lease.HoldID][]*process
 	// starts counts those of each job, and users has the work that is on each card now.
 	starts map[lease.HoldID]int
 	users  map[lease.CardKey]lease.HoldID
@@ -93,7 +100,8 @@ func Run(seed uint64, log io.Writer) Outcome {
 		scheduler: newScheduler(rand.New(rand.NewPCG(seed, 0)), log),
 		store:     memetcd.New(), began: time.Now(),
 		starts: map[lease.HoldID]int{}, users: map[lease.CardKey]lease.HoldID{},
-		Outcome: Outcome{Counts: map[Event]int{}},
+		attempts: map[lease.HoldID][]*process{},
+		Outcome:  Outcome{Counts: map[Event]int{}},
 	}
 	w.flakiness = pick(w, 0, 0.01, 0.04)
 	for _, name := range []string{"atlas", "borg", "cray"}[:pick(w, 1, 2, 2, 3, 3)] {

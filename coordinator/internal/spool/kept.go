@@ -44,6 +44,10 @@ func (s Spool) Finish(j lease.Job, logLimit int64) {
 			}
 		}
 	}
+	// A task is retried by way of its array.
+	if j.State != lease.Succeeded && j.Spec.Task == nil && !j.Again {
+		s.keepForRetry(id)
+	}
 	s.Remove(id)
 }
 
@@ -67,7 +71,10 @@ func (s Spool) UserOf(id lease.HoldID) string {
 }
 
 func (s Spool) keptFiles(id lease.HoldID) []string {
-	return []string{s.log(id, protocol.Stdout), s.log(id, protocol.Stderr), s.kept(id, entrySuffix)}
+	return []string{
+		s.log(id, protocol.Stdout), s.log(id, protocol.Stderr), s.kept(id, entrySuffix),
+		s.kept(id, retrySuffix), s.kept(id, environmentSuffix), s.kept(id, string(Ledger)), s.kept(id, string(Entries)),
+	}
 }
 
 // Finished returns the copy of a job's last record, or nil.

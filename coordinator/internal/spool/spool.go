@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
 
@@ -54,6 +55,14 @@ type Entry struct {
 	// Here says that this box runs the job, and TakenBy that it has given the job to that one. With neither, it may yet go to any.
 	Here    bool        `json:"here,omitempty"`
 	TakenBy lease.BoxID `json:"heir,omitempty"`
+
+	// Script is the text that Job.Spec.StoredScript stands for.
+	Script []byte `json:"script,omitempty"`
+	// Follows is the attempt that this box made this one from.
+	Follows lease.HoldID `json:"follows,omitempty"`
+	// These are an array's. Boxes may take its tasks; with none, this box runs them. Forgiven counts the failures from before its last retry.
+	Boxes    []lease.BoxID `json:"boxes,omitempty"`
+	Forgiven int           `json:"forgiven,omitempty"`
 }
 
 // Spool is a private folder. Calls for different jobs may be made at the same time.
@@ -73,7 +82,7 @@ func (s Spool) active(id lease.HoldID, suffix string) string {
 }
 
 // Add makes a new job durable, or leaves nothing of it.
-func (s Spool) Add(e Entry, environment [][]byte) error {
+func (s Spool) Add(e Entry, environment [][]byte, parts ...Content) error {
 	id := e.Job.Hold.ID
 	// An id is free again once the store has trimmed its job, whose logs may still be here.
 	if err := s.Erase(id); err != nil {
@@ -81,10 +90,10 @@ func (s Spool) Add(e Entry, environment [][]byte) error {
 	}
 	err := os.WriteFile(s.active(id, resultSuffix), holder.Result{}.Bytes(), 0o600)
 	if err == nil {
-		err = folders.Replace(s.active(id, environmentSuffix), func(w io.Writer) error {
-			_, err := w.Write(bytes.Join(environment, []byte{0}))
-			return err
-		})
+		err = put(s.active(id, environmentSuffix), bytes.Join(environment, []byte{0}))
+	}
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = put(s.kept(id, string(parts[i].Part)), parts[i].Data)
 	}
 	if err == nil {
 		err = s.Update(e)
@@ -94,6 +103,13 @@ func (s Spool) Add(e Entry, environment [][]byte) error {
 		return fmt.Errorf("cannot store the job: %w", err)
 	}
 	return nil
+}
+
+func put(path string, data []byte) error {
+	return folders.Replace(path, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
 // Update replaces an entry.
@@ -150,9 +166,13 @@ func (s Spool) Active(id lease.HoldID) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Environment reads that of a job which has not started.
+// Environment reads that of an unfinished job.
 func (s Spool) Environment(id lease.HoldID) ([][]byte, error) {
-	data, err := os.ReadFile(s.active(id, environmentSuffix))
+	return readEnvironment(s.active(id, environmentSuffix))
+}
+
+func readEnvironment(path string) ([][]byte, error) {
+	data, err := os.ReadFile(path)
 	return bytes.Split(data, []byte{0}), err
 }
 
@@ -169,13 +189,30 @@ func (s Spool) Result(id lease.HoldID) (holder.Result, error) {
 	return holder.ParseResult(data), err
 }
 
-// Started reports whether the job may have started. Once that is final, it deletes the environment, which is needed no more.
+// Started reports whether the job may have started.
 func (s Spool) Started(id lease.HoldID) (bool, error) {
 	result, err := s.Result(id)
-	if result.Started && !result.Trying {
-		_ = os.Remove(s.active(id, environmentSuffix))
-	}
 	return result.Started, err
+}
+
+// ErrFixedLimit is a running job whose time limit cannot be moved.
+var ErrFixedLimit = errors.New("its keeper was started by an older dibs, or by another coordinator, and keeps the time limit that it has")
+
+// MoveLimit gives a job's keeper, now or later, another time limit than its order has.
+func (s Spool) MoveLimit(id lease.HoldID, limit time.Duration) error {
+	result, err := s.Result(id)
+	if err != nil {
+		return err
+	}
+	// A link leads to a user's own file, which root must not write to.
+	if info, err := os.Lstat(s.active(id, resultSuffix)); err != nil || !info.Mode().IsRegular() || result.Started && !result.Movable {
+		return cmp.Or(err, ErrFixedLimit)
+	}
+	file, err := os.OpenFile(s.active(id, resultSuffix), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(holder.MoveLimit(file, limit), file.Close())
 }
 
 // Remove forgets an unfinished job. The entry goes first: the rest means nothing without it.
@@ -190,7 +227,7 @@ func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
 	if err := s.claim(id, math.MaxInt64); err != nil {
 		return files, err
 	}
-	appending := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	appending := os.O_RDWR | os.O_CREATE | os.O_APPEND
 	// There a handle that appends can do nothing else: it cannot be capped, and Git Bash cannot write to it.
 	if runtime.GOOS == "windows" {
 		appending &^= os.O_APPEND
@@ -198,7 +235,7 @@ func (s Spool) Files(id lease.HoldID) (files launch.Files, err error) {
 	var errs [3]error
 	files.Stdout, errs[0] = os.OpenFile(s.log(id, protocol.Stdout), appending, 0o600)
 	files.Stderr, errs[1] = os.OpenFile(s.log(id, protocol.Stderr), appending, 0o600)
-	files.Result, errs[2] = os.OpenFile(s.active(id, resultSuffix), os.O_WRONLY, 0)
+	files.Result, errs[2] = os.OpenFile(s.active(id, resultSuffix), os.O_RDWR, 0)
 	if err = cmp.Or(errs[:]...); err != nil {
 		files.Close()
 	}

@@ -180,7 +180,16 @@ func TestJobSurvivesAReopenWhole(t *testing.T) {
 
 func TestEnvironmentIsDeletedOnceItIsNotNeeded(t *testing.T) {
 	for name, end := range map[string]func(box){
-		"started":  func(x box) { x.start(a, ""); x.started(a) },
+		"retried": func(x box) {
+			x.Finish(finished(a).Finish(lease.Failed, "", time.Now()), noLimit)
+			_, _, err := x.ForRetry(a)
+			must(x.t, err)
+			x.Retried(a)
+		},
+		"swept": func(x box) {
+			x.Finish(finished(a).Finish(lease.Failed, "", time.Now()), noLimit)
+			x.Sweep(x.t.Context(), time.Now().Add(time.Hour))
+		},
 		"finished": func(x box) { x.Finish(finished(a), noLimit) },
 		"removed":  func(x box) { x.Remove(a) },
 	} {

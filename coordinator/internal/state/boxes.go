@@ -61,6 +61,19 @@ func (v *View) Incompatible(box lease.BoxID) bool {
 	return up && box != v.Self && coordinator.Protocol != protocol.Version
 }
 
+// Lacks refuses what needs a feature that a box does not have, and is nil if it does.
+func (v *View) Lacks(box lease.BoxID, feature protocol.Feature) error {
+	features := v.Boxes[box].Features
+	if coordinator, up := v.Up[box]; up {
+		features = coordinator.Features
+	}
+	if box == v.Self || protocol.Features(features).Has(feature) {
+		return nil
+	}
+	return protocol.Errorf(protocol.ProtocolMismatch, "%s runs an older dibs, which lacks the feature %s", v.NameOf(box), feature).
+		With("upgrade dibs there, and then restart its coordinator (running jobs carry on):  dibs stop")
+}
+
 // StateOf is a box's state in a report.
 func (v *View) StateOf(box lease.BoxID) protocol.BoxState {
 	switch {

@@ -41,7 +41,7 @@ func (v *View) PlanUntil(box lease.BoxID, q Question, enough func(*queue.Plan) b
 	}
 }
 
-// Queued counts the requests that are shown under a box.
+// Queued counts the requests that are shown under a box. An array is shown for its tasks.
 func (v *View) Queued(box lease.BoxID) (count int) {
 	for _, r := range v.Index.Waiters() {
 		if r.Granter() == box {
@@ -49,7 +49,7 @@ func (v *View) Queued(box lease.BoxID) (count int) {
 		}
 	}
 	for class := range v.Index.Classes() {
-		if v.ShownUnder(class[0]) == box {
+		if v.ShownUnder(class[0]) == box && class[0].Lineage.Array == "" {
 			count += len(class)
 		}
 	}

@@ -30,6 +30,11 @@ func (f folder) copyJobs(to *os.Root, displaced string) error {
 	if err != nil {
 		return err
 	}
+	if f.owner != anyOwner {
+		if err := copied.AmendForRetry(f.own); err != nil {
+			return err
+		}
+	}
 	ids, err := copied.Unfinished()
 	for _, id := range ids {
 		err = errors.Join(err, f.confine(copied, id))
@@ -51,9 +56,13 @@ func (f folder) confine(jobs spool.Spool, id lease.HoldID) error {
 	} else if err != nil {
 		return err
 	}
+	f.own(&entry)
+	return jobs.Update(entry)
+}
+
+func (f folder) own(entry *spool.Entry) {
 	entry.Account = launch.Account{User: f.owner.id(), Group: f.group()}.WithOwnGroups()
 	entry.Job.Hold.User.ID, entry.Verified = f.owner.id(), false
-	return jobs.Update(entry)
 }
 
 // group is the owner's own or, for one with no account, that of their folder.

@@ -34,7 +34,7 @@ func TestRunAndItsKeeperSkipTheInitialisersThatTheyDoNotNeed(t *testing.T) {
 
 func TestRunThatStartsNothingLeavesNoKeeper(t *testing.T) {
 	b := harness.NewBox(t, "DIBS_AUTOSTART=false")
-	for code, args := range map[int][]string{0: {"--help"}, harness.ExitUsage: {"--gpus", "0", "true"}, 127: {"no-such-program"}, harness.ExitCannotDecide: {"true"}} {
+	for code, args := range map[int][]string{0: {"--help"}, harness.ExitUsage: {"--gpus", "-1", "true"}, 127: {"no-such-program"}, harness.ExitCannotDecide: {"true"}} {
 		b.Dibs(code, append([]string{"run"}, args...)...)
 		harness.Equal(t, fmt.Sprint("the number of processes after ", args), len(harness.ProcessesOf(b.Dir)), 0)
 	}

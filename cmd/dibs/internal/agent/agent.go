@@ -69,6 +69,8 @@ func Serve(ctx context.Context, options Options) error {
 		add(s, server, reads, "wait", "Wait for a job to finish, and return its state, exit code and checks. If finished is false, call it again.", s.wait),
 		add(s, server, reads, "logs", "Read a job's stdout or stderr. By default it returns the end.", s.logs),
 		add(s, server, ends, "cancel", "Take one of your jobs out of the queue or, if it runs, end it.", s.cancel),
+		add(s, server, ends, "retry", "Run again a job, or an array's tasks, that did not succeed, and what was cancelled for that.", s.retry),
+		add(s, server, ends, "update", "Change a queued job in its place, or a running one's time limit.", s.update),
 	)
 	if err == nil {
 		err = server.Run(ctx, &mcp.StdioTransport{})

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -13,12 +14,21 @@ import (
 type submitQuery struct {
 	Command []string `json:"command" jsonschema:"the program and its arguments; no shell reads them"`
 	choice
-	Dir      string            `json:"dir,omitempty" jsonschema:"the folder to run in; the default is the one that this server was started in"`
-	Env      map[string]string `json:"env,omitempty" jsonschema:"variables to set, on top of this server's own"`
-	Timeout  string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
-	Anywhere bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
-	After    string            `json:"after,omitempty" jsonschema:"a job that must succeed first"`
-	ID       string            `json:"id,omitempty" jsonschema:"a key that no other job of your user has; submitting it again returns the old job and runs nothing, even if that failed"`
+	Dir        string            `json:"dir,omitempty" jsonschema:"the folder to run in; the default is the one that this server was started in"`
+	Env        map[string]string `json:"env,omitempty" jsonschema:"variables to set, on top of this server's own"`
+	Timeout    string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
+	Anywhere   bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
+	After      string            `json:"after,omitempty" jsonschema:"jobs that must succeed first, with commas between them"`
+	AfterEnd   string            `json:"after_end,omitempty" jsonschema:"jobs that must end first, however"`
+	AfterFail  string            `json:"after_fail,omitempty" jsonschema:"jobs of which one must fail first"`
+	NoGPU      bool              `json:"no_gpu,omitempty" jsonschema:"it needs no card, and sees none"`
+	Retries    int               `json:"retries,omitempty" jsonschema:"try again up to so many times if it does not succeed"`
+	Array      string            `json:"array,omitempty" jsonschema:"run a task for each number, such as 1-200, with {task} in the command replaced; a task is then ID.N"`
+	Each       []string          `json:"each,omitempty" jsonschema:"run a task for each of these lines, with {entry} replaced"`
+	Params     []lease.Param     `json:"params,omitempty" jsonschema:"run a task for each point of this grid, with each {name} replaced"`
+	MaxRunning int               `json:"max_running,omitempty" jsonschema:"run at most so many tasks at once"`
+	MaxFails   int               `json:"max_fails,omitempty" jsonschema:"start no more tasks once so many have failed"`
+	ID         string            `json:"id,omitempty" jsonschema:"a key that no other job of your user has; submitting it again returns the old job and runs nothing, even if that failed"`
 }
 
 type jobQuery struct {
@@ -44,6 +54,9 @@ func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, 
 		return job{}, err
 	}
 	submit := protocol.Submit{Want: want, Key: q.ID, Command: q.Command, Dir: q.Dir, Timeout: timeout, Anywhere: q.Anywhere, After: q.After}
+	if err := q.addSweep(&submit); err != nil {
+		return job{}, err
+	}
 	for name, value := range q.Env {
 		if name == "" || strings.Contains(name, "=") {
 			return job{}, invalid("%.100q is not the name of a variable", name)
@@ -57,6 +70,66 @@ func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, 
 		}
 	}
 	return jobOf(s.Submit(ctx, submit))
+}
+
+func (q submitQuery) addSweep(submit *protocol.Submit) (err error) {
+	submit.Cardless, submit.Retries = q.NoGPU, q.Retries
+	for _, need := range []lease.Dependency{{Job: lease.HoldID(q.AfterEnd), On: lease.OnEnd}, {Job: lease.HoldID(q.AfterFail), On: lease.OnFailure}} {
+		if need.Job != "" {
+			submit.Needs = append(submit.Needs, need)
+		}
+	}
+	if q.Array == "" && q.Each == nil && q.Params == nil && q.MaxRunning == 0 && q.MaxFails == 0 {
+		return nil
+	}
+	array := &protocol.Array{Entries: cli.Entries([]byte(strings.Join(q.Each, "\n"))), Params: q.Params, MaxFails: q.MaxFails}
+	if q.Array != "" {
+		array.Ranges, array.MaxRunning, err = cli.ParseRanges(q.Array)
+	}
+	array.MaxRunning, submit.Array = cmp.Or(q.MaxRunning, array.MaxRunning), array
+	return err
+}
+
+// acted is the result of retry and update.
+type acted struct {
+	Changed bool           `json:"changed"`
+	Revived []lease.HoldID `json:"revived,omitempty" jsonschema:"jobs that had been cancelled for it, and are queued again"`
+	Notices []string       `json:"notices,omitempty"`
+}
+
+func actedOf(reply protocol.Acted, err error) (acted, error) {
+	if len(reply.Changed) == 0 && len(reply.Refusals) > 0 {
+		return acted{}, reply.Refusals[0]
+	}
+	for _, refusal := range reply.Refusals {
+		reply.Notices = append(reply.Notices, refusal.Message)
+	}
+	return acted{Changed: len(reply.Changed) > 0, Revived: reply.Revived, Notices: reply.Notices}, err
+}
+
+func (s *session) retry(ctx context.Context, _ string, q jobQuery) (acted, error) {
+	return actedOf(s.Client.Retry(ctx, protocol.Selection{Jobs: []string{q.Job}}))
+}
+
+type updateQuery struct {
+	jobQuery
+	Timeout    string  `json:"timeout,omitempty" jsonschema:"its whole time limit, such as 2h, also while it runs"`
+	Note       *string `json:"note,omitempty"`
+	Paused     *bool   `json:"paused,omitempty" jsonschema:"keep its place, and do not start it"`
+	MaxRunning *int    `json:"max_running,omitempty" jsonschema:"for an array; 0 is no limit"`
+	Anywhere   bool    `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
+}
+
+func (s *session) update(ctx context.Context, _ string, q updateQuery) (acted, error) {
+	change := protocol.JobChange{Note: q.Note, Paused: q.Paused, MaxRunning: q.MaxRunning, Anywhere: q.Anywhere}
+	timeout, err := parseSpan("timeout", q.Timeout, 0)
+	if err != nil {
+		return acted{}, err
+	}
+	if q.Timeout != "" {
+		change.Timeout = &timeout
+	}
+	return actedOf(s.Client.Update(ctx, protocol.JobsUpdate{Selection: protocol.Selection{Jobs: []string{q.Job}}, Change: change}))
 }
 
 type waitQuery struct {

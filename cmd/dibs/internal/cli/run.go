@@ -217,6 +217,6 @@ func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.D
 	if more := len(outcome.Leftovers) - mostNamed; more > 0 {
 		names += fmt.Sprintf(" and %d more", more)
 	}
-	Say(fmt.Sprintf("the command has exited, but %s stays held (%s) until these end: pid %s", lease.CardIDs(grant.Cards), grant.Hold, names),
+	Say(fmt.Sprintf("the command has exited, but %s stays held (%s) until these end: pid %s", cmp.Or(lease.CardIDs(grant.Cards), "its turn"), grant.Hold, names),
 		"to have them ended another time:  dibs run --kill-leftovers -- ...")
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -73,7 +74,7 @@ type Choosing struct {
 func (c *Choosing) AddFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.Var((*Number)(&c.Count), "gpus", "take any `N` cards, all or none (default 1)")
+	flags.Var((*Number)(&c.Count), "gpus", "take any `N` cards, all or none; 0 is for work that needs no card (default 1)")
 	flags.Var((*Cards)(&c.Cards), "gpu", "take the cards with these `IDs`, such as 0-3,6, atlas/0 or a UUID")
 	_ = command.RegisterFlagCompletionFunc("gpu", Completing(CardIDs)) // the flag exists
 	flags.Var((*Memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
@@ -89,10 +90,10 @@ func (c *Choosing) AddFlags(command *cobra.Command) {
 // Chosen checks the flags, and returns what they ask for.
 func (c *Choosing) Chosen(command *cobra.Command, lane string) (protocol.Want, error) {
 	want := c.Want
-	want.Lane = lane
+	want.Lane, want.Cardless = lane, command.Flags().Changed("gpus") && c.Count == 0
 	switch flags := command.Flags(); {
-	case flags.Changed("gpus") && c.Count < 1:
-		return want, Usage("--gpus must be at least 1")
+	case c.Count < 0:
+		return want, Usage("--gpus must not be negative")
 	case flags.Changed("gpu") && len(c.Cards) == 0:
 		return want, Usage("--gpu names no card")
 	case flags.Changed("box") && strings.TrimSpace(c.Box) == "":
@@ -145,7 +146,7 @@ func (n *Narrator) Granted(grant protocol.Grant) {
 // Granted names the cards of a grant, and its share of them.
 func Granted(grant protocol.Grant) string {
 	if grant.Memory == 0 {
-		return lease.CardIDs(grant.Cards)
+		return cmp.Or(lease.CardIDs(grant.Cards), "its turn")
 	}
 	return fmt.Sprintf("%s of %s", grant.Memory, lease.CardIDs(grant.Cards))
 }

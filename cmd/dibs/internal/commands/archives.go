@@ -103,7 +103,7 @@ func (a *app) addArchives(ctx context.Context, query protocol.JobsQuery, page *p
 		jobs, unreadable, err := s.Jobs(ctx)
 		sayUnreadable(s, unreadable)
 		for _, job := range jobs {
-			if !seen[job.ID] && (len(query.States) == 0 || slices.Contains(query.States, job.State)) && (user == "" || job.User == user) {
+			if !seen[job.ID] && (len(query.States) == 0 || slices.Contains(query.States, job.State)) && (user == "" || job.User == user) && archiveMatches(query, job) {
 				seen[job.ID], all = true, append(all, job)
 			}
 		}
@@ -114,6 +114,12 @@ func (a *app) addArchives(ctx context.Context, query protocol.JobsQuery, page *p
 	room := min(query.Limit-len(page.Jobs), len(all))
 	page.Jobs, page.More, page.Unskipped = append(page.Jobs, all[:room]...), room < len(all), 0
 	return err
+}
+
+func archiveMatches(query protocol.JobsQuery, job protocol.Job) bool {
+	inTime := (job.Ended == nil || !job.Ended.Before(query.Since)) && (query.Until.IsZero() || !job.Submitted.After(query.Until))
+	text := strings.Join(append([]string{job.Lane, job.Note, job.Program}, job.Command...), " ")
+	return inTime && strings.Contains(strings.ToLower(text), strings.ToLower(query.Text))
 }
 
 func sayUnreadable(s *migrate.Store, count int) {

@@ -1,45 +1,74 @@
 package commands
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
 func (a *app) cancelCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "cancel JOB",
-		Short: "Take a job out of the queue, or end it",
-		Long: `Take a job out of the queue or, if it runs, send its tree TERM and then KILL, and wait for its end.
-If its box is silent, that happens when the box speaks again.`,
-		Args:              oneJob,
-		ValidArgsFunction: cli.Completing(jobIDs),
+	var jobs selecting
+	command := &cobra.Command{
+		Use:   "cancel " + selectingUsage,
+		Short: "Take jobs out of the queue, or end them",
+		Long: `Take jobs out of the queue or, if they run, send their trees TERM and then KILL, and wait for their end.
+None of them starts meanwhile. If a job's box is silent, it is ended when the box speaks again.`,
 		RunE: a.Action(func(command *cobra.Command, args []string) error {
-			reply, err := a.Client.Cancel(command.Context(), args[0])
-			err = a.orArchived(command.Context(), err, args[0], func(found archived) (err error) {
-				reply.Job, err = found.finished()
-				reply.Unchanged = true
-				return err
-			})
-			job := reply.Job
-			if patience := a.Config.KillGrace + 5*time.Second; err == nil && job.Verdict != nil {
-				if *job.Verdict == lease.Undecidable {
-					patience = time.Second
-				}
-				job, err = a.awaitJob(command.Context(), job, cli.Duration{Duration: patience, Given: true})
+			if len(args) == 1 {
+				return a.cancelOne(command.Context(), args[0])
 			}
-			if err != nil {
-				return err
-			}
-			if reply.Unchanged {
-				cli.Say("there is nothing to cancel; " + outcomeOf(job))
-			} else {
-				cli.Say(outcomeOf(job))
-			}
-			return show(a, job, "")
+			return a.cancelMany(command.Context(), jobs.Selection)
 		}),
 	}
+	jobs.addTo(command)
+	return command
+}
+
+func (a *app) cancelMany(ctx context.Context, jobs protocol.Selection) error {
+	acted, err := a.Client.CancelMany(ctx, jobs)
+	if err != nil {
+		return err
+	}
+	waiting, cancel := context.WithTimeout(ctx, a.Config.KillGrace+5*time.Second)
+	defer cancel()
+	acted.Ending = slices.DeleteFunc(acted.Ending, func(id lease.HoldID) bool {
+		_, _ = a.Client.Wait(waiting, string(id)) // the next call says how it is
+		reply, _ := a.Client.Job(ctx, string(id))
+		return reply.Job.State.Finished()
+	})
+	if len(acted.Ending) > 0 {
+		acted.Notices = append(acted.Notices, "still to end, "+naming(acted.Ending))
+	}
+	return a.conclude(acted, "cancelled", "cancel")
+}
+
+func (a *app) cancelOne(ctx context.Context, name string) error {
+	reply, err := a.Client.Cancel(ctx, name)
+	err = a.orArchived(ctx, err, name, func(found archived) (err error) {
+		reply.Job, err = found.finished()
+		reply.Unchanged = true
+		return err
+	})
+	job := reply.Job
+	if patience := a.Config.KillGrace + 5*time.Second; err == nil && (job.Verdict != nil || job.Counts != nil) {
+		if job.Verdict != nil && *job.Verdict == lease.Undecidable {
+			patience = time.Second
+		}
+		job, err = a.awaitJob(ctx, job, cli.Duration{Duration: patience, Given: true})
+	}
+	if err != nil {
+		return err
+	}
+	if reply.Unchanged {
+		cli.Say("there is nothing to cancel; " + outcomeOf(job))
+	} else {
+		cli.Say(outcomeOf(job))
+	}
+	return show(a, job, "")
 }

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
-	"github.com/dibs-gpu/dibs/lease"
 )
 
 func (a *app) jobsCommand() *cobra.Command {
@@ -22,61 +22,79 @@ func (a *app) jobsCommand() *cobra.Command {
 	var query protocol.JobsQuery
 	var states []string
 	var page int
-	var onlyTasks bool
+	var onlyTasks, asCSV bool
+	since, until := cli.Moment{Past: true}, cli.Moment{Past: true}
 	command := &cobra.Command{
-		Use:   "jobs [--state STATE,...] [--lane NAME] [--user NAME] [--limit N] [--page N]",
-		Short: "List the jobs: running, then queued, then finished, latest first",
-		Args:  cobra.NoArgs,
-		RunE: a.Action(func(command *cobra.Command, _ []string) error {
-			if onlyTasks {
+		Use:               "jobs [ARRAY] [flags]",
+		Short:             "List the jobs: running, then queued, then finished, latest first",
+		Long:              "List the jobs: running, then queued, then finished, latest first. An array is one row. Given an array, list its tasks.",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cli.Completing(jobIDs),
+		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			query.Array, query.Since, query.Until = strings.Join(args, ""), since.Time, until.Time
+			switch {
+			case len(args) == 1 && (query.Array == "" || onlyTasks):
+				return cli.Usage("name one array, without --tasks")
+			case onlyTasks:
 				return a.listTasks(command.Context())
-			}
-			if !command.Flags().Changed("limit") {
-				if query.Limit = inTable; a.JSON {
-					query.Limit = inJSON
-				}
+			case asCSV && a.JSON:
+				return cli.Usage("give --csv or --json, not both")
+			case command.Flags().Changed("limit"):
+			case asCSV:
+				query.Limit = protocol.MostJobsListed
+			case a.JSON:
+				query.Limit = inJSON
+			default:
+				query.Limit = inTable
 			}
 			if query.Limit < 1 || page < 1 || page > math.MaxInt32 {
 				return cli.Usage("--limit and --page must be at least 1")
 			}
-			for _, state := range states {
-				query.States = append(query.States, lease.JobState(strings.ToLower(strings.TrimSpace(state))))
-			}
+			query.States = statesOf(states)
 			query.Skip = (page - 1) * query.Limit
 			if err := query.Validate(); err != nil {
 				return err
 			}
-			return a.listJobs(command.Context(), query, page)
+			if !a.JSON && !asCSV && since.String()+until.String() != "" {
+				cli.Say(fmt.Sprintf("from %s to %s", cmp.Or(since.String(), "the start"), cmp.Or(until.String(), "now")))
+			}
+			return a.listJobs(command.Context(), query, page, asCSV)
 		}),
 	}
 	flags := command.Flags()
 	flags.StringSliceVar(&states, "state", nil, "list only those in these `STATES`, such as queued,running or failed")
 	flags.StringVar(&query.Lane, "lane", "", "list only the lane with this `NAME`")
 	flags.StringVar(&query.User, "user", "", "list only those of the user with this `NAME`")
-	flags.Var((*cli.Number)(&query.Limit), "limit", "list `N` on a page (default: 50, or 1000 with --json)")
+	flags.Var(&since, "since", "leave out those that had ended by this time, or this long ago")
+	flags.Var(&until, "until", "leave out those that were submitted after this time")
+	flags.StringVar(&query.Text, "grep", "", "list only those with this `TEXT` in their command, note, lane or key")
+	flags.BoolVar(&asCSV, "csv", false, "print a table for a spreadsheet")
+	flags.Var((*cli.Number)(&query.Limit), "limit", "list `N` on a page (default: 50, 1000 with --json, or 100000 with --csv)")
 	page = 1
 	flags.Var((*cli.Number)(&page), "page", "list page `N`")
 	flags.BoolVar(&onlyTasks, "tasks", false, "instead, list all the tasks of the protocol 6 stores that this box reads")
-	for _, other := range []string{"state", "lane", "user", "limit", "page"} {
+	for _, other := range []string{"state", "lane", "user", "limit", "page", "since", "until", "grep", "csv"} {
 		command.MarkFlagsMutuallyExclusive("tasks", other)
 	}
 	return command
 }
 
-// listJobs prints JSON as the jobs arrive, because a page of it can be hundreds of megabytes. A table needs them all first.
-func (a *app) listJobs(ctx context.Context, query protocol.JobsQuery, number int) error {
+// listJobs prints JSON and CSV as the jobs arrive, because a page of those can be hundreds of megabytes. A table needs them all first.
+func (a *app) listJobs(ctx context.Context, query protocol.JobsQuery, number int, asCSV bool) error {
 	var rows []protocol.Job
-	list, left := render.NewJobsJSON(os.Stdout), query
+	list, sheet, left := render.NewJobsJSON(os.Stdout), render.NewJobsCSV(os.Stdout), query
 	each := func(job protocol.Job) error {
 		left.Limit--
 		if a.JSON {
 			return list.Add(job)
+		} else if asCSV {
+			return sheet.Add(job)
 		}
 		rows = append(rows, job)
 		return nil
 	}
 	page, err := a.Client.EachJob(ctx, query, each)
-	if err == nil {
+	if err == nil && query.Array == "" {
 		err = a.addArchives(ctx, left, &page)
 	}
 	for i := 0; err == nil && i < len(page.Jobs); i++ {
@@ -94,9 +112,13 @@ func (a *app) listJobs(ctx context.Context, query protocol.JobsQuery, number int
 	switch {
 	case a.JSON:
 		return list.End(page)
+	case asCSV:
+		return sheet.End()
 	case len(rows) == 0:
 		cli.Say("no jobs to show")
 		return nil
+	case query.Array != "":
+		return show(a, page, render.ArrayTasks(rows, time.Now(), style()))
 	default:
 		return show(a, page, render.Jobs(rows, time.Now(), style()))
 	}

@@ -1,6 +1,8 @@
 package commands
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"time"
 
@@ -14,8 +16,9 @@ import (
 func (a *app) logsCommand() *cobra.Command {
 	var query protocol.LogQuery
 	var stderr bool
+	var tail int
 	command := &cobra.Command{
-		Use:               "logs JOB [-f] [--stderr]",
+		Use:               "logs JOB [-f] [--stderr] [--tail N] [--attempt N]",
 		Short:             "Print a job's stdout or stderr, byte for byte",
 		Long:              "Print a job's stdout or stderr, byte for byte. With --json each part is one line, with its bytes in base64.",
 		Args:              oneJob,
@@ -24,19 +27,29 @@ func (a *app) logsCommand() *cobra.Command {
 			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
 				query.Stream = protocol.Stderr
 			}
-			empty := true
-			err := a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
+			if !command.Flags().Changed("tail") {
+				tail = everyLine
+			} else if tail < 0 {
+				return cli.Usage("--tail must not be negative")
+			}
+			if command.Flags().Changed("attempt") && query.Attempt < 1 {
+				return cli.Usage("--attempt counts from 1")
+			}
+			empty, attempt := true, query.Attempt
+			err := a.printLog(query, tail, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
+				// It stays with one attempt, even if another begins meanwhile.
+				q.Attempt = attempt
 				chunk, err := a.Client.Log(command.Context(), q)
-				empty = empty && chunk.Size == 0
+				empty, attempt = empty && chunk.Size == 0, cmp.Or(attempt, chunk.Attempt)
 				return &chunk, err
 			})
 			if err == nil && empty && !stderr {
-				if other, _ := a.Client.Log(command.Context(), protocol.LogQuery{JobQuery: query.JobQuery, Stream: protocol.Stderr}); other.Size > 0 {
+				if other, _ := a.Client.Log(command.Context(), protocol.LogQuery{JobQuery: query.JobQuery, Stream: protocol.Stderr, Attempt: attempt}); other.Size > 0 {
 					cli.Say(fmt.Sprintf("its stdout is empty, and its stderr has %d bytes", other.Size), "to see them:  dibs logs --stderr "+render.ShellWord(args[0]))
 				}
 			}
 			return a.orArchived(command.Context(), err, args[0], func(found archived) error {
-				return a.printLog(query, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
+				return a.printLog(query, tail, func(q protocol.LogQuery) (*protocol.LogChunk, error) {
 					chunk, err := found.log(q.Stream, q.Offset)
 					if err == nil && q.Follow && len(chunk.Data) == 0 && !chunk.Finished {
 						time.Sleep(100 * time.Millisecond)
@@ -48,11 +61,51 @@ func (a *app) logsCommand() *cobra.Command {
 	}
 	command.Flags().BoolVarP(&query.Follow, "follow", "f", false, "go on until the job has finished")
 	command.Flags().BoolVar(&stderr, "stderr", false, "print its stderr instead")
+	command.Flags().Var((*cli.Number)(&tail), "tail", "begin `N` lines before the end")
+	command.Flags().Var((*cli.Number)(&query.Attempt), "attempt", "print that of attempt `N` (default: the latest)")
 	return command
 }
 
+const everyLine = -1
+
+type logReader func(protocol.LogQuery) (*protocol.LogChunk, error)
+
+// tailOffset reads a log backwards, until it finds where its last lines begin.
+func tailOffset(query protocol.LogQuery, lines int, read logReader) (int64, error) {
+	const step = 64 << 10
+	query.Follow, query.Offset = false, -step
+	for end := int64(-1); ; {
+		chunk, err := read(query)
+		if err != nil {
+			return 0, err
+		}
+		data := chunk.Data
+		switch {
+		case lines == 0:
+			return chunk.Size, nil
+		case end < 0:
+			data = bytes.TrimSuffix(data, []byte{'\n'})
+		case chunk.Offset >= end:
+			return end, nil
+		default:
+			data = data[:min(int64(len(data)), end-chunk.Offset)]
+		}
+		for at := bytes.LastIndexByte(data, '\n'); at >= 0; at = bytes.LastIndexByte(data[:at], '\n') {
+			if lines--; lines == 0 {
+				return chunk.Offset + int64(at) + 1, nil
+			}
+		}
+		end, query.Offset = chunk.Offset, max(0, chunk.Offset-step)
+	}
+}
+
 // printLog stops at the size that the log had at first, unless it follows. A follower outlasts restarts and outages.
-func (a *app) printLog(query protocol.LogQuery, read func(protocol.LogQuery) (*protocol.LogChunk, error)) error {
+func (a *app) printLog(query protocol.LogQuery, tail int, read logReader) (err error) {
+	if tail != everyLine {
+		if query.Offset, err = tailOffset(query, tail, read); err != nil {
+			return err
+		}
+	}
 	end := int64(-1)
 	for told := false; ; {
 		chunk, err := read(query)

@@ -26,7 +26,7 @@ func (a *app) submitCommand() *cobra.Command {
 	var choice cli.Choosing
 	var timeout cli.Duration
 	var submit protocol.Submit
-	var after []string
+	var sweep sweeping
 	command := &cobra.Command{
 		Use:   "submit [flags] -- COMMAND...",
 		Short: "Queue a command as a job, and print its id",
@@ -34,23 +34,23 @@ func (a *app) submitCommand() *cobra.Command {
 It runs as you, in this folder and with this environment. Its output goes to its logs.`,
 		Example: `  id=$(dibs submit --anywhere -- python train.py)
   dibs submit --after $id -- python eval.py
+  dibs submit --param lr=1e-3,1e-4 --param seed=1,2,3 --max-running 4 -- python train.py --lr {lr} --seed {seed}
   dibs submit --id nightly-42 -- python sweep.py     # safe to repeat`,
 		RunE: a.Action(func(command *cobra.Command, argv []string) (err error) {
 			switch submit.Want, err = choice.Chosen(command, a.Config.Lane); {
 			case err != nil:
 				return err
-			case len(argv) == 0:
+			case len(argv) == 0 && !command.Flags().Changed("script"):
 				return cli.Usage("there is no command to run").With("for example:  dibs submit -- python train.py")
 			case timeout.Given && timeout.Duration == 0:
 				return cli.Usage("--timeout must be longer than 0; leave it out for no limit")
 			case command.Flags().Changed("id") && submit.Key == "":
 				return cli.Usage("--id is empty")
-			case slices.Contains(after, ""):
-				return cli.Usage("--after names no job")
-			case len(after) > 1:
-				return cli.Usage("a job can wait for only one other").With("submit the second of those with --after the first, and this one after the second")
 			}
-			submit.Command, submit.Timeout, submit.After = argv, timeout.Duration, strings.Join(after, "")
+			submit.Command, submit.Timeout = argv, timeout.Duration
+			if err := sweep.fill(command.Flags(), &submit); err != nil {
+				return err
+			}
 			return a.submit(command.Context(), submit)
 		}),
 	}
@@ -60,10 +60,10 @@ It runs as you, in this folder and with this environment. Its output goes to its
 	flags.Lookup("box").Usage = "run it on the box with this `NAME`"
 	flags.Lookup("wait").Usage = "cancel it if it has not started within this long (default: no limit)"
 	flags.BoolVar(&submit.Anywhere, "anywhere", false, "run it on whichever box has the cards first")
-	flags.StringArrayVar(&after, "after", nil, "start it once `JOB` has succeeded, and cancel it if that does not")
 	flags.StringVar(&submit.Key, "id", "", "a `KEY` of your own for the job; submitting it again returns the same job")
 	flags.Var(&timeout, "timeout", "after running this long, send its tree TERM and then KILL")
 	flags.BoolVar(&submit.KillLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
+	sweep.addFlags(flags, &submit)
 	return command
 }
 
@@ -72,11 +72,13 @@ var umask = sync.OnceValue(keeper.Umask)
 
 // queue gives a job this process's folder and environment. The job's own folder and variables, if it has any, go on top.
 func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol.JobReply, err error) {
-	if err := cli.CheckJobCommand(submit.Command); err != nil {
+	stored := len(submit.Script) > 0
+	if err := cmp.Or(cli.CheckJobCommand(submit.Command), cli.CheckValues(submit.Command, submit.Array)); err != nil && !stored {
 		return reply, err
 	}
 	// Another box may have the program, and the job before it may build it.
-	findable := submit.After == "" && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") && submit.Dir == "" && submit.Environment == nil
+	findable := !stored && submit.After == "" && len(submit.Needs) == 0 && (submit.Array == nil || !strings.Contains(cmp.Or(submit.Command...), "{"))
+	findable = findable && !submit.Anywhere && submit.Box == "" && !strings.Contains(strings.Join(submit.Cards, ""), "/") && submit.Dir == "" && submit.Environment == nil
 	if submit.Dir, err = filepath.Abs(cmp.Or(submit.Dir, ".")); err != nil {
 		return reply, cli.Usage("cannot tell which folder this is, so the job would have none: %w", err).With("change to a folder that exists, and that you may enter")
 	}
@@ -104,8 +106,11 @@ func (a *app) queue(ctx context.Context, submit protocol.Submit) (reply protocol
 		}
 		return err
 	})
-	if err == nil {
-		reply.Notices = slices.Concat(reply.Notices, cli.Doubts(submit.Command, submit.Dir), a.overridden(ctx, submit))
+	if err == nil && !stored {
+		reply.Notices = append(reply.Notices, cli.Doubts(submit.Command, submit.Dir)...)
+	}
+	if err == nil && !submit.Cardless {
+		reply.Notices = append(reply.Notices, a.overridden(ctx, submit)...)
 	}
 	return reply, err
 }
@@ -139,6 +144,8 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) error {
 		cli.Say(fmt.Sprintf("that job was submitted before, and its state is %s", reply.Job.State))
 	} else if reply.Job.State.Finished() && reply.Job.Started == nil {
 		cli.Say(outcomeOf(reply.Job))
+	} else if !submit.Begin.IsZero() {
+		cli.Say("it may start from " + (&cli.Moment{Time: submit.Begin}).String())
 	}
 	for _, notice := range reply.Notices {
 		cli.Say(notice)

@@ -108,3 +108,6 @@ func (l lifeline) letGo() {
 	}
 	_ = os.Chdir("/")
 }
+
+// forReading returns a log itself, which the coordinator has opened for that too.
+func forReading(log *os.File) (*os.File, error) { return log, nil }

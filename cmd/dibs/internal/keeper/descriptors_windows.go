@@ -82,3 +82,12 @@ func inheritJob(args []string) (coordinator link, line lifeline, result *os.File
 func (lifeline) letGo() {
 	_, _, _, _ = os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close(), os.Chdir("/")
 }
+
+// forReading opens a log again, because here a read would move the position that the job writes at.
+func forReading(log *os.File) (*os.File, error) {
+	path := make([]uint16, windows.MAX_LONG_PATH)
+	if _, err := windows.GetFinalPathNameByHandle(windows.Handle(log.Fd()), &path[0], uint32(len(path)), 0); err != nil {
+		return nil, err
+	}
+	return os.Open(windows.UTF16ToString(path))
+}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -31,14 +32,17 @@ func keepJob(args []string) int {
 		s.finish()
 		return 1
 	}
-	if err := store(result, holder.Result{Started: true, Trying: true}); err != nil {
+	// An older coordinator does not let its keepers read this file.
+	_, unread := holder.MovedLimit(result)
+	s.movable = unread == nil || errors.Is(unread, io.EOF)
+	if err := store(result, holder.Result{Started: true, Trying: true, Movable: s.movable}); err != nil {
 		return s.giveUp(err)
 	}
 	s.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
-	if err = enter(order); err != nil {
-		s.outcome = &Outcome{Code: 1, Failure: err.Error()}
+	if argv, unready := s.prepare(order); unready != nil {
+		s.outcome, err = &Outcome{Code: 1, Failure: unready.Error()}, unready
 	} else {
-		err = s.launch(order.Command, true)
+		err = s.launch(argv, true)
 	}
 	if isShortage(err) && store(result, holder.Result{}) == nil {
 		return s.giveUp(err)
@@ -48,12 +52,52 @@ func keepJob(args []string) int {
 		s.finish()
 		return 0
 	}
-	_, _ = result.WriteAt(holder.Result{Started: true}.Bytes(), 0) // otherwise the environment's file stays until the job ends
+	_, _ = result.WriteAt(holder.Result{Started: true, Movable: s.movable}.Bytes(), 0) // it has started either way
 	_ = coordinator.out.Close()
 	line.unlock()
 	_ = os.Chdir("/")
 	s.supervise(nil, signals)
 	return 0
+}
+
+// prepare returns the command to start.
+func (s *supervisor) prepare(order holder.Order) (argv []string, err error) {
+	if err := enter(order); err != nil {
+		return nil, err
+	}
+	if order.Output != "" {
+		if s.output, err = copyLogs(order.Output, order.Appending); err != nil {
+			return nil, err
+		}
+	}
+	if len(order.Script) == 0 {
+		return order.Command, nil
+	}
+	s.scratch, argv, err = placeScript(order.Script, order.Command)
+	return argv, err
+}
+
+// tidyUp comes before a job's result, so that whoever waits for the job finds its output whole.
+func (s *supervisor) tidyUp() {
+	if s.output != nil {
+		s.output.finish()
+	}
+	if s.scratch != "" {
+		_ = os.RemoveAll(s.scratch)
+	}
+}
+
+// limitMoved reports whether a job has been given another time limit, which it takes on.
+func (s *supervisor) limitMoved() bool {
+	if s.result == nil {
+		return false
+	}
+	limit, err := holder.MovedLimit(s.result)
+	if err != nil || limit == s.Timeout {
+		return false
+	}
+	s.Timeout = limit
+	return true
 }
 
 // giveUp is for a keeper that has started nothing. The coordinator reads why, and gives the job its place back.
@@ -110,7 +154,7 @@ func (s *supervisor) keepResult(ended time.Time) {
 	if s.result != nil && s.outcome != nil {
 		// If this fails, the lifeline still has the exit code.
 		_ = store(s.result, holder.Result{
-			Started: true, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Failure: s.outcome.Failure, Ended: ended,
+			Started: true, Movable: s.movable, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Failure: s.outcome.Failure, Ended: ended,
 		})
 	}
 }

@@ -132,6 +132,10 @@ func start(start Start, line lifeline, argv []string, apart bool) (pid lease.PID
 	if err != nil {
 		return 0, code, err
 	}
+	// The hold that this one was asked from had no card here, and hid them all.
+	if os.Getenv(lease.HoldVariable) != "" && os.Getenv("HIP_VISIBLE_DEVICES") == "-1" {
+		_ = os.Unsetenv("HIP_VISIBLE_DEVICES") // it is there
+	}
 	if err := errors.Join(adoptOrphans(), holder.Mark(start.Hold, start.Lifeline)); err != nil {
 		return 0, 1, err
 	}

@@ -49,6 +49,10 @@ type supervisor struct {
 	fatal      syscall.Signal
 	// logged is the size of a job's logs at the last look.
 	logLimit, logged int64
+	// movable says that a job's time limit can be changed. output and scratch are its own copies of its logs and its script, if it has any.
+	movable bool
+	output  *logCopy
+	scratch string
 }
 
 // child is news of a process that has stopped or exited.
@@ -63,10 +67,7 @@ type child struct {
 // supervise returns once no process that counts is left.
 func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 	defer s.finish()
-	var limit <-chan time.Time
-	if s.Timeout > 0 {
-		limit = time.After(time.Until(s.began.Add(s.Timeout)))
-	}
+	limit := s.atLimit()
 	pause := soonestScan
 	scan := time.NewTimer(pause)
 	hurry := func() {
@@ -101,6 +102,10 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 			s.terminate()
 			hurry()
 		case <-limit:
+			if s.limitMoved() {
+				limit = s.atLimit()
+				continue
+			}
 			s.timedOut = s.outcome == nil && !s.terminated
 			// A job lasts as long as its leftovers do, and has not succeeded if they are cut short.
 			if s.result != nil && s.outcome != nil && s.killAt.IsZero() {
@@ -110,6 +115,9 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 			hurry()
 		case <-scan.C:
 			s.entry.outlastCleaners(s)
+			if s.killAt.IsZero() && s.limitMoved() {
+				limit = s.atLimit()
+			}
 			if s.review() {
 				return
 			}
@@ -122,6 +130,14 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 			scan.Reset(pause)
 		}
 	}
+}
+
+// atLimit is nil if there is none.
+func (s *supervisor) atLimit() <-chan time.Time {
+	if s.Timeout == 0 {
+		return nil
+	}
+	return time.After(time.Until(s.began.Add(s.Timeout)))
 }
 
 func (s *supervisor) note(c child) {
@@ -224,6 +240,7 @@ func (s *supervisor) signalOutside(group int, alone bool, sigs ...syscall.Signal
 
 // finish records that the tree is empty, which frees the cards with or without the wrapper.
 func (s *supervisor) finish() {
+	s.tidyUp()
 	record := holder.Record{Ended: time.Now().UTC()}
 	outcome := Outcome{Code: 1, Failure: "the keeper was killed, and the command's exit code was lost with it"}
 	if s.outcome == nil && s.timedOut {

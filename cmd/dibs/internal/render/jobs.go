@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,23 +13,35 @@ import (
 
 // Jobs lists jobs, one to a row.
 func Jobs(jobs []protocol.Job, now time.Time, style Style) string {
-	t := newTable(1, "JOB", "STATE", "EXIT", "WHERE", "LANE", "USER", "FOR", "ENDED", "WHAT", "CHECKS", "NOTE", "BECAUSE")
+	t := newTable(1, "JOB", "STATE", "EXIT", "ATTEMPT", "WHERE", "LANE", "USER", "FOR", "ENDED", "WHAT", "CHECKS", "NOTE", "BECAUSE")
 	for _, j := range jobs {
-		var ended, reason string
+		var ended string
 		if j.Ended != nil {
 			ended = j.Ended.Local().Format(time.DateTime)
 		}
-		if undecidable := j.Verdict != nil && *j.Verdict == lease.Undecidable; undecidable {
-			reason = "undecidable: " + j.Reason
-		} else if j.State != lease.Running && j.ExitCode == nil {
-			reason = j.Reason
-		}
-		if j.EstimatedStart != nil {
-			reason = "expected " + Estimate(*j.EstimatedStart, now) + ": " + reason
-		}
-		t.add(string(j.ID), string(j.State), number(j.ExitCode), where(j), j.Lane, j.User, spanOf(j, now), ended, brief(commandOf(j)), tally(j.Checks), brief(j.Note), reason)
+		t.add(string(j.ID), string(j.State), number(j.ExitCode), laterAttempt(j), where(j), j.Lane, j.User, spanOf(j, now), ended, brief(commandOf(j)), tally(j.Checks), brief(j.Note), because(j, now))
 	}
 	return t.render(style)
+}
+
+// because is empty where the state and the exit code say it all.
+func because(j protocol.Job, now time.Time) (reason string) {
+	if undecidable := j.Verdict != nil && *j.Verdict == lease.Undecidable; undecidable {
+		reason = "undecidable: " + j.Reason
+	} else if j.Counts != nil || j.State != lease.Running && j.ExitCode == nil {
+		reason = j.Reason
+	}
+	if j.EstimatedStart != nil {
+		reason = "expected " + Estimate(*j.EstimatedStart, now) + ": " + reason
+	}
+	return reason
+}
+
+func laterAttempt(j protocol.Job) string {
+	if j.Attempt < 2 {
+		return ""
+	}
+	return strconv.Itoa(j.Attempt)
 }
 
 func where(j protocol.Job) string {
@@ -87,6 +100,18 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 		line("notice", notice)
 	}
 	line("exit code", number(j.ExitCode))
+	if j.Attempt > 1 || j.Retries > 0 {
+		line("attempt", fmt.Sprintf("%d, with --retries %d", j.Attempt, j.Retries))
+	}
+	if j.Counts != nil {
+		line("tasks", fmt.Sprintf("%d; to list them:  dibs jobs %s", j.Counts.Total(), j.ID))
+		line("max running", number(protocol.OrNull(j.MaxRunning)))
+		line("max fails", number(protocol.OrNull(j.MaxFails)))
+	}
+	line("entry", j.Entry)
+	for _, name := range paramsOf(j) {
+		line("param", name+"="+j.Params[name])
+	}
 	line("command", commandOf(j))
 	line("folder", j.Dir)
 	line("lane", fmt.Sprintf("%s (%s)", j.Lane, j.User))
@@ -95,11 +120,22 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	line("memory", amount(j.MemoryMiB))
 	line("starts", Estimate(*cmp.Or(j.EstimatedStart, new(time.Time)), now))
 	line("after", string(j.After))
+	for _, need := range j.Needs {
+		line("after", fmt.Sprintf("the %s of %s", need.On, need.Job))
+	}
+	line("begin", moment(j.Begin))
+	if j.Timeout > 0 {
+		line("time limit", j.Timeout.String())
+	}
+	line("output", j.Output)
 	line("submitted", moment(&j.Submitted)+" on "+j.From)
 	if line("started", moment(j.Started)); j.Started != nil {
 		line("ran for", spanOf(j, now))
 	}
 	line("ended", moment(j.Ended))
+	for _, edit := range cmp.Or(j.Edits, &lease.Edits{}).Log {
+		line("changed", fmt.Sprintf("%s by %s: %s", moment(&edit.At), edit.By, edit.What))
+	}
 	if j.Fingerprint != "" {
 		line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))
 	}
@@ -145,7 +181,7 @@ func LogTail(stream protocol.Stream, tail protocol.LogChunk) string {
 func Blockers(holds []protocol.Holder, now time.Time) (gist string, lines []string) {
 	for _, h := range holds {
 		gist += string(h.Hold) + h.Verdict.String()
-		line := fmt.Sprintf("%s on %s: %s of lane %s (%s), for %s", h.Hold, strings.Join(h.Cards, ","), what(h, false, now), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)))
+		line := fmt.Sprintf("%s on %s: %s of lane %s (%s), for %s", h.Hold, cmp.Or(strings.Join(h.Cards, ","), "no card"), what(h, false, now), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)))
 		if h.Verdict == lease.Undecidable {
 			line += fmt.Sprintf(", undecidable (%s); only if its owner confirms that it is finished:  %s", h.Reason, lease.ForceCommand(h.Hold))
 		}

@@ -39,8 +39,11 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			cards.note("warning: " + warning)
 		}
 	}
+	for _, h := range status.Cardless {
+		cards.add(h.Box+", no card", "", "", h.Verdict.String(), string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, false, now), brief(h.Note))
+	}
 	page := staleness(status.Stale)
-	if len(status.Cards) > 0 {
+	if len(status.Cards)+len(status.Cardless) > 0 {
 		page += cards.fit(style, "NAME", "PID", "HOLD", "USER").render(style)
 	}
 	if len(status.Queue) > 0 {
@@ -123,6 +126,9 @@ func memory(c protocol.Card) string {
 
 func what(h protocol.Holder, idle bool, now time.Time) string {
 	facts := []string{strings.TrimSpace(string(h.Kind) + " " + h.Program)}
+	if h.Job != "" {
+		facts = append(facts, string(h.Job))
+	}
 	if h.Overdue {
 		facts = append(facts, "overdue")
 	} else if h.Deadline != nil && h.Verdict != lease.Dead {

@@ -202,7 +202,7 @@ func viewHolder(h protocol.Holder, now time.Time) holderView {
 	} else if h.MemoryMiB != nil {
 		v.Facts = append(v.Facts, fmt.Sprintf("has %s GiB", gib(*h.MemoryMiB)))
 	}
-	v.Facts = append(v.Facts, string(h.Hold))
+	v.Facts = append(v.Facts, string(cmp.Or(h.Job, h.Hold)))
 	for flag, set := range map[string]bool{"conflict": h.Conflict, "over": h.OverMemory, "overdue": h.Overdue, "stale": h.Stale} {
 		if set {
 			v.Flags = append(v.Flags, flag)
@@ -233,9 +233,17 @@ func viewQueue(status protocol.Status, now time.Time) (v queueView) {
 		v.More += box.Queued
 	}
 	for _, q := range status.Queue {
+		// One that has begun is among the jobs.
+		if q.Counts != nil && q.Counts.Queued < q.Counts.Total() {
+			v.More--
+			continue
+		}
 		places[q.Box]++
 		row := queuedView{What: fmt.Sprint(q.Kind, " ", q.ID), Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason}
-		if row.Wants = "1 card"; q.GPUs > 1 {
+		if q.Counts != nil {
+			row.What = fmt.Sprint("array ", q.ID)
+		}
+		if row.Wants = "1 card"; q.GPUs != 1 {
 			row.Wants = fmt.Sprint(q.GPUs, " cards")
 		}
 		if q.MemoryMiB != nil {
@@ -284,7 +292,7 @@ func viewJobs(jobs []protocol.Job, now time.Time) (v jobsView) {
 		if j.Ended != nil {
 			row.Ended = span(now.Sub(*j.Ended)) + " ago"
 		}
-		if row.Doubtful || j.State != lease.Running && j.State != lease.Succeeded {
+		if row.Doubtful || j.Counts != nil || j.State != lease.Running && j.State != lease.Succeeded {
 			row.Reason = j.Reason
 		}
 		if j.Dir != "" {

@@ -38,7 +38,7 @@ func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 	case result.ExitCode == nil:
 		state, reason = lease.Lost, "its processes are gone, and left no result: its keeper was killed, or its box went down"
 	case result.TimedOut:
-		state, reason = lease.TimedOut, fmt.Sprintf("it was ended at its time limit of %v", job.Spec.Timeout)
+		state, reason = lease.TimedOut, fmt.Sprintf("it was ended at its time limit of %v", Limit(job))
 	case *result.ExitCode == 0:
 		state, reason = lease.Succeeded, "it exited with code 0"
 	case result.Signal != 0:
@@ -47,7 +47,9 @@ func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 		state, reason = lease.Failed, cmp.Or(result.Failure, fmt.Sprintf("it exited with code %d", *result.ExitCode))
 	}
 	job.ExitCode = result.ExitCode
-	return job.Finish(state, reason, cmp.Or(result.Ended, now))
+	job = job.Finish(state, reason, cmp.Or(result.Ended, now))
+	job.Again = result.Started && triesAgain(job)
+	return job
 }
 
 // CancelledBy is the reason of a job that a person has cancelled.
@@ -70,4 +72,20 @@ func PublicReason(job lease.Job) string {
 		return "it could not be started; only its owner and administrators see why"
 	}
 	return job.Reason
+}
+
+// ArrayEnded is the step for an array that has no task left to run.
+func ArrayEnded(p lease.Progress) Step {
+	counts := p.Counts
+	counts.Queued, counts.Cancelled = 0, counts.Cancelled+counts.Queued
+	switch {
+	case counts.Succeeded == counts.Total():
+		return dequeue(lease.Succeeded, counts.String())
+	case p.Cancel.Name != "":
+		return dequeue(lease.Cancelled, p.Stopped+": "+counts.String())
+	case p.Stopped != "":
+		return dequeue(lease.Failed, p.Stopped+": "+counts.String())
+	default:
+		return dequeue(lease.Failed, counts.String())
+	}
 }

@@ -45,7 +45,7 @@ type Job struct {
 	Attempt  Attempt
 }
 
-// Attempt is one try at running a job. A job has only one, whose hold has the job's own id.
+// Attempt is the running of a job. To try again is another job, with an id of its own: see lease.Lineage.
 type Attempt struct {
 	// Hold is its claim as last seen, or nil.
 	Hold *lease.Hold
@@ -112,8 +112,6 @@ const (
 	Enqueue
 	// Amend rewrites its request.
 	Amend
-	// Unblock is Amend for a job that need wait for no other any more, which its entry must say too.
-	Unblock
 	// Bind makes the request of a job that this box has taken one of its own, in the same place in the queue.
 	Bind
 	// Drop takes out of the queue a request for a job that has started.
@@ -135,9 +133,10 @@ const (
 // Step is an action, with what that needs.
 type Step struct {
 	Action Action
-	// Record is for Submit, Enqueue, Amend, Unblock, Restore, Finish and Archive, which use it, its hold, or its request.
+	// Record is for Submit, Enqueue, Amend, Restore, Finish and Archive, which use it, its hold, or its request.
 	Record *lease.Job
-	// State and Reason are for Dequeue.
+	// These are for Dequeue. For names the dependency that it is cancelled for, if there is one.
 	State  lease.JobState
 	Reason string
+	For    lease.HoldID
 }

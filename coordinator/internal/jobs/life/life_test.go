@@ -37,11 +37,11 @@ func TestQueued(t *testing.T) {
 		{name: "loses one of its boxes", request: among("there", "gone"), action: life.Amend},
 		{name: "loses its only box", request: among("gone"), action: life.Dequeue, state: lease.Failed},
 		{name: "cannot be started", job: life.Job{Phase: life.Waiting, Fault: "no"}, request: own, action: life.Dequeue, state: lease.Failed},
-		{name: "follows one that runs", job: waiting, request: after, first: life.Dependency{Unfinished: true}, action: life.Stay},
-		{name: "follows a success", job: waiting, request: after, first: ended(lease.Succeeded), action: life.Unblock},
+		{name: "follows one that runs", job: waiting, request: after, first: life.Dependency{Unfinished: "first"}, action: life.Stay},
+		{name: "follows a success", job: waiting, request: after, first: ended(lease.Succeeded), action: life.Amend},
 		{name: "follows a failure", job: waiting, request: after, first: ended(lease.Failed), action: life.Dequeue, state: lease.Cancelled},
 	} {
-		if _, step := life.Queued(c.job, &c.request, c.first, lab, now); step.Action != c.action || step.State != c.state {
+		if _, step := life.Queued(c.job, &c.request, life.Others{Awaited: []life.Dependency{c.first}[:len(c.request.Dependencies())]}, lab, now); step.Action != c.action || step.State != c.state {
 			t.Errorf("a job that %s: got %+v, want action %d and state %q", c.name, step, c.action, c.state)
 		}
 	}
@@ -56,7 +56,7 @@ func TestMissingDependencyIsAwaitedWhileABoxIsUnheard(t *testing.T) {
 		action life.Action
 	}{{unheard, 0, life.Stay}, {unheard, time.Hour, life.Stay}, {lab, time.Hour + time.Second, life.Stay}, {lab, 2 * time.Hour, life.Dequeue}} {
 		var step life.Step
-		if j, step = life.Queued(j, &r, life.Dependency{}, c.lab, now.Add(c.at)); step.Action != c.action || j.Hindrance() == "" {
+		if j, step = life.Queued(j, &r, life.Others{Awaited: make([]life.Dependency, 1)}, c.lab, now.Add(c.at)); step.Action != c.action || j.Hindrance() == "" {
 			t.Errorf("after %v: got %+v, and the hindrance %q", c.at, step, j.Hindrance())
 		}
 	}
@@ -105,7 +105,7 @@ func TestStartedJobIsNeverQueuedAgain(t *testing.T) {
 		if step.Action == life.Submit || step.Action == life.Enqueue || next.Phase < life.Started || running != (step.Action == life.Restore) {
 			t.Fatalf("%+v with the record %+v, running %v: got %+v and %+v", j, record, running, next, step)
 		}
-		if _, step := life.Queued(next, &lease.Request{Box: boxes[random.IntN(3)]}, life.Dependency{}, lab, now); step.Action != life.Drop {
+		if _, step := life.Queued(next, &lease.Request{Box: boxes[random.IntN(3)]}, life.Others{}, lab, now); step.Action != life.Drop {
 			t.Fatalf("%+v stays in a queue: %+v", next, step)
 		}
 	}

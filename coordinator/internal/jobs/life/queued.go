@@ -1,7 +1,6 @@
 package life
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -16,18 +15,8 @@ type Lab struct {
 	Unheard bool
 }
 
-// Dependency is the job that another waits for.
-type Dependency struct {
-	// Unfinished says that it is queued or running. Otherwise Record is the store's, or nil.
-	Unfinished bool
-	Record     *lease.Job
-}
-
-// longestOrphaned is how long a box that has spoken may still take to store its jobs.
-const longestOrphaned = 6 * time.Second
-
-// Queued decides for a job whose request is in the store. after matters only if that waits for another.
-func Queued(j Job, r *lease.Request, after Dependency, lab Lab, now time.Time) (Job, Step) {
+// Queued decides for a job whose request is in the store.
+func Queued(j Job, r *lease.Request, others Others, lab Lab, now time.Time) (Job, Step) {
 	gone := func(box lease.BoxID) bool { return !lab.Knows(box) }
 	switch {
 	// After a restore, the box that it came from has offered it again.
@@ -45,30 +34,8 @@ func Queued(j Job, r *lease.Request, after Dependency, lab Lab, now time.Time) (
 		return j, confine(*r, []lease.BoxID{j.TakenBy})
 	case slices.ContainsFunc(r.Among, gone):
 		return j, Narrow(*r, gone, "the box that was to run it has left the lab")
-	case r.After == "":
-		return j, Step{}
-	case after.Unfinished || after.Record != nil:
-		j.Orphaned = time.Time{}
-		return j, follow(*r, after)
-	case j.Orphaned.IsZero() || lab.Unheard:
-		j.Orphaned = now
-		return j, Step{}
-	case now.Sub(j.Orphaned) < longestOrphaned:
-		return j, Step{}
 	default:
-		return j, dequeue(lease.Cancelled, fmt.Sprintf("it was to run after job %s, which is no longer in this lab", r.After))
-	}
-}
-
-func follow(r lease.Request, after Dependency) Step {
-	switch {
-	case after.Unfinished || !after.Record.State.Finished():
-		return Step{}
-	case after.Record.State == lease.Succeeded:
-		r.After = ""
-		return Step{Action: Unblock, Record: &lease.Job{Hold: lease.Hold{Request: r}}}
-	default:
-		return dequeue(lease.Cancelled, fmt.Sprintf("it was to run after job %s, whose state is %s", r.After, after.Record.State))
+		return follow(j, *r, others, lab, now)
 	}
 }
 
@@ -83,6 +50,10 @@ func Narrow(r lease.Request, out func(lease.BoxID) bool, reason string) Step {
 
 func confine(r lease.Request, boxes []lease.BoxID) Step {
 	r.Among = boxes
+	return amend(r)
+}
+
+func amend(r lease.Request) Step {
 	return Step{Action: Amend, Record: &lease.Job{Hold: lease.Hold{Request: r}}}
 }
 

@@ -16,7 +16,7 @@ type Files struct {
 
 // MayRun reports whether Unlisted needs to know if the job's processes are gone.
 func MayRun(j Job, f Files) bool {
-	return f.Result.Started && j.Phase != Over && f.Result.Ended.IsZero() && len(f.Entry.Hold.Cards) > 0
+	return f.Result.Started && j.Phase != Over && f.Result.Ended.IsZero() && f.Entry.Hold.Placed()
 }
 
 // Unlisted decides for a job that has no request and no claim. It is new, or has finished, or the store has lost it.
