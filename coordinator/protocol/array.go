@@ -70,6 +70,8 @@ func (s Submit) validateExtended() error {
 		return nil
 	case s.Output != "" && !apart:
 		return Errorf(InvalidRequest, "every task would write over the same --output").With("put {task} or {job} in its name")
+	case strings.Contains(s.Output, "{entry}") || slices.ContainsFunc(s.Array.Params, func(p lease.Param) bool { return strings.Contains(s.Output, "{"+p.Name+"}") }):
+		return Errorf(InvalidRequest, "--output takes only {task} and {job}").With("to see which task has which values:  dibs jobs ARRAY")
 	default:
 		return s.Array.validate(s.Command)
 	}

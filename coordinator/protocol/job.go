@@ -31,7 +31,7 @@ const (
 const (
 	LongestCommand     = 128 << 10
 	LargestEnvironment = 512 << 10
-	// LargestSubmit takes the place of LargestBody.
+	// LargestSubmit takes the place of LargestBody, with more room for an array's entries.
 	LargestSubmit  = 2 << 20
 	LongestKey     = 256
 	MostJobsListed = 100_000

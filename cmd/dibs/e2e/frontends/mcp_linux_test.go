@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,18 +14,18 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
-func TestAgentHasNineTypedToolsThatNameTheThreeVerdicts(t *testing.T) {
+func TestAgentHasTypedToolsThatNameTheThreeVerdicts(t *testing.T) {
 	a := harness.NewBox(t).Agent()
 	var names []string
 	for tool, err := range a.Tools(t.Context(), nil) {
 		harness.Must(t, err)
 		schema, err := json.Marshal(tool.OutputSchema)
 		harness.Must(t, err)
-		if names = append(names, tool.Name); tool.Name != "logs" {
+		if names = append(names, tool.Name); !slices.Contains([]string{"logs", "retry", "update"}, tool.Name) {
 			harness.Contains(t, string(schema), `"enum":["alive","dead","undecidable"`)
 		}
 	}
-	harness.Equal(t, "the tools", strings.Join(names, " "), "cancel check extend logs release reserve status submit wait")
+	harness.Equal(t, "the tools", strings.Join(names, " "), "cancel check extend logs release reserve retry status submit update wait")
 	for arguments, want := range map[string]string{`"for":"2"`: "unit", `"for":"0s"`: "longer than 0", `"mem":"8"`: "size", `"gpus":2`: "IMPOSSIBLE", `"gpus":"two"`: "gpus", `"force":true`: "force"} {
 		a.Refused("reserve", arguments, want)
 	}
@@ -206,4 +207,14 @@ func TestAgentSubmitsWaitsReadsAndCancels(t *testing.T) {
 	harness.Equal(t, "the verdict on the job of an agent that has ended", *next.Call("wait", name+`,"wait":"0s"`).Job.Verdict, lease.Alive)
 	next.Call("cancel", name)
 	harness.Equal(t, "the state", next.Call("wait", name).Job.State, lease.Cancelled)
+}
+
+func TestAgentRunsAGridAndRetriesWhatFailed(t *testing.T) {
+	b := harness.NewBox(t)
+	a := b.Agent()
+	a.Call("submit", `"id":"grid","dir":"`+b.Dir+`","command":["test","-e","{name}"],"params":[{"name":"name","values":[".","late"]}]`)
+	harness.Equal(t, "the counts", a.Call("wait", `"job":"grid"`).Job.Counts.String(), "1 succeeded, 1 failed")
+	b.Write("late", "")
+	a.Call("retry", `"job":"grid"`)
+	harness.Equal(t, "the counts", a.Call("wait", `"job":"grid"`).Job.Counts.String(), "2 succeeded")
 }

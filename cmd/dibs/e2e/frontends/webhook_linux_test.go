@@ -125,3 +125,12 @@ func TestWebhookHearsOfASilentBoxFromOneOther(t *testing.T) {
 	rec.await(atlas, protocol.JobFinished, 2)
 	harness.Equal(t, "the last event", rec.await(atlas, protocol.CardUndecidable, 1)[0].ID, event.ID)
 }
+
+func TestWebhookPostsOnceForAnArray(t *testing.T) {
+	rec := newReceiver(t, func(int, *http.Request) int { return http.StatusNoContent })
+	b := harness.NewBox(t, rec.setting)
+	array := b.SubmitLine("test {task} != 3", "--array", "1-5")
+	last := b.SubmitLine("true", "--after-end", array)
+	events := rec.await(b, protocol.JobFinished, 2)
+	harness.Equal(t, "the events", fmt.Sprintln(events[0].Job.ID, events[0].Job.Counts, events[1].Job.ID), array+" 4 succeeded, 1 failed "+last+"\n")
+}

@@ -37,7 +37,7 @@ func TestJobRunsOnAnotherBoxAfterItsOwnHasGone(t *testing.T) {
 	follower := atlas.Start("logs", "-f", id)
 	borg.End("first")
 	borg.StartsAlone("remote")
-	harness.Equal(t, "the files with the secret", len(secretFiles(borg)), 0)
+	harness.Equal(t, "the files with the secret, which a retry would need", len(secretFiles(borg)), 1)
 	atlas.Dibs(0, "cancel", id)
 	harness.Equal(t, "the log", follower.Exits(0).Stdout(), "Hunter2x 0 borg/0\n")
 	job := laptop.Serve().AwaitJob(id, lease.Cancelled)

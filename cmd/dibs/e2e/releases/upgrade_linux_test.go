@@ -114,6 +114,12 @@ func TestUpgradedCommandWorksWithACoordinatorThatWasNotRestarted(t *testing.T) {
 	upgrade(b)
 	everydayUse(b)
 	harness.Contains(t, b.Dibs(0, "doctor").Stdout(), "the coordinator is older than this command", string(protocol.InnerRuns), "dibs stop")
+	for _, line := range []string{
+		"submit --array 1-3 -- true", "submit --retries 1 -- true", "submit --paused -- true", "submit --after-fail sweep -- true", "submit --gpus 0 -- true",
+		"run --gpus 0 -- true", "retry sweep", "update sweep --note x", "cancel --all", "jobs --grep x",
+	} {
+		b.Dibs(harness.ExitProtocol, strings.Fields(line)...).Says("dibs stop")
+	}
 	harness.Equal(t, "the coordinator", b.Coordinator(), old)
 
 	b.Dibs(0, "stop")
@@ -205,4 +211,27 @@ func TestUpgradeOfALabBoxByBox(t *testing.T) {
 		harness.Equal(t, "that it started beside "+name, slices.Contains(after.Beside, name+".started"), false)
 	}
 	boxes[0].AwaitJob("job-cray", lease.Succeeded)
+}
+
+func TestArrayLeavesOutAnOldBoxAndGoesOnThroughItsUpgrade(t *testing.T) {
+	base := harness.NewBox(t, harness.LabTTL, harness.AcceptRemote).Ordinary()
+	atlas := base.Sibling("atlas").Found()
+	borg := installing(base.Sibling("borg"), *released).Join(atlas)
+	atlas.AwaitCard("borg/0", lease.CardFree)
+	atlas.Dibs(harness.ExitProtocol, "submit", "--box", "borg", "--retries", "1", "--", "true")
+	array := atlas.SubmitLine("echo {task} >>ran; job "+atlas.Jobs+" task{task}", "--array", "1-4", "--anywhere")
+	harness.Equal(t, "the card", atlas.Started("task1").Cards, "atlas/0")
+
+	// The old box goes on with its own work, and takes no task.
+	borg.Dibs(0, "run", "--no-wait", "--", "true")
+	borg.Dibs(0, "wait", borg.SubmitLine("true", "--anywhere"))
+	borg.Dibs(0, "jobs")
+	after := borg.SubmitLine("true", "--after", array)
+	borg.StillWaits("task2")
+
+	upgrade(borg)
+	borg.Dibs(0, "stop")
+	borg.Serve().End("task1", "task2", "task3", "task4")
+	borg.Dibs(0, "wait", array, after)
+	harness.Equal(t, "the tasks that ran", fmt.Sprint(slices.Sorted(strings.FieldsSeq(atlas.Read("ran")))), "[1 2 3 4]")
 }

@@ -104,3 +104,30 @@ func TestFullLogDiskLosesNoJob(t *testing.T) {
 	b.Spawn(b.Command("sh", "-c", `rm "$0"/kept/*.stdout`, logs)).Exits(0)
 	b.Started("next")
 }
+
+func TestFiltersCoverOnesOwnJobsAndOutputIsWrittenAsItsUser(t *testing.T) {
+	b := harness.NewSharedBox(t).Serve()
+	anas, bobs := b.As(harness.Ana), b.As(harness.Bob)
+	harness.Must(t, os.Mkdir(b.Path("roots"), 0o755))
+	anas.Dibs(harness.ExitFailed, "wait", anas.SubmitLine("true", "--output", "roots/log"))
+	harness.Equal(t, "that root's folder has the log", harness.Exists(b.Path("roots/log")), false)
+	failed := anas.SubmitLine("stat -c %u anas.log; exit 1", "--output", "anas.log")
+	anas.Dibs(1, "wait", failed)
+	harness.Equal(t, "the owner", b.Read("anas.log"), harness.Ana+"\n")
+
+	array := anas.SubmitLine("echo {secret}", "--param", "secret=hunter2,x", "--paused", "--lane", "sweep")
+	own := bobs.SubmitLine("true", "--paused", "--lane", "sweep")
+	for _, line := range []string{"retry " + failed, "update --note x " + array, "cancel " + array + ".0", "cancel --user " + harness.Ana} {
+		bobs.Dibs(harness.ExitNotAllowed, strings.Fields(line)...)
+	}
+	seen := bobs.Dibs(0, "jobs", array, "--json").Stdout() + bobs.Dibs(0, "show", array+".0", "--json").Stdout() + bobs.Dibs(0, "jobs", "--json").Stdout()
+	harness.Equal(t, "that bob sees a value", strings.Contains(seen, "hunter2"), false)
+	bobs.Dibs(0, "cancel", "--lane", "sweep")
+	bobs.AwaitJob(own, lease.Cancelled)
+	b.Dibs(0, "cancel", "--all")
+	b.Dibs(0, "update", array, "--priority", "5")
+	job := anas.Show(array)
+	harness.Equal(t, "the array", fmt.Sprint(job.State, " ", job.Priority), "queued 5")
+	b.Dibs(0, "cancel", "--user", harness.Ana)
+	anas.AwaitJob(array, lease.Cancelled)
+}

@@ -95,13 +95,13 @@ func CheckValues(argv []string, array *protocol.Array) error {
 	line := argv[at+1]
 	check := func(name, values string) error {
 		placeholder := "{" + name + "}"
-		if special := strings.IndexAny(values, "$`;&|<>()\\\"'*?"); special >= 0 && strings.Contains(line, placeholder) && line != placeholder {
-			return Usage("%s is in a line for a shell, which would act on the %c that one of its values has", placeholder, values[special]).
+		if special := strings.IndexAny(values, "$`;&|<>()[]{}\\\"'*?#~ \t\n"); special >= 0 && strings.Contains(line, placeholder) && line != placeholder {
+			return Usage("%s is in a line for a shell, which would act on the %q that one of its values has", placeholder, values[special]).
 				With(fmt.Sprintf(`pass it as an argument:  sh -c '... "$1" ...' sh %s`, placeholder))
 		}
 		return nil
 	}
-	err := check("entry", string(array.Entries))
+	err := check("entry", strings.ReplaceAll(string(array.Entries), "\n", ""))
 	for _, p := range array.Params {
 		err = cmp.Or(err, check(p.Name, strings.Join(p.Values, "")))
 	}

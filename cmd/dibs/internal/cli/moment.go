@@ -52,7 +52,7 @@ func ParseMoment(text string, now time.Time, past bool) (time.Time, error) {
 	if t, ok := nearby(spelled, now, past); ok {
 		return t, nil
 	}
-	return time.Time{}, fmt.Errorf("%.100q is not a time: write 2027-01-31T14:00, 14:00, \"tomorrow 09:00\", \"Tue 14:00\" or +2h", text)
+	return time.Time{}, fmt.Errorf("%.100q is not a time; write 2027-01-31T14:00, 14:00, \"tomorrow 09:00\", \"Tue 14:00\" or +2h", text)
 }
 
 // nearby reads a day's name, a time of day, or both.
