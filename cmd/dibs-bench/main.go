@@ -33,10 +33,10 @@ func main() {
 	flag.StringVar(&b.dibs, "dibs", "", "the dibs binary to measure (default: build the clone that this is run in)")
 	flag.StringVar(&b.dir, "dir", os.TempDir(), "a folder on the disk to measure; tmpfs would make fsync free")
 	flag.IntVar(&b.rounds, "rounds", 100, "samples of each quick measurement; the slow ones take a tenth as many")
-	flag.IntVar(&b.queued, "queued", 10_000, "the length of the long queue; the other sizes of that part go with it")
+	flag.IntVar(&b.queued, "queued", 10_000, "the length of the long queue; the sizes of drain, load and sweep go with it")
 	flag.DurationVar(&b.idle, "idle", 30*time.Second, "how long to watch the idle servers")
 	flag.DurationVar(&b.lease, "lease", 10*time.Second, "the lifetime of a lease, for dibs and etcdctl")
-	flag.StringVar(&b.only, "only", "speed,faults", "the parts to measure, out of speed, faults, box, jobs, lab, queue, drain and load")
+	flag.StringVar(&b.only, "only", "speed,faults", "the parts to measure, out of speed, faults, box, jobs, lab, queue, drain, load and sweep")
 	flag.Parse()
 	var err error
 	if flag.NArg() == 3 && flag.Arg(0) == detachArgument {
@@ -63,10 +63,10 @@ func (b bench) run(ctx context.Context) (err error) {
 	for name := range strings.SplitSeq(b.only, ",") {
 		part, known := map[string]func(bench, context.Context) error{
 			"speed": bench.measureSpeed, "faults": bench.measureFaults, "box": bench.measureBox, "jobs": bench.measureJobs, "lab": bench.measureLab,
-			"queue": bench.measureQueue, "drain": bench.measureDrain, "load": bench.measureLoad,
+			"queue": bench.measureQueue, "drain": bench.measureDrain, "load": bench.measureLoad, "sweep": bench.measureSweep,
 		}[name]
 		if parts = append(parts, part); !known {
-			return fmt.Errorf("-only takes speed, faults, box, jobs, lab, queue, drain and load, and not %q", name)
+			return fmt.Errorf("-only takes speed, faults, box, jobs, lab, queue, drain, load and sweep, and not %q", name)
 		}
 	}
 	if b.dir, err = os.MkdirTemp(b.dir, "dibs-bench-"); err != nil {

@@ -80,11 +80,17 @@ func (b bench) costsAt(ctx context.Context, box *filled, length int) (submit, ha
 	return submit / jobs, handOff / jobs, nil
 }
 
-// measureDrain times queued jobs of true on 8 cards. task-spooler starts each as it is submitted, so its time has the submits in it.
+// drainCards is how many cards a draining box has, and how many slots task-spooler has beside it.
+const drainCards = 8
+
+// measureDrain times queued jobs of true.
 func (b bench) measureDrain(ctx context.Context) error {
-	const cards = 8
-	jobs := b.queued / 10
-	box, err := b.newFilled(ctx, cards)
+	return b.drainBeside(ctx, "DRAINING, ms a job", b.queued/10, (*filled).drain)
+}
+
+// drainBeside compares one way to run so many jobs of true with task-spooler. That starts each as it is submitted, so its time has the submits in it.
+func (b bench) drainBeside(ctx context.Context, title string, jobs int, run func(box *filled, ctx context.Context, jobs int) (time.Duration, error)) error {
+	box, err := b.newFilled(ctx, drainCards)
 	queues := []tool{box.tool}
 	defer func() { stopAll(queues) }()
 	for _, c := range b.contenders {
@@ -98,18 +104,18 @@ func (b bench) measureDrain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return b.report(ctx, "DRAINING, ms a job", queues, measurement{fmt.Sprint(jobs, " jobs of true"), max(1, b.rounds/30), func(ctx context.Context, t tool) (time.Duration, error) {
-		drain := func() (time.Duration, error) { return box.drain(ctx, cards, jobs) }
+	return b.report(ctx, title, queues, measurement{fmt.Sprint(jobs, " jobs of true"), max(1, b.rounds/30), func(ctx context.Context, t tool) (time.Duration, error) {
+		drain := func() (time.Duration, error) { return run(box, ctx, jobs) }
 		if t.name != "dibs" {
-			drain = func() (time.Duration, error) { return spool(ctx, t, cards, jobs) }
+			drain = func() (time.Duration, error) { return spool(ctx, t, drainCards, jobs) }
 		}
 		took, err := drain()
 		return took / time.Duration(jobs), err
 	}})
 }
 
-func (f *filled) drain(ctx context.Context, cards, jobs int) (time.Duration, error) {
-	if err := f.block(ctx, protocol.Want{Count: cards}); err != nil {
+func (f *filled) drain(ctx context.Context, jobs int) (time.Duration, error) {
+	if err := f.block(ctx, protocol.Want{Count: drainCards}); err != nil {
 		return 0, err
 	}
 	if err := f.submit(ctx, jobs, protocol.Submit{Command: []string{"true"}}); err != nil {
@@ -117,7 +123,7 @@ func (f *filled) drain(ctx context.Context, cards, jobs int) (time.Duration, err
 	}
 	began := time.Now()
 	err := f.unblock(ctx)
-	for i := len(f.ids) - 1; i >= len(f.ids)-2*cards && err == nil; i-- {
+	for i := len(f.ids) - 1; i >= len(f.ids)-2*drainCards && err == nil; i-- {
 		_, err = f.client.Wait(ctx, string(f.ids[i]))
 	}
 	return time.Since(began), err
