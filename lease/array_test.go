@@ -12,9 +12,8 @@ func TestEachTaskHasItsOwnNumberAndItsOwnPointOfTheGrid(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for round := range 400 {
 		var array lease.Array
-		size := 1
+		var size int
 		if round%2 == 0 {
-			size = 0
 			for _, hundred := range random.Perm(4)[:1+random.IntN(4)] {
 				r := lease.Range{First: hundred*100 + random.IntN(50), Last: hundred*100 + 50 + random.IntN(50), Step: 1 + random.IntN(9)}
 				for n := r.First; n <= r.Last; n += r.Step {

@@ -31,7 +31,7 @@ func (c *Client) act(ctx context.Context, route protocol.Route, request protocol
 
 // CancelMany is Cancel for several jobs, as one act: none of them starts meanwhile.
 func (c *Client) CancelMany(ctx context.Context, jobs protocol.Selection) (protocol.Acted, error) {
-	return c.act(ctx, protocol.RouteJobsCancel, &jobs, jobs.Validate())
+	return c.act(ctx, protocol.RouteJobsCancel, &jobs, jobs.ForCancel().Validate())
 }
 
 // Retry queues again the jobs and tasks that did not succeed, and those that were cancelled for them.

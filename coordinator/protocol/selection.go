@@ -42,6 +42,14 @@ func (s Selection) Validate() error {
 	return JobsQuery{States: s.States}.Validate()
 }
 
+// ForCancel returns what chooses the jobs of a cancel, which may name them and still spare those that run by giving the state queued.
+func (s Selection) ForCancel() Selection {
+	if len(s.Jobs) > 0 && slices.Equal(s.States, []lease.JobState{lease.Queued}) {
+		s.States = nil
+	}
+	return s
+}
+
 // Acted says what became of the jobs of a Selection, by their ids.
 type Acted struct {
 	Envelope

@@ -49,7 +49,7 @@ type cancellation struct {
 // CancelMany takes queued jobs out of the queue. For running ones and arrays it leaves word in the store, which their own boxes act on.
 // This box starts none of them meanwhile, and the order is such that no other box gets to.
 func (m *Manager) CancelMany(ctx context.Context, who peer.Peer, s *protocol.Selection) (*protocol.Acted, error) {
-	jobs, err := m.selected(ctx, who, s, "cancel")
+	jobs, err := m.selected(ctx, who, new(s.ForCancel()), "cancel")
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func (m *Manager) cancelSome(tx *state.Tx, c *cancellation) error {
 			if err != nil {
 				return err
 			}
-			if job.State.Finished() {
+			if _, runs := tx.Claims[job.Hold.ID]; job.State.Finished() || runs && !c.kill {
 				continue
 			}
 			switch listed, err := r.cancel(job.Hold.ID, c); {

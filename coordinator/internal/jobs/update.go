@@ -39,7 +39,7 @@ func (m *Manager) Update(ctx context.Context, who peer.Peer, u *protocol.JobsUpd
 	}
 	acted := &protocol.Acted{}
 	for _, job := range jobs {
-		switch done, err := m.updateOne(ctx, who, job, u.Change, len(u.Jobs) > 0); {
+		switch done, err := m.updateWhole(ctx, who, job, u.Change, len(u.Jobs) > 0); {
 		case err != nil:
 			refuse(acted, job, err)
 		case done.Changed:
@@ -69,10 +69,25 @@ func (m *Manager) updateOne(ctx context.Context, who peer.Peer, job lease.Job, c
 		}
 		state.Sleep(ctx, time.Duration(try)*50*time.Millisecond)
 	}
-	if err == nil && job.Hold.Array != nil {
-		done.Notices = append(done.Notices, m.updateTasks(ctx, who, job.Hold.ID, change)...)
-	}
 	return done, err
+}
+
+// updateWhole gives an array's tasks their new terms before it lets any more of them start.
+func (m *Manager) updateWhole(ctx context.Context, who peer.Peer, job lease.Job, change protocol.JobChange, named bool) (*Done, error) {
+	if job.Hold.Array == nil {
+		return m.updateOne(ctx, who, job, change, named)
+	}
+	last := protocol.JobChange{Paused: change.Paused, MaxRunning: change.MaxRunning}
+	if change.MaxRunning = nil; !*cmp.Or(change.Paused, new(false)) {
+		change.Paused = nil
+	}
+	done, err := m.updateOne(ctx, who, job, change, named)
+	if err != nil {
+		return nil, err
+	}
+	notices := slices.Concat(done.Notices, m.updateTasks(ctx, who, job.Hold.ID, change))
+	released, err := m.updateOne(ctx, who, job, last, false)
+	return &Done{Changed: done.Changed || err == nil && released.Changed, Notices: notices}, err
 }
 
 // fit returns a job with its hold as it is now, and what it can take of a change, which may be nothing.
@@ -112,7 +127,7 @@ func (m *Manager) fit(v *state.View, job lease.Job, change protocol.JobChange, n
 
 // updateTasks is for those that an array has issued already.
 func (m *Manager) updateTasks(ctx context.Context, who peer.Peer, array lease.HoldID, change protocol.JobChange) (notices []string) {
-	change.Paused, change.MaxRunning = nil, nil
+	change.Paused = nil
 	var tasks []lease.Job
 	// If this fails, so does the end of the update.
 	_ = m.box.Read(ctx, func(v *state.View) error {

@@ -81,8 +81,15 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	} else if boxes := h.Queues(); len(boxes) == 1 && (h.Array == nil || !job.Spec.Anywhere && job.Spec.Box == "") {
 		report.Box = protocol.OrNull(v.NameOf(boxes[0]))
 	}
-	if h.Array != nil && job.Spec.Box != "" {
-		report.Box = &job.Spec.Box
+	if h.Array != nil {
+		report.Box = cmp.Or(protocol.OrNull(job.Spec.Box), report.Box)
+		// After an update, only its tasks say where they run.
+		if next := cmp.Or(v.Index.Tasks(id)...); next != nil && h.Edits.Count > 0 {
+			report.Box = nil
+			if boxes := next.Queues(); len(boxes) == 1 {
+				report.Box = protocol.OrNull(v.NameOf(boxes[0]))
+			}
+		}
 	}
 	if who.Manages(h.Request, v.Self) {
 		report.Command, report.Dir, report.Key, report.Scripts = job.Spec.Command, job.Spec.Dir, job.Spec.Key, job.Spec.Scripts

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
@@ -103,5 +104,11 @@ func (v *View) Explain(plan *queue.Plan, wait *lease.Wait) lease.Explanation {
 		reason := v.Trouble.Error()
 		return lease.Explanation{Reason: reason, Gist: reason, Remedies: []string{"to see what is wrong:  dibs doctor"}}
 	}
-	return plan.Explain(*wait)
+	e := plan.Explain(*wait)
+	// A request waits for an attempt, which people know by its job's name.
+	if after := wait.Request.After; after != "" {
+		awaited := cmp.Or(v.Index.Request(after), new(v.Claims[after].Request))
+		e.Reason = strings.ReplaceAll(e.Reason, string(after), string(cmp.Or(awaited.JobName(), after)))
+	}
+	return e
 }

@@ -181,3 +181,32 @@ func TestSubmitThatWaitsBesideAnIdleBoxMentionsAnywhere(t *testing.T) {
 	atlas.Hold("first")
 	atlas.Dibs(0, "submit", "--", "true").Says("--anywhere")
 }
+
+func TestArrayThatIsChangedAndResumedAtOnceStartsOnTheNewTerms(t *testing.T) {
+	atlas, borg := newJobPair(t)
+	atlas.Hold("first")
+	borg.Hold("second")
+	array := atlas.SubmitLine("job "+atlas.Jobs+" task{task}", "--array", "1-5", "--anywhere")
+	atlas.Dibs(0, "update", array, "--paused")
+	atlas.End("first", "second")
+	atlas.AwaitCard("atlas/0", lease.CardFree)
+	atlas.Dibs(0, "update", array, "--box", "borg", "--paused=false")
+	harness.Equal(t, "the card", atlas.Started("task1").Cards, "borg/0")
+	harness.Equal(t, "the box", *atlas.Show(array).Box, "borg")
+
+	atlas.Dibs(0, "cancel", array, array+".1", "--state", "queued")
+	atlas.End("task1")
+	harness.Equal(t, "the counts", atlas.AwaitJob(array, lease.Cancelled).Counts.String(), "1 succeeded, 4 cancelled")
+}
+
+func TestRevivedJobNamesWhatItWaitsForByItsID(t *testing.T) {
+	b := harness.NewBox(t)
+	b.Hold("first")
+	id := b.Submit("second")
+	b.Submit("third", "--after", id)
+	b.Dibs(0, "cancel", id)
+	b.AwaitJob("third", lease.Cancelled)
+	b.Dibs(0, "retry", id)
+	b.Await("the reason has the id", func() bool { return strings.Contains(b.Show("third").Reason, id) })
+	harness.Contains(t, b.Status().Queue[1].Reason, id)
+}

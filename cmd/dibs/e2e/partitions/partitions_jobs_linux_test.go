@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -71,4 +72,28 @@ func TestPartitionsRunEveryJobExactlyOnce(t *testing.T) {
 	for _, b := range l.boxes {
 		b.Await("its spool is empty", func() bool { return len(b.Glob("jobs/active/*")) == 0 })
 	}
+}
+
+func TestPartitionsRunEveryTaskOnceAndWithinTheLimit(t *testing.T) {
+	l := wire(harness.NewBox(t, harness.LabTTL, harness.AcceptRemote).Shared())
+	user := nobody(l.boxes[0])
+	const tasks, limit = 150, 2
+	array := user.SubmitLine("echo start {task} >>tasks; sleep 0.2; echo end {task} >>tasks", "--anywhere", "--array", fmt.Sprintf("1-%d%%%d", tasks, limit))
+	l.suffer(*labFaults / 2)
+	l.awaitWhole()
+	user.Dibs(0, "wait", array)
+
+	starts, running := map[string]int{}, 0
+	for mark := range slices.Chunk(strings.Fields(user.Read("tasks")), 2) {
+		if mark[0] == "end" {
+			running--
+			continue
+		}
+		running++
+		starts[mark[1]]++
+		if running > limit || starts[mark[1]] > 1 {
+			t.Fatalf("seed %d: start %d of task %s made %d at once", *harness.FaultSeed, starts[mark[1]], mark[1], running)
+		}
+	}
+	harness.Equal(t, "the tasks that ran", len(starts), tasks)
 }

@@ -213,7 +213,7 @@ func TestUpgradeOfALabBoxByBox(t *testing.T) {
 	boxes[0].AwaitJob("job-cray", lease.Succeeded)
 }
 
-func TestArrayLeavesOutAnOldBoxAndGoesOnThroughItsUpgrade(t *testing.T) {
+func TestUpgradeOfABoxThatAnArrayHasLeftOut(t *testing.T) {
 	base := harness.NewBox(t, harness.LabTTL, harness.AcceptRemote).Ordinary()
 	atlas := base.Sibling("atlas").Found()
 	borg := installing(base.Sibling("borg"), *released).Join(atlas)
@@ -227,7 +227,7 @@ func TestArrayLeavesOutAnOldBoxAndGoesOnThroughItsUpgrade(t *testing.T) {
 	borg.Dibs(0, "wait", borg.SubmitLine("true", "--anywhere"))
 	borg.Dibs(0, "jobs")
 	after := borg.SubmitLine("true", "--after", array)
-	borg.StillWaits("task2")
+	atlas.NotStarted("task2")
 
 	upgrade(borg)
 	borg.Dibs(0, "stop")

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -86,13 +85,10 @@ func Entries(text []byte) []byte {
 // CheckValues refuses an array whose command would hand a value to a shell as code.
 // A shell's line that is nothing but the value is meant so.
 func CheckValues(argv []string, array *protocol.Array) error {
-	at := slices.IndexFunc(argv, func(word string) bool {
-		return len(word) > 1 && word[0] == '-' && word[1] != '-' && strings.HasSuffix(word, "c")
-	})
-	if array == nil || !readCommand(argv).shell || at < 0 || at+1 == len(argv) {
+	line := shellLine(argv)
+	if array == nil || line == "" {
 		return nil
 	}
-	line := argv[at+1]
 	check := func(name, values string) error {
 		placeholder := "{" + name + "}"
 		if special := strings.IndexAny(values, "$`;&|<>()[]{}\\\"'*?#~ \t\n"); special >= 0 && strings.Contains(line, placeholder) && line != placeholder {

@@ -65,3 +65,16 @@ func scriptIn(args []string, flag, flagWithValue *regexp.Regexp, stdinFlags stri
 	}
 	return "", true
 }
+
+// shellLine returns what a command gives to a shell's -c, or "".
+func shellLine(argv []string) string {
+	c := readCommand(argv)
+	if !c.shell || !strings.HasPrefix(c.script, "-") || strings.HasPrefix(c.script, "--") || !strings.Contains(c.script, "c") {
+		return ""
+	}
+	// With its c made another letter, that flag is one like the rest.
+	args := slices.Clone(argv[slices.Index(argv, c.program)+1:])
+	args[slices.Index(args, c.script)] = strings.ReplaceAll(c.script, "c", "e")
+	line, _ := scriptIn(args, shellFlag, shellFlagWithValue, "")
+	return line
+}

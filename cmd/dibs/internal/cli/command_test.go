@@ -47,3 +47,16 @@ func TestLineEndsAreDoubtedOnlyWhereTheyMatter(t *testing.T) {
 		}
 	}
 }
+
+func TestLineForAShellIsFoundAmongItsFlags(t *testing.T) {
+	for want, commands := range map[string][]string{
+		"LINE": {"sh -c LINE", "sh -c -- LINE x", "bash -ce LINE", "bash -c -o pipefail LINE", "bash -co pipefail LINE", "bash -o pipefail -lc LINE", "taskset -c 0-3 sh -c LINE"},
+		"":     {"sh -c", "bash train.sh -c LINE", "taskset -c 0 python -c LINE", "bash --rcfile LINE"},
+	} {
+		for _, command := range commands {
+			if got := shellLine(strings.Fields(command)); got != want {
+				t.Errorf("the line of %q is %q, want %q", command, got, want)
+			}
+		}
+	}
+}

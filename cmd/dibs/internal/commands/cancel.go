@@ -18,9 +18,10 @@ func (a *app) cancelCommand() *cobra.Command {
 		Use:   "cancel " + selectingUsage,
 		Short: "Take jobs out of the queue, or end them",
 		Long: `Take jobs out of the queue or, if they run, send their trees TERM and then KILL, and wait for their end.
-None of them starts meanwhile. If a job's box is silent, it is ended when the box speaks again.`,
+None of them starts meanwhile. With --state queued, the jobs and tasks that run are spared.
+If a job's box is silent, it is ended when the box speaks again.`,
 		RunE: a.Action(func(command *cobra.Command, args []string) error {
-			if len(args) == 1 {
+			if len(args) == 1 && len(jobs.States) == 0 {
 				return a.cancelOne(command.Context(), args[0])
 			}
 			return a.cancelMany(command.Context(), jobs.Selection)

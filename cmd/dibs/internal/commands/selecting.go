@@ -39,6 +39,9 @@ func (s *selecting) addTo(command *cobra.Command) {
 			return errors.New("--state is empty")
 		}
 		s.Jobs, s.States = args, statesOf(s.states)
+		if command.Name() == "cancel" {
+			return s.ForCancel().Validate()
+		}
 		return s.Validate()
 	}
 }

@@ -140,11 +140,12 @@ func (a *app) submit(ctx context.Context, submit protocol.Submit) error {
 	if err != nil {
 		return err
 	}
-	if reply.Unchanged && submit.Key != "" {
+	switch {
+	case reply.Unchanged && submit.Key != "":
 		cli.Say(fmt.Sprintf("that job was submitted before, and its state is %s", reply.Job.State))
-	} else if reply.Job.State.Finished() && reply.Job.Started == nil {
+	case reply.Job.State.Finished() && reply.Job.Started == nil:
 		cli.Say(outcomeOf(reply.Job))
-	} else if !submit.Begin.IsZero() {
+	case !submit.Begin.IsZero():
 		cli.Say("it may start from " + (&cli.Moment{Time: submit.Begin}).String())
 	}
 	for _, notice := range reply.Notices {

@@ -100,9 +100,10 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 		line("notice", notice)
 	}
 	line("exit code", number(j.ExitCode))
-	if j.Attempt > 1 || j.Retries > 0 {
-		line("attempt", fmt.Sprintf("%d, with --retries %d", j.Attempt, j.Retries))
+	if j.Counts == nil && (j.Attempt > 1 || j.Retries > 0) {
+		line("attempt", number(&j.Attempt))
 	}
+	line("retries", number(protocol.OrNull(j.Retries)))
 	if j.Counts != nil {
 		line("tasks", fmt.Sprintf("%d; to list them:  dibs jobs %s", j.Counts.Total(), j.ID))
 		line("max running", number(protocol.OrNull(j.MaxRunning)))

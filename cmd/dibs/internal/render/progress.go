@@ -33,7 +33,8 @@ func (b *Bar) Draw(jobs []protocol.Job) {
 		return
 	}
 	b.drawn = time.Now()
-	fmt.Fprintf(b.screen.file, "%.*s\x1b[K\r", cmp.Or(b.screen.Style().Width, 80)-1, progress(jobs, b.drawn))
+	columns := cmp.Or(b.screen.Style().Width, 80)
+	fmt.Fprintf(b.screen.file, "%.*s\x1b[K\r", columns-1, progress(jobs, b.drawn, min(max(columns-56, 4), 24)))
 }
 
 // Clear takes it away.
@@ -44,8 +45,7 @@ func (b *Bar) Clear() {
 }
 
 // progress is the text of a bar. Its estimate takes the rest to go at the pace that the finished ones did.
-func progress(jobs []protocol.Job, now time.Time) string {
-	const width = 24
+func progress(jobs []protocol.Job, now time.Time, width int) string {
 	var total, finished, good int
 	began := now
 	for _, j := range jobs {

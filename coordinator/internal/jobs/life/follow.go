@@ -28,7 +28,10 @@ type Others struct {
 }
 
 // A box that has spoken may take a moment to store its jobs. One of its arrays is given longer, because much hangs on it.
-const longestOrphaned, LongestUnseen = 6 * time.Second, time.Minute
+const (
+	longestOrphaned = 6 * time.Second
+	LongestUnseen   = time.Minute
+)
 
 // follow decides for a job that its own box would start.
 func follow(j Job, r lease.Request, others Others, lab Lab, now time.Time) (Job, Step) {
@@ -117,8 +120,8 @@ func Deferral(r *lease.Request) string {
 	case r.After != "":
 		return ""
 	case r.Lineage.Failures > 0:
-		return fmt.Sprintf("attempt %d did not succeed, and the next may start at %s", r.Lineage.Ran, r.Begin.Local().Format(time.RFC3339))
+		return fmt.Sprintf("attempt %d did not succeed, and the next may start at %s", r.Lineage.Ran, r.Begin.Local().Format(time.DateTime))
 	default:
-		return "it may start at " + r.Begin.Local().Format(time.RFC3339)
+		return "it may start at " + r.Begin.Local().Format(time.DateTime)
 	}
 }

@@ -18,6 +18,7 @@ const (
 	Issued
 	// Skipped is one that was pending when its array stopped.
 	Skipped
+	// Succeeded and the rest are the states in which a job ends.
 	Succeeded
 	Failed
 	Cancelled
