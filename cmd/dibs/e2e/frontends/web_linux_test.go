@@ -1,6 +1,7 @@
 package frontends
 
 import (
+	"bufio"
 	"cmp"
 	"io"
 	"net/http"
@@ -117,4 +118,27 @@ func TestMetricsHaveAllThatTheAlertsAskFor(t *testing.T) {
 	scrape("dibs_store_up 0")
 	atlas.Crash()
 	scrape("dibs_coordinator_up 0")
+}
+
+func TestPageHasOneRowForAnArray(t *testing.T) {
+	b := harness.NewBox(t)
+	b.Hold("first")
+	array := b.SubmitLine("job "+b.Jobs+" task{task}", "--array", "1-500")
+	_, address := web(b)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+"events", nil)
+	harness.Must(t, err)
+	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	harness.Must(t, err)
+	defer response.Body.Close()
+	events := bufio.NewReader(response.Body)
+	shows := func(counts string) (event string) {
+		for !strings.Contains(event, counts) {
+			event, err = events.ReadString('\n')
+			harness.Must(t, err)
+		}
+		return event
+	}
+	harness.Equal(t, "the rows of queued tasks", strings.Count(shows("500 queued"), array+"."), 0)
+	b.End("first")
+	harness.Equal(t, "the rows of queued tasks", strings.Count(shows("499 queued, 1 running"), array+".2"), 0)
 }

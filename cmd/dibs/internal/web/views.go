@@ -241,7 +241,7 @@ func viewQueue(status protocol.Status, now time.Time) (v queueView) {
 		places[q.Box]++
 		row := queuedView{What: fmt.Sprint(q.Kind, " ", q.ID), Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason}
 		if q.Counts != nil {
-			row.What = fmt.Sprint("array ", q.ID)
+			row.What = fmt.Sprintf("array %s, %s", q.ID, q.Counts)
 		}
 		if row.Wants = "1 card"; q.GPUs != 1 {
 			row.Wants = fmt.Sprint(q.GPUs, " cards")
