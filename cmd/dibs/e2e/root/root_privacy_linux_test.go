@@ -116,6 +116,9 @@ func TestNoRouteOrFileGivesOneUserWhatIsAnothers(t *testing.T) {
 		protocol.RouteJobStatusLogs: each(`"job":%q`, refused, jobs...),
 		protocol.RouteJobLog:        each(`"job":%q,"stream":"stdout"`, refused, jobs...),
 		protocol.RouteJobCancel:     each(`"job":%q`, refused, jobs...),
+		protocol.RouteJobsCancel:    append(each(`"jobs":[%q]`, refused, jobs...), each(`"user":%q`, refused, harness.Ana)...),
+		protocol.RouteJobsRetry:     append(each(`"jobs":[%q]`, refused, jobs...), each(`"user":%q`, refused, harness.Ana)...),
+		protocol.RouteJobsUpdate:    append(each(`"jobs":[%q],"change":{"note":"his"}`, refused, jobs...), each(`"user":%q,"change":{"note":"his"}`, refused, harness.Ana)...),
 		protocol.RouteReportCheck:   each(`"within":%q,"check":{"name":"forged","status":"pass"}`, protocol.InvalidRequest, running),
 
 		protocol.RouteLegacyImport:  each(`"path":%q,"dialect":{"free_stale":true}`, refused, lock),
@@ -155,6 +158,7 @@ func TestNoRouteOrFileGivesOneUserWhatIsAnothers(t *testing.T) {
 	b.End("running", "waiter")
 	anas.Dibs(harness.ExitFailed, "wait", homeless).Says(secret)
 	keepsSecret(t, "the list of jobs", bobs.Dibs(0, "jobs").Stdout())
+	harness.Equal(t, "the jobs that he finds by her words", len(harness.Decode[protocol.Jobs](bobs.Dibs(0, "jobs", "--grep", secret, "--json")).Jobs), 0)
 	harness.Equal(t, "her log", anas.Dibs(0, "logs", finished).Stdout(), secret+"\n")
 }
 

@@ -11,6 +11,7 @@ import (
 // Stage is how far a task has come. The numbers are stored.
 type Stage byte
 
+// The stages from Succeeded on are the states in which a job ends.
 const (
 	// Pending is a task that nothing but the ledger knows of.
 	Pending Stage = iota
@@ -18,7 +19,6 @@ const (
 	Issued
 	// Skipped is one that was pending when its array stopped.
 	Skipped
-	// Succeeded and the rest are the states in which a job ends.
 	Succeeded
 	Failed
 	Cancelled
