@@ -134,7 +134,11 @@ func (s *Server) Intact() error {
 }
 
 // NewClient returns a client in this process. Close it before the server.
-func (s *Server) NewClient() *clientv3.Client { return v3client.New(s.etcd.Server) }
+func (s *Server) NewClient() *clientv3.Client {
+	client := v3client.New(s.etcd.Server)
+	client.Maintenance = guardedMaintenance{client.Maintenance}
+	return client
+}
 
 // Defragment rewrites the database file. The in-process client cannot: it has no health service to notify.
 func (s *Server) Defragment() error {

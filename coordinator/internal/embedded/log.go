@@ -61,7 +61,7 @@ func (c *core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 		level = slog.LevelDebug
 	}
 	c.log.Log(context.Background(), level, entry.Message, "fields", values.Fields)
-	if entry.Level >= zapcore.PanicLevel {
+	if entry.Level >= zapcore.PanicLevel && entry.Message != notAMember {
 		c.fatal(cause)
 	}
 	return nil

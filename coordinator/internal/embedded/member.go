@@ -55,7 +55,7 @@ func (s *Server) Serve(raft, store net.Listener) {
 		Handler: etcdhttp.NewPeerHandler(s.etcd.GetLogger(), s.etcd.Server), ReadTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 	}
-	clients := v3rpc.Server(s.etcd.Server, nil, nil, grpc.WaitForHandlers(true))
+	clients := v3rpc.Server(s.etcd.Server, nil, nil, grpc.WaitForHandlers(true), grpc.UnaryInterceptor(guardCall), grpc.StreamInterceptor(guardStream))
 	go func() { _ = peers.Serve(raft) }()
 	go func() { _ = clients.Serve(store) }()
 	s.stopServing = func() {
