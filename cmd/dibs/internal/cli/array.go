@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -29,6 +31,9 @@ func ParseRanges(text string) (ranges []lease.Range, maxRunning int, err error) 
 		if parts == nil {
 			return nil, 0, Usage("--array takes numbers and ranges, such as 1-200, 0-90:10 or 1,3,5-7%%4, and not %.100q", item)
 		}
+		if padded := regexp.MustCompile(`\b0\d+`).FindString(item); padded != "" {
+			return nil, 0, Usage("--array would drop the zeros in front of %.100s", padded).With("to keep them:  seq -w FIRST LAST | dibs submit --each - -- ... {entry}")
+		}
 		// A number that is too large becomes the largest, which is then refused.
 		first, _ := strconv.Atoi(parts[1])
 		last, _ := strconv.Atoi(cmp.Or(parts[2], parts[1]))
@@ -36,6 +41,27 @@ func ParseRanges(text string) (ranges []lease.Range, maxRunning int, err error) 
 		ranges = append(ranges, lease.Range{First: first, Last: last, Step: step})
 	}
 	return ranges, maxRunning, nil
+}
+
+// ParseTasks returns the names that "ARRAY.0-3,6" stands for, or none for a name of another shape.
+func ParseTasks(name string) (tasks []string, err error) {
+	parts := regexp.MustCompile(`^(.+\.)(\d+[-,][-,:\d]+)$`).FindStringSubmatch(name)
+	if parts == nil {
+		return nil, nil
+	}
+	ranges, _, err := ParseRanges(parts[2])
+	if err != nil || slices.ContainsFunc(ranges, func(r lease.Range) bool { return r.Last < r.First || r.Step < 1 || r.Last > math.MaxInt32 }) {
+		return nil, Usage("%.100q is no job, and has no list of tasks such as 0-3,6 after its dot", name)
+	}
+	for _, r := range ranges {
+		if len(tasks)+r.Size() > protocol.MostJobsNamed {
+			return nil, Usage("%.100q names more than %d tasks, which is the limit", name, protocol.MostJobsNamed)
+		}
+		for i := range r.Size() {
+			tasks = append(tasks, parts[1]+strconv.Itoa(r.First+i*r.Step))
+		}
+	}
+	return tasks, nil
 }
 
 // ParseParam reads "NAME=VALUE,VALUE". A backslash before a comma makes that part of a value.

@@ -20,9 +20,9 @@ func (a *app) cancelCommand() *cobra.Command {
 		Long: `Take jobs out of the queue or, if they run, send their trees TERM and then KILL, and wait for their end.
 None of them starts meanwhile. With --state queued, the jobs and tasks that run are spared.
 If a job's box is silent, it is ended when the box speaks again.`,
-		RunE: a.Action(func(command *cobra.Command, args []string) error {
-			if len(args) == 1 && len(jobs.States) == 0 {
-				return a.cancelOne(command.Context(), args[0])
+		RunE: a.onJobs(&jobs, func(command *cobra.Command) error {
+			if len(jobs.Jobs) == 1 && len(jobs.States) == 0 {
+				return a.cancelOne(command.Context(), jobs.Jobs[0])
 			}
 			return a.cancelMany(command.Context(), jobs.Selection)
 		}),

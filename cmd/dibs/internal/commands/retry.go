@@ -9,7 +9,7 @@ func (a *app) retryCommand() *cobra.Command {
 		Short: "Run again the jobs and tasks that did not succeed",
 		Long: `Run again the jobs and tasks that did not succeed, with the environment that they were submitted with.
 Jobs that were cancelled because they waited for those are queued again too.`,
-		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+		RunE: a.onJobs(&jobs, func(command *cobra.Command) error {
 			acted, err := a.Client.Retry(command.Context(), jobs.Selection)
 			if err != nil {
 				return err

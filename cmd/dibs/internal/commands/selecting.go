@@ -46,6 +46,23 @@ func (s *selecting) addTo(command *cobra.Command) {
 	}
 }
 
+// onJobs is Action for a command that chooses jobs. It expands lists of tasks first, but a job's own key may look like one.
+func (a *app) onJobs(s *selecting, act func(*cobra.Command) error) func(*cobra.Command, []string) error {
+	return a.Action(func(command *cobra.Command, names []string) error {
+		s.Jobs = nil
+		for _, name := range names {
+			tasks, err := cli.ParseTasks(name)
+			if tasks == nil && err == nil || a.submittedBefore(command.Context(), name) {
+				tasks = []string{name}
+			} else if err != nil {
+				return err
+			}
+			s.Jobs = append(s.Jobs, tasks...)
+		}
+		return act(command)
+	})
+}
+
 func statesOf(names []string) (states []lease.JobState) {
 	for _, name := range names {
 		states = append(states, lease.JobState(strings.ToLower(strings.TrimSpace(name))))

@@ -25,7 +25,7 @@ func (a *app) updateCommand() *cobra.Command {
 		Example: `  dibs update $sweep --max-running 2
   dibs update --lane nightly --paused
   dibs update $id --timeout 12h`,
-		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+		RunE: a.onJobs(&jobs, func(command *cobra.Command) error {
 			flags := command.Flags()
 			if flags.Changed("gpu") && len(change.Cards) == 0 || flags.Changed("box") && strings.TrimSpace(change.Box) == "" {
 				return cli.Usage("--gpu or --box is empty")

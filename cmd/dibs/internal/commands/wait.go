@@ -25,9 +25,9 @@ func (a *app) waitCommand() *cobra.Command {
 		Long: `Wait until a job has finished, and exit with its code, which is 124 after its time limit.
 A job that was lost or cancelled, and has no code or code 0, gives 1.
 An array, several jobs or a filter give 0 if all succeeded, and otherwise 1. A filter covers finished jobs too.`,
-		RunE: a.Action(func(command *cobra.Command, args []string) error {
-			if len(args) == 1 {
-				return a.waitForOne(command.Context(), args[0], limit)
+		RunE: a.onJobs(&jobs, func(command *cobra.Command) error {
+			if len(jobs.Jobs) == 1 {
+				return a.waitForOne(command.Context(), jobs.Jobs[0], limit)
 			}
 			return a.waitForMany(command.Context(), jobs.Selection, limit)
 		}),
