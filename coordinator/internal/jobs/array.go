@@ -5,20 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/sweep"
 	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
-	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // An array is a job that is never granted. The box that it was submitted on issues its tasks, a few at a time, as jobs of their own.
 // A task counts against max-running from before the store hears of it until it has its last record, so no fault lets too many run.
+// It gives its place up only while it pauses before a retry, and only the array's box ends that pause.
 
 // array is what its box keeps in memory of an unfinished one.
 type array struct {
@@ -142,16 +141,28 @@ func (r *round) advanceArray(request lease.Request, a *array) error {
 	if p.Stopped != "" || request.Deferred() {
 		return nil
 	}
-	return r.refill(request, a, seen)
+	places, err := r.resume(request, a, seen)
+	if err != nil {
+		return err
+	}
+	return r.refill(request, a, seen, places)
 }
 
 // survey is what has been found of the issued tasks.
 type survey struct {
 	// ready wait for nothing but cards, and idle are all that do not run.
 	ready, idle int
+	// placeless counts those that pause and have no place yet, and due are those whose pauses are over.
+	placeless int
+	due       []pausedTask
 	// firstUnlisted is the lowest index of a task that the store has no request or claim for.
 	firstUnlisted int
 	begun         bool
+}
+
+type pausedTask struct {
+	index   int
+	request lease.Request
 }
 
 // survey marks the tasks that have finished.
@@ -170,6 +181,15 @@ func (r *round) survey(request *lease.Request, a *array) (seen survey, err error
 		}
 		r.arrayOf[id] = request.ID
 		switch queued := r.tx.Index.Request(id); {
+		case queued != nil && !queued.Begin.IsZero():
+			seen.idle++
+			if queued.Lineage.Serial > int(mark.Serial) {
+				seen.placeless++
+			}
+			if !r.now.Before(queued.Begin) {
+				seen.due = append(seen.due, pausedTask{index, *queued})
+			}
+			r.agenda.later.add(request.ID)
 		case queued != nil && queued.Deferred():
 			seen.idle++
 		case queued != nil:
@@ -255,87 +275,4 @@ func (m *Manager) mark(id lease.HoldID, a *array, markings []marking) error {
 		delete(a.unseen, each.index)
 	}
 	return nil
-}
-
-// refill keeps a task ready for each box, and one more. Each goes to the back of the queue, so other work waits for no more than those.
-func (r *round) refill(request lease.Request, a *array, seen survey) error {
-	room := min(mostIdle-seen.idle, cmp.Or(request.Array.MaxRunning, math.MaxInt)-len(a.Issued()))
-	if room <= 0 || a.Next() == a.Size() || seen.ready > len(r.tx.Boxes) {
-		return nil
-	}
-	// Many tasks that could all start now would keep the lock for long.
-	if r.agenda.budget <= 0 {
-		r.agenda.backlog.add(request.ID)
-		return nil
-	}
-	template, err := r.spool.Entry(request.ID)
-	if err != nil {
-		return err
-	}
-	room = min(room, max(len(template.Boxes), 1)+1-seen.ready)
-	var indexes []int
-	for index := range a.Pending() {
-		if len(indexes) >= room {
-			break
-		}
-		indexes = append(indexes, index)
-	}
-	r.agenda.budget -= len(indexes)
-	template.Job.Hold.Request = request
-	return r.issue(r.tx, template, a, indexes, lease.User{})
-}
-
-// issue makes jobs of pending tasks. Unless cancel is zero, they are cancelled from the start.
-func (m *Manager) issue(tx *state.Tx, template spool.Entry, a *array, indexes []int, cancel lease.User) error {
-	if len(indexes) == 0 {
-		return nil
-	}
-	array := template.Job
-	environment, err := m.spool.Environment(array.Hold.ID)
-	if err := cmp.Or(err, m.spool.CheckRoom()); err != nil {
-		return err
-	}
-	var markings []marking
-	for _, index := range indexes {
-		mark := a.At(index)
-		lines, err := m.readEntries(array.Hold.ID, a.spec, index, 1)
-		if err != nil {
-			return err
-		}
-		mark.Stage = sweep.Issued
-		entry := taskEntry(template, TaskOf(array, index, mark, strings.TrimSuffix(string(lines), "\n")))
-		entry.Job.Hold.Cancel = cancel
-		m.Cards.Stamp(tx, &entry.Job.Hold.Request)
-		if err := tx.CheckRoomForJob(sizeOf(entry.Job), 0); err != nil {
-			return err
-		}
-		if err := m.addTask(tx, entry, environment); err != nil {
-			return err
-		}
-		markings = append(markings, marking{index, mark})
-		m.arrayOf[entry.Job.Hold.ID] = array.Hold.ID
-	}
-	return m.mark(array.Hold.ID, a, markings)
-}
-
-// addTask replaces an entry that a crash left without its mark. One that has come further stays, for a disk that has lost the mark.
-func (m *Manager) addTask(tx *state.Tx, entry spool.Entry, environment [][]byte) error {
-	id := entry.Job.Hold.ID
-	if j := m.jobs[id]; j != nil && j.UnderWay() || tx.Unfinished(id) || m.spool.Finished(id) != nil {
-		return nil
-	}
-	m.disown(id)
-	if err := m.spool.Add(entry, environment); err != nil {
-		return err
-	}
-	m.adopt(entry, false)
-	return nil
-}
-
-func taskEntry(template spool.Entry, task lease.Job) spool.Entry {
-	task.State, task.Reason, task.Hold.Among = "", "", template.Boxes
-	task.Fingerprint = protocol.Fingerprint(task)
-	template.Job, template.Here = task, len(template.Boxes) == 0
-	template.Follows, template.Boxes, template.Forgiven = "", nil, 0
-	return template
 }

@@ -271,7 +271,7 @@ func (m *Manager) Buried(_ *state.Tx, h lease.Hold) {
 func (m *Manager) archive(tx *state.Tx, finished lease.Job) error {
 	id := finished.Hold.ID
 	// The box that it was submitted on may have its entry too.
-	if finished.Again && m.jobs[id].Phase >= life.Started {
+	if finished.Again && finished.Hold.Box == tx.Self {
 		if err := m.addNext(tx, finished); err != nil {
 			return err
 		}

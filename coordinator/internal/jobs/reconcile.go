@@ -20,8 +20,8 @@ type round struct {
 	change *store.Change
 	lab    life.Lab
 	now    time.Time
-	// acted are the jobs that the change has writes for.
-	acted []lease.HoldID
+	// acted are the jobs that the change has writes for, and resumed the tasks whose requests their arrays have written.
+	acted, resumed []lease.HoldID
 	// dependencies are read once, because many jobs may wait for one. Those that this very change finishes are here too.
 	dependencies map[lease.HoldID]life.Dependency
 }
@@ -55,7 +55,7 @@ func (r *round) attend(id lease.HoldID, act func(lease.HoldID) error) (acted boo
 	if slices.Contains(r.acted, id) {
 		return false
 	}
-	if r.tx.Resting(id) {
+	if r.tx.Resting(id) || slices.Contains(r.resumed, id) {
 		r.agenda.later.add(id)
 		return false
 	}
@@ -215,7 +215,7 @@ func (r *round) filesOf(id lease.HoldID, j *job) (files life.Files, err error) {
 func (r *round) withoutFiles(id lease.HoldID, j *job, record *lease.Job, cause error) error {
 	finished := record != nil && record.State.Finished()
 	switch {
-	case !spool.Damaged(cause) && finished:
+	case finished && (record.Again || !spool.Damaged(cause)):
 		return r.archive(r.tx, *record)
 	// A person has cancelled it, and its processes are gone.
 	case !spool.Damaged(cause) && record != nil && j.Phase == life.Over && j.Attempt.Hold != nil && j.Attempt.Hold.Cancel.Name != "":

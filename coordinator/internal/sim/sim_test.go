@@ -74,6 +74,15 @@ func TestSchedules(t *testing.T) {
 	}
 }
 
+// These are too rare for a short run. A change to the simulator's choices can make a seed play something else.
+func TestSchedulesThatOnceFailed(t *testing.T) {
+	for _, seed := range []uint64{39975, 52524} {
+		if outcome := play(t, seed, nil); len(outcome.Violations) > 0 {
+			t.Errorf("seed %d: %s", seed, outcome.Violations[0])
+		}
+	}
+}
+
 func TestSeedRepeats(t *testing.T) {
 	for seed := *first; seed < *first+*schedules/6; seed++ {
 		var once, again strings.Builder

@@ -113,6 +113,31 @@ func TestRetriesCoverAFailureAndARebootButNoCancel(t *testing.T) {
 	b.Await("the secret is deleted", func() bool { return len(secretFiles(b)) == 0 })
 }
 
+func TestTaskThatPausesBeforeARetryLendsItsPlace(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_CARDS=2")
+	array := b.SubmitLine(`test $DIBS_TASK$DIBS_ATTEMPT != 11 && job `+b.Jobs+` task$DIBS_TASK`, "--array", "1-3%1", "--retries", "1")
+	b.Started("task2")
+	b.Throughout(3*time.Second, func() { b.NotStarted("task1") })
+	b.End("task1", "task2", "task3")
+	b.Dibs(0, "wait", array)
+	harness.Equal(t, "the order", b.Order(), "task2 task1 task3")
+}
+
+func TestTasksAreNamedByRanges(t *testing.T) {
+	b := harness.NewBox(t)
+	b.Hold("first")
+	array := b.SubmitLine("true", "--array", "0-9")
+	b.Dibs(harness.ExitUsage, "cancel", array+".5-3").Says("no list of tasks")
+	b.Dibs(harness.ExitUsage, "cancel", array+".0-999999").Says("limit")
+	b.Dibs(harness.ExitUsage, "submit", "--array", "001-003", "--", "true").Says("zeros", "seq -w")
+	b.Submit("exp.1-2")
+	b.Dibs(0, "cancel", "exp.1-2")
+	b.Dibs(0, "cancel", array+".0-3,6")
+	b.End("first")
+	b.Dibs(0, "wait", array+".4,5,7-9")
+	harness.Equal(t, "the counts", b.AwaitJob(array, lease.Failed).Counts.String(), "5 succeeded, 5 cancelled")
+}
+
 func TestRetryFromAnotherBoxHasTheFirstEnvironment(t *testing.T) {
 	atlas, borg := newJobPair(t)
 	id := atlas.With("TOKEN=hunter2").SubmitLine("echo $TOKEN; test -e mended", "--box", "borg")

@@ -85,7 +85,8 @@ func await(r lease.Request, awaited []Dependency, now time.Time) Step {
 	} else if slices.ContainsFunc(needs, onFailure) && !slices.ContainsFunc(left, onFailure) {
 		return dequeue(lease.Cancelled, "it was to run after a failure, and the jobs that it waited for have succeeded")
 	}
-	due := !r.Begin.IsZero() && !now.Before(r.Begin)
+	// A task's pause is ended by its array, which must have a place for it.
+	due := !r.Begin.IsZero() && !now.Before(r.Begin) && r.Lineage.Array == ""
 	if !due && slices.Equal(left, needs) {
 		return Step{}
 	}
