@@ -32,8 +32,9 @@ type Config struct {
 
 	Box   string
 	Cards int
-	// CPUs is zero for as many as the machine has.
+	// CPUs and RAM are zero for as much as the machine has.
 	CPUs         int
+	RAM          Size
 	LeaseTTL     time.Duration
 	LogLevel     slog.Level
 	QueueLimit   int
@@ -41,6 +42,7 @@ type Config struct {
 	StoreQuota   Size
 	ProbeTimeout time.Duration
 	Exempt       []string
+	Exclude      []string
 	IdleMemory   []Baseline
 	Legacy       Legacy
 	Runtime      Runtime
@@ -143,7 +145,7 @@ func checkKey(file *viper.Viper, key string, settings []setting) error {
 
 // UnknownVariables lists the DIBS_ variables that are set but mean nothing, which is likely a typing mistake.
 func UnknownVariables() []string {
-	known := []string{"DIBS_HOME", "DIBS_CONFIG", "DIBS_HOLD", "DIBS_GPUS", "DIBS_KEEPER", "DIBS_JOB", "DIBS_ATTEMPT", "DIBS_ARRAY", "DIBS_TASK", "DIBS_ENTRY"}
+	known := []string{"DIBS_HOME", "DIBS_CONFIG", "DIBS_HOLD", "DIBS_GPUS", "DIBS_KEEPER", "DIBS_JOB", "DIBS_ATTEMPT", "DIBS_ARRAY", "DIBS_TASK", "DIBS_ENTRY", "DIBS_CPUS"}
 	for _, s := range new(Config).settings() {
 		known = append(known, variable(s.key))
 	}

@@ -45,6 +45,7 @@ func (c *Config) settings() []setting {
 		{key: "box", verbatim: true, parse: into(&c.Box, ParseBoxName)},
 		{key: "cards", fallback: "0", coordinator: true, parse: into(&c.Cards, between(0, mostCards))},
 		{key: "resources.cpus", optional: true, coordinator: true, parse: into(&c.CPUs, between(1, 100_000))},
+		{key: "resources.ram", optional: true, coordinator: true, parse: into(&c.RAM, parseRAM)},
 		{key: "lease_ttl", fallback: "10s", coordinator: true, parse: into(&c.LeaseTTL, durationBetween(time.Second, time.Hour))},
 		{key: "log_level", fallback: "info", coordinator: true, parse: into(&c.LogLevel, parseLogLevel)},
 		{key: "queue.limit", fallback: "10000", coordinator: true, parse: into(&c.QueueLimit, between(1, 1_000_000))},
@@ -52,6 +53,7 @@ func (c *Config) settings() []setting {
 		{key: "store.quota", fallback: "2G", coordinator: true, parse: into(&c.StoreQuota, parseQuota)},
 		{key: "gpu.probe_timeout", fallback: "30s", coordinator: true, parse: into(&c.ProbeTimeout, durationBetween(100*time.Millisecond, 5*time.Minute))},
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
+		{key: "gpu.exclude", list: true, coordinator: true, parse: into(&c.Exclude, ParseCards)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
 	}, c.Lab.settings(), c.Jobs.settings(), c.Sharing.settings(), c.Webhook.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
 		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
@@ -166,6 +168,14 @@ func parseQuota(text string) (Size, error) {
 	size, err := ParseSize(text)
 	if err == nil && (size < MiB || size > 8*GiB) {
 		err = fmt.Errorf("%q is not between 1M and 8G", text)
+	}
+	return size, err
+}
+
+func parseRAM(text string) (Size, error) {
+	size, err := ParseSize(text)
+	if err == nil && size < MiB {
+		err = fmt.Errorf("%q is less than 1M", text)
 	}
 	return size, err
 }

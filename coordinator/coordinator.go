@@ -106,9 +106,10 @@ func occupy(ctx context.Context, options Options) (*coordinator, error) {
 	}
 
 	c := &coordinator{options: options, folders: locked}
+	resources, cores := host.Resources(options.Config)
 	c.Daemon = daemon.New(state.Options{
 		Config: options.Config, Policy: engine.PolicyOf(options.Config.Sharing), Log: options.Log, Release: options.Release,
-		Host: host.Local(layout, options.Config.IgnoredLeftovers), Intact: locked.Intact,
+		Host: host.Local(layout, options.Config.IgnoredLeftovers), Intact: locked.Intact, Resources: resources, Cores: cores,
 		Unusable: func(err error) error { return advice.OnStore(layout, err) },
 	})
 	c.keepers = keepers.New(c.Box, options.Keeper, layout.Run)

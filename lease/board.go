@@ -19,9 +19,14 @@ type Snapshot struct {
 	Silence string
 	// Drain says why the box makes no new grants, and what ends that. It is zero if the box does.
 	Drain Explanation
+	// DrainedCards says the same of single cards.
+	DrainedCards map[CardKey]Explanation
 
-	// Cores is how many holds with no card the box takes at once.
+	// Cores and RAM are what requests may ask for in all. The box also takes at most Cores holds with no card at once.
 	Cores int
+	RAM   MiB
+	// CoreSet has the cores that a command can be tied to.
+	CoreSet CoreSet
 
 	// Policy is the box's. Only one with fair turns or limits needs the rest.
 	Policy Policy
@@ -45,7 +50,9 @@ type board struct {
 	quota     *quota
 	elsewhere []Hold
 	// cardless counts the holds with no card, and the turns that are kept for more.
-	cores, cardless int
+	cardless int
+	pool     pool
+	coreSet  CoreSet
 	// These cache what most of a long queue shares: its explanations, its starts and its places.
 	allTaken map[likeness]Explanation
 	starts   []time.Duration
@@ -54,23 +61,25 @@ type board struct {
 
 func newBoard(s Snapshot, now time.Time) *board {
 	b := &board{now: now, partial: s.Partial, foreign: s.Foreign, silence: s.Silence, drain: s.Drain, policy: s.Policy, elsewhere: s.Elsewhere, quota: newQuota(s), allTaken: map[likeness]Explanation{}}
-	b.cores = s.Cores
+	b.pool.total, b.coreSet = Resources{CPUs: s.Cores, RAM: s.RAM}, s.CoreSet
 	for _, slot := range s.Slots {
-		b.spots = append(b.spots, &spot{Slot: slot, usage: slot.usage(now), closed: s.Silence != "" || s.Drain.Reason != ""})
+		drain := s.DrainedCards[slot.Card.Key]
+		b.spots = append(b.spots, &spot{Slot: slot, usage: slot.usage(now), drain: drain, closed: s.Silence != "" || s.Drain.Reason != "" || drain.Reason != ""})
 	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 	for i := range holds {
 		b.add(&holds[i])
-		if len(holds[i].Cards) == 0 {
-			b.cardless++
-		}
 	}
 	return b
 }
 
 func (b *board) add(h *Held) {
 	b.holds = append(b.holds, h)
+	b.pool.take(b.resourcesOf(&h.Hold), len(h.Cards) == 0)
+	if len(h.Cards) == 0 {
+		b.cardless++
+	}
 	for _, s := range b.under(h.Hold) {
 		s.holders, s.described, s.divided = append(s.holders, h), nil, nil
 	}
@@ -95,6 +104,14 @@ func (b *board) hold(id HoldID) *Held {
 		return b.holds[i]
 	}
 	return nil
+}
+
+func (b *board) slots() []Slot {
+	slots := make([]Slot, len(b.spots))
+	for i, s := range b.spots {
+		slots[i] = s.Slot
+	}
+	return slots
 }
 
 func cardsOf(spots []*spot) []Card {

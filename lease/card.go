@@ -46,6 +46,12 @@ func (c Card) AnswersTo(name string) bool {
 	return name == c.Index || strings.EqualFold(name, c.ID()) || c.UUID != "" && strings.EqualFold(name, c.UUID)
 }
 
+// IsPartOf is AnswersTo, but is also true of a MIG slice if name is its GPU's.
+func (c Card) IsPartOf(name string) bool {
+	gpu := Card{BoxName: c.BoxName, Index: c.gpuIndex(), UUID: string(c.Parent)}
+	return c.AnswersTo(name) || c.Parent != "" && gpu.AnswersTo(name)
+}
+
 // Overlaps reports whether two cards may be the same silicon. A hold keeps the
 // cards it was granted, so it still blocks after MIG is switched on or off, and
 // after a box changes between declared and probed cards.

@@ -27,12 +27,8 @@ const mostBlockersNamed = 4
 func (p Plan) Explain(w Wait) Explanation {
 	switch {
 	case w.Cause == Impossible:
-		var slots []Slot
-		for _, s := range p.board.spots {
-			slots = append(slots, s.Slot)
-		}
-		return plainly(cmp.Or(w.excuse, CannotMeet(w.Request, slots, Policy{})))
-	case w.Cause == Limited:
+		return plainly(cmp.Or(w.excuse, CannotMeet(w.Request, p.board.slots(), Policy{})))
+	case w.Cause == Limited, w.Cause == Taken && len(w.spots) == 0 && w.excuse != "":
 		return plainly(w.excuse)
 	case w.Cause == PassedOver && w.Request.After != "" && w.excuse == "":
 		return plainly(fmt.Sprintf("it waits for job %s to succeed", w.Request.After))
@@ -72,7 +68,7 @@ func (b *board) explain(blockers []*spot, r *Request) Explanation {
 	var sentences []string
 	for _, s := range blockers[:min(len(blockers), mostBlockersNamed)] {
 		if s.keptFor(r) {
-			s = &spot{Slot: s.Slot, usage: s.usage, holders: s.holders, pledged: s.pledged}
+			s = &spot{Slot: s.Slot, usage: s.usage, holders: s.holders, pledged: s.pledged, drain: s.drain}
 		}
 		c := b.describe(s)
 		sentence := c.Card.ID() + " is " + c.Reason

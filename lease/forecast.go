@@ -35,7 +35,15 @@ func (h *Hold) limit(now time.Time) time.Duration {
 	}
 }
 
-// calendar takes a holder that is late by less than patience to be about to end, and any later one to have no limit.
+// end takes a holder that is late by less than patience to be about to end, and any later one to have no limit.
+func (h *Held) end(now time.Time, patience time.Duration) time.Duration {
+	limit := h.limit(now)
+	if limit < -patience || h.Judgement.Verdict == Undecidable {
+		return never
+	}
+	return max(limit, 0)
+}
+
 func (s *spot) calendar(now time.Time, patience time.Duration) *calendar {
 	c := &calendar{spot: s}
 	d := s.division()
@@ -45,10 +53,7 @@ func (s *spot) calendar(now time.Time, patience time.Duration) *calendar {
 			b.portion = t.claim()
 		}
 		for _, h := range t.holds {
-			limit := h.limit(now)
-			if b.ends = max(b.ends, limit); limit < -patience || h.Judgement.Verdict == Undecidable {
-				b.ends = never
-			}
+			b.ends = max(b.ends, h.end(now, patience))
 		}
 		c.book(b)
 	}
@@ -62,11 +67,10 @@ func (c *calendar) book(b booking) {
 
 // earliest is when a request would have room on the card.
 func (c *calendar) earliest(r *Request) time.Duration {
-	portion := c.portion(r)
-	busy := portion == 0 && len(c.holders) == 0 && c.usage.busy() && !r.DespiteBusy
-	if c.closed || busy || !c.yields(r) {
+	if c.hopeless(r) {
 		return never
 	}
+	portion := c.portion(r)
 	room := orZero(c.Reading.Total) - portion
 	if d := c.division(); d.divisible && !r.DespiteBusy {
 		room -= d.unmanaged
@@ -91,7 +95,20 @@ func soonest(r *Request, calendars []*calendar, openings []opening) []opening {
 	for _, c := range calendars {
 		openings = append(openings, opening{c, c.earliest(r)})
 	}
+	return r.firstOpenings(openings)
+}
+
+// firstOpenings sorts them, and returns the first that would do together.
+func (r *Request) firstOpenings(openings []opening) []opening {
 	slices.SortStableFunc(openings, func(a, b opening) int { return cmp.Compare(a.at, b.at) })
+	var spots []*spot
+	for i := 0; r.Linked && i < len(openings); i++ {
+		spots = append(spots, openings[i].spot)
+		if group := r.linkable(spots); len(group) > 0 {
+			chosen := r.choose(group, 0)
+			return slices.DeleteFunc(slices.Clone(openings), func(o opening) bool { return !slices.Contains(chosen, o.spot) })
+		}
+	}
 	return openings[:r.Needs()]
 }
 
@@ -130,6 +147,7 @@ func (p Plan) forecast() []time.Duration {
 		all[s] = s.calendar(p.board.now, patience)
 	}
 	ceilings := p.ceilings(patience)
+	larder := p.board.larder(func(h *Held) time.Duration { return h.end(p.board.now, patience) })
 	starts, open := make([]time.Duration, 0, len(p.Waits)), len(all)
 	var calendars []*calendar
 	var openings []opening
@@ -144,7 +162,7 @@ func (p Plan) forecast() []time.Duration {
 		}
 		r := &w.Request
 		openings = soonest(r, calendars, openings)
-		start, ends := max(openings[len(openings)-1].at, ceilings.earliest(r)), never
+		start, ends := max(openings[len(openings)-1].at, ceilings.earliest(r), larder.earliest(r.Resources)), never
 		if length := max(r.Timeout, r.For); length > 0 && start < horizon {
 			ends = start + length
 		}
@@ -159,6 +177,7 @@ func (p Plan) forecast() []time.Duration {
 			o.book(booking{ends, o.portion(r)})
 		}
 		ceilings.book(r, r.Needs(), ends)
+		larder.book(ends, r.Resources)
 		starts[i] = start
 	}
 	return starts

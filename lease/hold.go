@@ -22,6 +22,8 @@ type Hold struct {
 	// Portion is the memory that it has on each card, and Share how much of a card that is. Both are zero for whole cards.
 	Portion MiB     `json:"portion_mib,omitempty"`
 	Share   float64 `json:"share,omitempty"`
+	// Cores are those that its command is tied to, if it has asked for some.
+	Cores CoreSet `json:"cores,omitempty"`
 	// Passed is the earlier waiter whose idle cards it uses meanwhile.
 	Passed   HoldID   `json:"passed,omitempty"`
 	Activity Activity `json:"activity,omitzero"`

@@ -78,10 +78,20 @@ type Job struct {
 	Ended    time.Time `json:"ended,omitzero"`
 	ExitCode *int      `json:"exit_code,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
+	// Used is what its keeper has measured.
+	Used Consumption `json:"used,omitzero"`
 	// Again says that its box makes another attempt.
 	Again bool `json:"again,omitempty"`
 	// CancelledFor names the dependency that did not succeed.
 	CancelledFor HoldID `json:"cancelled_for,omitempty"`
+}
+
+// Consumption is what a command's whole tree has used. What is not known is zero.
+type Consumption struct {
+	CPU     time.Duration `json:"cpu_ns,omitempty"`
+	PeakRAM MiB           `json:"peak_ram_mib,omitempty"`
+	// OutOfMemory says that it failed after the kernel had killed one of its processes for lack of memory.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 }
 
 // Finish returns the job as it ends now.
@@ -157,6 +167,7 @@ type Terms struct {
 	Cardless    bool   `json:"cardless"`
 	Memory      MiB    `json:"memory_mib"`
 	DespiteBusy bool   `json:"despite_busy"`
+	Demands
 }
 
 // Submitted returns them as they were before any edit.
@@ -164,5 +175,5 @@ func (r *Request) Submitted() Terms {
 	if r.Edits.Count > 0 {
 		return r.Edits.Submitted
 	}
-	return Terms{Note: r.Note, Priority: r.Priority, Count: r.Count, Cardless: r.Cardless, Memory: r.Memory, DespiteBusy: r.DespiteBusy}
+	return Terms{Note: r.Note, Priority: r.Priority, Count: r.Count, Cardless: r.Cardless, Memory: r.Memory, DespiteBusy: r.DespiteBusy, Demands: r.Demands}
 }

@@ -23,6 +23,10 @@ type offer struct {
 	keep []*spot
 	// hopes are the cards that it could use. They are nil unless its turn is sure to come.
 	hopes []*spot
+
+	// need is what it would take of the box's resources. first says that it lacks nothing else, and that no earlier waiter does.
+	need  Resources
+	first bool
 }
 
 func (b *board) offer(w *Waiter) offer {
@@ -30,10 +34,13 @@ func (b *board) offer(w *Waiter) offer {
 		return offer{cause: PassedOver, excuse: w.Excuse}
 	}
 	if w.Cardless {
-		return b.offerCore()
+		return b.feed(w, b.offerCore())
 	}
 	wanted := w.wanted(b.spots)
 	if len(wanted) < w.Needs() && !b.partial && b.silence == "" {
+		if out := b.where((*spot).outOfService); w.All && CannotMeet(w.Request, b.slots(), Policy{}) == "" {
+			return offer{blockers: out}
+		}
 		return offer{cause: Impossible}
 	}
 	if b.silence != "" {
@@ -46,7 +53,7 @@ func (b *board) offer(w *Waiter) offer {
 	if hand.worked != nil {
 		for _, spared := range [][]*spot{hand.near, hand.worked} {
 			if o, ok := b.offerAround(w, wanted, spared); ok {
-				return b.quota.apply(w, o)
+				return b.quota.apply(w, b.feed(w, o))
 			}
 		}
 	}
@@ -58,7 +65,7 @@ func (b *board) offer(w *Waiter) offer {
 	if !ok {
 		o = b.offerBesideOwn(w, wanted)
 	}
-	return b.quota.apply(w, o)
+	return b.quota.apply(w, b.feed(w, o))
 }
 
 // offerCore is for a request with no card. It neither waits for those that want cards, nor keeps them waiting.
@@ -68,10 +75,9 @@ func (b *board) offerCore() offer {
 		return offer{cause: Limited, excuse: b.silence}
 	case b.drain.Reason != "":
 		return offer{cause: Limited, excuse: "its box is draining: " + b.drain.Reason}
-	case b.cardless >= b.cores:
-		return offer{cause: Limited, excuse: fmt.Sprintf("its box runs %d commands with no card at a time (resources.cpus), and has that many", b.cores)}
+	case b.cardless >= b.pool.total.CPUs:
+		return offer{cause: Limited, excuse: fmt.Sprintf("its box runs %d commands with no card at a time (resources.cpus), and has that many", b.pool.total.CPUs)}
 	}
-	b.cardless++
 	return offer{granted: []*spot{}}
 }
 
@@ -94,12 +100,12 @@ func (b *board) offerBesideOwn(w *Waiter, wanted []*spot) offer {
 
 // offerFree adds untaken cards out of wanted to those that the waiter is already sure of.
 func (b *board) offerFree(r *Request, wanted, sure []*spot) offer {
-	yielding, needs := 0, max(r.Needs(), len(sure))
+	needs := max(r.Needs(), len(sure))
 	// All but the front of a long queue end here.
-	if len(sure) == 0 && !slices.ContainsFunc(wanted, func(s *spot) bool { return !s.taken(r) || s.shared() || !s.yields(r) }) && len(wanted) >= needs {
+	if len(sure) == 0 && !slices.ContainsFunc(wanted, func(s *spot) bool { return !s.taken(r) || s.shared() || !s.yields(r) }) && len(wanted) >= needs && !r.Linked {
 		return offer{blockers: wanted, hopes: wanted}
 	}
-	var ready, doubtful, blockers, shared []*spot
+	var ready, doubtful, blockers, shared, yielding []*spot
 	for _, s := range wanted {
 		if slices.Contains(sure, s) {
 			continue
@@ -111,29 +117,35 @@ func (b *board) offerFree(r *Request, wanted, sure []*spot) offer {
 		case !taken && fitness == unsure:
 			doubtful = append(doubtful, s)
 		case s.shared() && s.yields(r):
-			blockers, shared, yielding = append(blockers, s), append(shared, s), yielding+1
+			blockers, shared, yielding = append(blockers, s), append(shared, s), append(yielding, s)
 		case taken && s.yields(r):
-			blockers, yielding = append(blockers, s), yielding+1
+			blockers, yielding = append(blockers, s), append(yielding, s)
 		default:
 			blockers = append(blockers, s)
 		}
 	}
 
 	prefer(r, ready)
-	untaken := r.together(sure, slices.Concat(ready, doubtful))
-	ready = r.together(sure, ready)
 	o := offer{own: len(sure), hopes: wanted}
-	switch {
-	case len(ready) >= needs:
-		o.granted = r.pick(ready[:needs])
+	if chosen := r.choose(r.together(sure, ready), len(sure)); chosen != nil {
+		o.granted = r.pick(chosen)
 		o.keep = o.granted
-	case len(untaken) >= needs:
-		o.cause, o.blockers, o.keep = Probing, doubtful, untaken[:needs]
-	case len(untaken)+yielding >= needs:
-		o.blockers, o.keep = blockers, slices.Concat(untaken, shared)
-	default:
-		// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
-		o.blockers, o.hopes = blockers, nil
+		return o
+	}
+	untaken := r.together(sure, slices.Concat(ready, doubtful))
+	if chosen := r.choose(untaken, len(sure)); chosen != nil {
+		o.cause, o.blockers, o.keep = Probing, doubtful, chosen
+		return o
+	}
+	o.blockers, o.keep = blockers, slices.Concat(untaken, shared)
+	possible := slices.Concat(untaken, yielding)
+	if r.Linked {
+		possible = r.linkable(possible)
+		o.keep, o.excuse = among(o.keep, possible), fmt.Sprintf("it waits for %d cards that NVLink joins", needs)
+	}
+	// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
+	if len(possible) < needs || r.Linked && len(sure) > 0 && r.choose(slices.Concat(untaken, yielding), len(sure)) == nil {
+		o.keep, o.hopes = nil, nil
 	}
 	return o
 }
@@ -155,7 +167,7 @@ func (b *board) offerAdopted(w *Waiter, wanted []*spot) (offer, bool) {
 		if s.Card.Vendor != Unprobed && w.follows(s.Reading.Began, b.now) {
 			return offer{cause: Probing, blockers: []*spot{s}, own: w.Needs()}, true
 		}
-		if slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
+		if !s.closed && slices.ContainsFunc(s.Reading.Uses, func(u Use) bool { return u.Hold == w.ID && !u.Neighbour }) {
 			own = append(own, s)
 		}
 	}
@@ -193,10 +205,14 @@ func (b *board) offerOwn(w *Waiter, wanted []*spot) (offer, bool) {
 		usable := slices.DeleteFunc(slices.Clone(spots), func(s *spot) bool { return s.usage.fault != "" || !slices.Contains(wanted, s) })
 		// Runs inside a run do not wait for each other, so they are spread over its cards.
 		slices.SortStableFunc(usable, func(a, b *spot) int { return len(a.family(h)) - len(b.family(h)) })
-		enough := len(usable) >= w.Needs()
+		chosen := usable[:min(len(usable), w.Needs())]
+		if w.Linked || !h.Kind.Kept() {
+			chosen = w.choose(usable, 0)
+		}
+		enough := len(chosen) == w.Needs()
 		switch vacant := h.Kind.Kept() || !slices.ContainsFunc(spots, func(s *spot) bool { return !s.vacantFor(h) }); {
 		case vacant && enough:
-			return offer{granted: w.pick(usable[:w.Needs()]), parent: h, own: w.Needs()}, true
+			return offer{granted: w.pick(chosen), parent: h, own: w.Needs()}, true
 		case enough:
 			blockers = append(blockers, spots...)
 		case vacant && len(w.together(toward, usable)) > len(toward) && h.Portion == 0:
@@ -215,7 +231,8 @@ func (b *board) offerOwn(w *Waiter, wanted []*spot) (offer, bool) {
 	whole.Memory = 0
 	o := b.offerFree(&whole, wanted, toward[:min(len(toward), w.Needs())])
 	o.parent, o.others = parent, others
-	return o, true
+	// NVLink may not join them to enough others.
+	return o, !w.Linked || o.hopes != nil
 }
 
 // vacantFor reports whether a reservation has its card, or its portion of it, to itself.

@@ -44,6 +44,7 @@ type Request struct {
 	DespiteBusy bool `json:"despite_busy,omitempty"`
 	// Memory asks for so much of each card, beside others who do the same. Zero asks for whole cards.
 	Memory MiB `json:"memory_mib,omitempty"`
+	Demands
 	// Within names the hold that the request was made from, whose cards it may share.
 	Within HoldID `json:"within,omitempty"`
 
@@ -154,6 +155,8 @@ type Waiter struct {
 	Presence Presence
 	// Excuse says why an Absent one could not use a grant, where that is known.
 	Excuse string
+	// Elsewhere says that no cards are to be kept for it here, because another box does that. It still gets those that are free.
+	Elsewhere bool
 }
 
 func (w *Waiter) away() bool { return w.Presence == Absent || w.Presence == Stopped }

@@ -68,6 +68,10 @@ func Schedule(s Snapshot, now time.Time) Plan {
 	// hindered is the last head, if no cards can be kept for it just now. A card that is busy for one probe must not cost it its place.
 	var hindered HoldID
 	for _, w := range order(s, now) {
+		if w.All {
+			w = new(*w)
+			w.Request = w.sized(b.spots)
+		}
 		o := b.offer(w)
 		if o.granted != nil && w.Presence == Present && !s.Foreign {
 			plan.Grants = append(plan.Grants, b.grant(w, o))
@@ -77,6 +81,9 @@ func Schedule(s Snapshot, now time.Time) Plan {
 			o.cause = Due
 		} else if o.granted != nil {
 			o.cause = PassedOver
+		}
+		if w.Elsewhere && o.cause == Taken {
+			o.keep, o.need, o.first = nil, Resources{}, false
 		}
 		b.keep(w, o)
 		if o.cause != Limited && o.hopes != nil && (w.ID == s.Head || o.cause == Taken && len(o.keep) > 0) {
@@ -112,6 +119,10 @@ func (p Plan) Find(id HoldID) *Wait {
 }
 
 func (b *board) keep(w *Waiter, o offer) {
+	b.keepResources(w, o)
+	if w.Cardless && o.granted != nil {
+		b.cardless++
+	}
 	if o.cause != Taken {
 		for _, s := range o.keep {
 			s.pledge(w, o.parent != nil)
@@ -119,7 +130,8 @@ func (b *board) keep(w *Waiter, o offer) {
 		return
 	}
 	var loan time.Duration
-	if o.own == 0 && slices.ContainsFunc(o.keep, func(s *spot) bool { return !s.barred }) {
+	// One that has its cards must not lend them, or it would lose its claim on the resources that it waits for.
+	if o.own == 0 && !o.first && slices.ContainsFunc(o.keep, func(s *spot) bool { return !s.barred }) {
 		loan = b.slack(&w.Request, o.hopes)
 	}
 	for _, s := range o.keep {
@@ -136,6 +148,11 @@ func (b *board) grant(w *Waiter, o offer) Hold {
 	}
 	if i := slices.IndexFunc(o.granted, func(s *spot) bool { return s.barred }); i >= 0 && o.own == 0 {
 		h.Passed = o.granted[i].promised.ID
+	} else if p := &b.pool; p.first != nil && o.parent == nil && !o.need.FitBeside(p.held.plus(p.pledged), p.total) {
+		h.Passed = p.first.ID
+	}
+	if w.CPUs > 0 && w.Kind.Kept() && !w.Remote() {
+		h.Cores = b.pickCores(w.CPUs, o.granted)
 	}
 	if w.For > 0 {
 		h.Deadline = h.Granted.Add(w.For)

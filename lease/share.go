@@ -142,26 +142,7 @@ func shareOf(r *Request, spots []*spot) (share float64) {
 	return share / float64(len(spots))
 }
 
-// prefer orders the cards that a request could have. It leaves alone those that are kept for another,
-// and packs sharers closely, so that whole cards stay free.
+// prefer orders the cards that a request could have.
 func prefer(r *Request, spots []*spot) {
-	rank := func(s *spot) (rank int) {
-		if s.barred {
-			rank += 4
-		}
-		if r.Memory > 0 && s.portion(r) == 0 {
-			rank += 2
-		}
-		if len(s.holders) == 0 && s.pledged == 0 {
-			rank++
-		}
-		return rank
-	}
-	slices.SortStableFunc(spots, func(a, b *spot) int {
-		if c := cmp.Compare(rank(a), rank(b)); c != 0 || a.portion(r) == 0 {
-			return c
-		}
-		// To the GiB, so that a driver's few MiB do not decide.
-		return cmp.Compare(a.room(r)>>10, b.room(r)>>10)
-	})
+	slices.SortStableFunc(spots, func(a, b *spot) int { return cmp.Compare(a.reluctance(r), b.reluctance(r)) })
 }

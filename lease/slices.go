@@ -4,9 +4,9 @@ import "slices"
 
 // One process cannot use a MIG slice together with a whole GPU, nor two slices of one group.
 
-// mixes reports whether that matters here. A request that names its cards may mean them for several processes.
+// mixes reports whether that matters here. A request that names its cards, or wants all, may mean them for several processes.
 func (r *Request) mixes(spots []*spot) bool {
-	return r.Needs() > 1 && len(r.Named) == 0 && slices.ContainsFunc(spots, (*spot).isSlice)
+	return r.Needs() > 1 && len(r.Named) == 0 && !r.All && slices.ContainsFunc(spots, (*spot).isSlice)
 }
 
 // together returns sure, and after them those of spots that go with them: the whole GPUs, or one slice of each group.

@@ -10,8 +10,9 @@ type spot struct {
 	Slot
 	usage   usage
 	holders []*Held
-	// closed is true on a box that is silent or draining.
+	// closed is true on a box that is silent or draining, and of a card that is. drain is the card's own.
 	closed bool
+	drain  Explanation
 
 	// promised is the earlier waiter for whom the card, or part of it, is kept.
 	promised *Waiter
@@ -24,6 +25,16 @@ type spot struct {
 	// These are caches, which a grant or a promise clears.
 	described *CardStatus
 	divided   *division
+	// name has the words of the card's, once a request has asked for a model.
+	name []string
+}
+
+func (s *spot) outOfService() bool { return s.drain.Reason != "" || s.usage.fault != "" }
+
+// hopeless reports whether a request could not have the card even if all its holders left.
+func (s *spot) hopeless(r *Request) bool {
+	busy := s.portion(r) == 0 && len(s.holders) == 0 && s.usage.busy() && !r.DespiteBusy
+	return s.closed || busy || !s.yields(r)
 }
 
 // idleAllowance is the memory that a driver and a display may have.
@@ -96,7 +107,7 @@ func (s *spot) fitness(r *Request, now time.Time) fitness {
 // yields reports whether the card would do for a request once its holders had gone.
 func (s *spot) yields(r *Request) bool {
 	switch d, portion := s.division(), s.portion(r); {
-	case s.usage.fault != "":
+	case s.outOfService():
 		return false
 	case !d.divisible || r.DespiteBusy:
 		return true

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type CardStatus struct {
 	Room *MiB
 	// Kept marks a free card that an earlier waiter will get.
 	Kept bool
+	// Drain is set if the card itself is taken out, whatever its state.
+	Drain Explanation
 	// Idle marks a held card on which the probe saw no work.
 	Idle bool
 	// Remedies are the ways to clear what blocks the card, each with its command.
@@ -72,13 +75,15 @@ func (b *board) describe(s *spot) CardStatus {
 	if s.described != nil {
 		return *s.described
 	}
-	c := CardStatus{Slot: s.Slot}
+	c := CardStatus{Slot: s.Slot, Drain: s.drain}
 	switch {
 	case len(s.holders) > 0:
 		b.describeHeld(s, &c)
 	case b.silence != "":
 		c.State, c.Reason = CardUndecidable, "not known to be free: "+b.silence
 		c.Remedies = []string{"to see which boxes answer:  dibs lab members"}
+	case s.drain.Reason != "":
+		c.State, c.Reason, c.Remedies = CardDraining, "draining: "+s.drain.Reason, s.drain.Remedies
 	case b.drain.Reason != "":
 		c.State, c.Reason = CardDraining, "draining: "+b.drain.Reason
 		c.Remedies = b.drain.Remedies
@@ -145,8 +150,8 @@ func (b *board) describeHeld(s *spot, c *CardStatus) {
 		reason, remedies := s.describePromise()
 		reasons, c.Remedies = append(reasons, reason), append(c.Remedies, remedies...)
 	}
-	if b.drain.Reason != "" {
-		reasons = append(reasons, "draining: "+b.drain.Reason)
+	if drain := cmp.Or(s.drain.Reason, b.drain.Reason); drain != "" {
+		reasons = append(reasons, "draining: "+drain)
 	}
 	c.Reason = strings.Join(reasons, ", and ")
 }

@@ -59,6 +59,7 @@ type Vacancy struct {
 type Slot struct {
 	Card    Card
 	Reading Reading
+	Wiring  Wiring
 	Vacated Vacancy
 	// Models is the answer of the runtime that uses the card. Unloading keeps the card until its models have left.
 	Models    Models

@@ -25,8 +25,8 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	if err := request.Validate(); err != nil {
 		return protocol.Grant{}, err
 	}
-	if request.Cardless {
-		if err := c.connectFor(ctx, true); err != nil {
+	if request.Cardless || request.Demanding() {
+		if err := c.connectForWant(ctx, request.Want); err != nil {
 			return protocol.Grant{}, err
 		}
 	}

@@ -101,7 +101,9 @@ func (c *Client) ShortStatus(ctx context.Context, queue int) (status protocol.St
 
 // Check says whether a card could be used now. It takes nothing.
 func (c *Client) Check(ctx context.Context, check protocol.Check) (checked protocol.Checked, err error) {
-	err = c.call(ctx, protocol.RouteCheck, &check, &checked)
+	if err = c.connectFor(ctx, protocol.Demands, check.Extended()); err == nil {
+		err = c.call(ctx, protocol.RouteCheck, &check, &checked)
+	}
 	return checked, err
 }
 

@@ -18,7 +18,10 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 		submit.ID = protocol.NewHoldID()
 	}
 	if err = submit.Validate(); err == nil {
-		err = c.connectFor(ctx, submit.Extended())
+		err = c.connectForWant(ctx, submit.Want)
+	}
+	if err == nil {
+		err = c.connectFor(ctx, protocol.Sweeps, submit.Extended())
 	}
 	if err != nil {
 		return reply, err
@@ -38,7 +41,7 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 
 // Jobs lists a page of the lab's jobs.
 func (c *Client) Jobs(ctx context.Context, query protocol.JobsQuery) (jobs protocol.Jobs, err error) {
-	if err = c.connectFor(ctx, query.Extended()); err == nil {
+	if err = c.connectFor(ctx, protocol.Sweeps, query.Extended()); err == nil {
 		err = c.call(ctx, protocol.RouteJobs, &query, &jobs)
 	}
 	return jobs, err
@@ -73,7 +76,7 @@ func (c *Client) JobWithLogs(ctx context.Context, job string) (protocol.JobReply
 
 // Log returns part of a job's log.
 func (c *Client) Log(ctx context.Context, query protocol.LogQuery) (chunk protocol.LogChunk, err error) {
-	if err = c.connectFor(ctx, query.Attempt != 0); err == nil {
+	if err = c.connectFor(ctx, protocol.Sweeps, query.Attempt != 0); err == nil {
 		err = c.call(ctx, protocol.RouteJobLog, &query, &chunk)
 	}
 	return chunk, err

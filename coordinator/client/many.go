@@ -6,22 +6,29 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
-// connectFor is Connect for a call that may need the feature Sweeps.
-func (c *Client) connectFor(ctx context.Context, sweeps bool) error {
-	if err := c.Connect(ctx); err != nil || !sweeps || c.answer.Load().Features.Has(protocol.Sweeps) {
+// connectFor is Connect for a call that may need a feature.
+func (c *Client) connectFor(ctx context.Context, feature protocol.Feature, needed bool) error {
+	if err := c.Connect(ctx); err != nil || !needed || c.answer.Load().Features.Has(feature) {
 		return err
 	}
 	// It may have been restarted since.
-	if probe, err := c.Probe(ctx); err != nil || probe.Features.Has(protocol.Sweeps) {
+	if probe, err := c.Probe(ctx); err != nil || probe.Features.Has(feature) {
 		return err
 	}
-	return protocol.Errorf(protocol.ProtocolMismatch, "the coordinator is an older dibs, which lacks the feature %s", protocol.Sweeps).
+	return protocol.Errorf(protocol.ProtocolMismatch, "the coordinator is an older dibs, which lacks the feature %s", feature).
 		With("restart it (running jobs carry on):  dibs stop")
+}
+
+func (c *Client) connectForWant(ctx context.Context, want protocol.Want) error {
+	if want.Demanding() {
+		return c.connectFor(ctx, protocol.Demands, true)
+	}
+	return c.connectFor(ctx, protocol.Sweeps, want.Cardless)
 }
 
 func (c *Client) act(ctx context.Context, route protocol.Route, request protocol.Message, invalid error) (acted protocol.Acted, err error) {
 	if err = invalid; err == nil {
-		err = c.connectFor(ctx, true)
+		err = c.connectFor(ctx, protocol.Sweeps, true)
 	}
 	if err == nil {
 		err = c.call(ctx, route, request, &acted)
@@ -41,7 +48,11 @@ func (c *Client) Retry(ctx context.Context, jobs protocol.Selection) (protocol.A
 
 // Update changes jobs, which keep their places.
 func (c *Client) Update(ctx context.Context, update protocol.JobsUpdate) (protocol.Acted, error) {
-	return c.act(ctx, protocol.RouteJobsUpdate, &update, update.Validate())
+	err := update.Validate()
+	if err == nil {
+		err = c.connectFor(ctx, protocol.Demands, update.Change.Demanding())
+	}
+	return c.act(ctx, protocol.RouteJobsUpdate, &update, err)
 }
 
 // Select describes the jobs of a selection, the finished ones too.

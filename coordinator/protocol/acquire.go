@@ -20,6 +20,8 @@ type Want struct {
 	Cardless bool `json:"cardless,omitempty"`
 	// Memory asks for so much of each card, beside others who do the same. A card of unknown size is granted whole.
 	Memory lease.MiB `json:"memory_mib,omitempty"`
+	// Demands need the feature of that name.
+	lease.Demands
 	// Box is the one whose cards are wanted. The default is this one, or the one that Cards are on.
 	Box string `json:"box,omitempty"`
 	// Priority goes before order of arrival. Only an administrator may go above zero.
@@ -112,6 +114,28 @@ func (w Want) Validate() error {
 		return Errorf(InvalidRequest, "the memory must be between 1M and 1024T")
 	case w.Wait != nil && *w.Wait < 0:
 		return Errorf(InvalidRequest, "the wait must not be negative")
+	case w.Cardless && (w.Choosy() || w.All):
+		return Errorf(InvalidRequest, "--gpus 0 asks for no card, so it does not go with --model, --min-mem or --linked")
+	case w.All && (w.Count > 0 || len(w.Cards) > 0):
+		return Errorf(InvalidRequest, "ask for all cards, for a number of them or for named ones, and not in two ways")
+	case w.Linked && !w.All && max(w.Count, len(w.Cards)) < 2:
+		return Errorf(InvalidRequest, "--linked is about the links between cards, so it needs --gpus 2 or more")
+	}
+	return validateDemands(w.Demands)
+}
+
+func validateDemands(d lease.Demands) error {
+	const mostCPUs = 100_000
+	wordless := func(model string) bool { return len(lease.ModelWords(model)) == 0 }
+	switch {
+	case len(d.Model) > longestName:
+		return Errorf(InvalidRequest, "the list of models has %d bytes, and the limit is %d", len(d.Model), longestName)
+	case d.Model != "" && slices.ContainsFunc(strings.Split(d.Model, ","), wordless):
+		return Errorf(InvalidRequest, "%q is no list of models, such as A100,H100", d.Model)
+	case min(d.MinMemory, d.RAM) < 0 || max(d.MinMemory, d.RAM) > MostMemory:
+		return Errorf(InvalidRequest, "a size must be between 1M and 1024T")
+	case d.CPUs < 0 || d.CPUs > mostCPUs:
+		return Errorf(InvalidRequest, "the number of cores must be from 1 to %d", mostCPUs)
 	}
 	return nil
 }
@@ -139,6 +163,8 @@ type Grant struct {
 	Deadline time.Time    `json:"deadline,omitzero"`
 	// Memory is its portion of each card, or zero if it has them whole.
 	Memory lease.MiB `json:"memory_mib,omitempty"`
+	// Cores are those to tie the command to, if it has asked for some and the box can.
+	Cores lease.CoreSet `json:"cores,omitempty"`
 	// Nested says that the caller is inside a run, and Hold is that run's. It must not release it.
 	Nested bool `json:"nested,omitempty"`
 	// Remote says that the cards are on another box.

@@ -22,11 +22,15 @@ const (
 	ShortStatus Feature = "short-status"
 	// Sweeps has arrays, graphs, attempts, updates and holds with no card. Submit.Extended says which submits need it.
 	Sweeps Feature = "sweeps"
+	// Demands heeds a request's lease.Demands, and takes them and a number of cards in a Check.
+	Demands Feature = "demands"
+	// CardDrains takes DrainQuery.
+	CardDrains Feature = "card-drains"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

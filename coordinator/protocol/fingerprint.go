@@ -61,6 +61,10 @@ func (m HostMaterial) Fingerprint() (string, error) {
 // The environment and the time are left out, so that the same command from a new shell is the same job.
 func Fingerprint(j lease.Job) string {
 	r, terms, spec := j.Hold.Request, j.Hold.Submitted(), j.Spec
+	// A grant of all cards notes how many those were.
+	if terms.All {
+		terms.Count = 0
+	}
 	material := []member{
 		{"protocol_version", scalar(spec.Version)}, {"job_id", text(string(r.JobName()))}, {"user", text(r.User.Name)},
 		{"lane", text(r.Lane)}, {"note", text(terms.Note)}, {"box", text(spec.Box)}, {"anywhere", scalar(spec.Anywhere)},
@@ -80,6 +84,12 @@ func Fingerprint(j lease.Job) string {
 	}
 	add(terms.Memory > 0, "memory_mib", scalar(int64(terms.Memory)))
 	add(terms.Cardless, "cardless", scalar(true))
+	add(terms.Model != "", "model", text(terms.Model))
+	add(terms.MinMemory > 0, "min_memory_mib", scalar(int64(terms.MinMemory)))
+	add(terms.Linked, "linked", scalar(true))
+	add(terms.All, "all_gpus", scalar(true))
+	add(terms.CPUs > 0, "cpus", scalar(terms.CPUs))
+	add(terms.RAM > 0, "ram_mib", scalar(int64(terms.RAM)))
 	add(len(needs) > 0, "needs", texts(needs))
 	add(spec.Retries > 0, "retries", scalar(spec.Retries))
 	// The time is left out, so that "+2h" can be submitted again.

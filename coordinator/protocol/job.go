@@ -174,6 +174,11 @@ type Job struct {
 	GPUs  int      `json:"gpus"`
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
+	lease.Demands
+	// Cores are those that it is tied to.
+	Cores lease.CoreSet `json:"cores,omitempty"`
+	// Used is what a finished job has used, if anything of that is known.
+	Used *Used `json:"used,omitempty"`
 
 	Lane     string         `json:"lane"`
 	User     string         `json:"user"`
@@ -222,6 +227,16 @@ type Job struct {
 	Archive string `json:"archive,omitempty"`
 	// Checks are the job's own claims.
 	Checks []lease.Check `json:"reported_checks,omitempty"`
+}
+
+// Used has nil for what could not be measured.
+type Used struct {
+	CPUSeconds *float64   `json:"cpu_seconds"`
+	PeakRAMMiB *lease.MiB `json:"peak_ram_mib"`
+	// PeakGPUMiB is the most that a probe saw it use of one card.
+	PeakGPUMiB *lease.MiB `json:"peak_gpu_memory_mib"`
+	// OutOfMemory says that it failed after the kernel had killed one of its processes for lack of memory.
+	OutOfMemory bool `json:"out_of_memory"`
 }
 
 // JobsQuery selects jobs. Its reply is Jobs. Zero values select all, and a Limit of zero means 1000.

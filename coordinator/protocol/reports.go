@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -32,10 +33,26 @@ type Status struct {
 	Queue []Queued `json:"queue"`
 	// Cardless lists the runs and jobs that hold no card.
 	Cardless []Holder `json:"cardless,omitempty"`
+	// Groups lists the cards that are well connected, and Excluded the IDs of those that gpu.exclude leaves out.
+	Groups   []Group  `json:"groups,omitempty"`
+	Excluded []string `json:"excluded,omitempty"`
 	// Legacy lists the lock files that this box watches.
 	Legacy []Lock `json:"legacy,omitempty"`
 	// Stale is set if the store cannot be reached, and the rest is the last known state.
 	Stale *Stale `json:"stale,omitempty"`
+}
+
+// Group is some cards of one model that are closer to each other than to the rest. JoinedBy says by what, such as "NVLink".
+type Group struct {
+	Box      string   `json:"box"`
+	JoinedBy string   `json:"joined_by"`
+	Cards    []string `json:"cards"`
+}
+
+// Resources are the cores and the RAM that a box lets requests ask for, and how much of them is held.
+type Resources struct {
+	Total lease.Resources `json:"total"`
+	Held  lease.Resources `json:"held"`
 }
 
 // Stale dates a report that was made without a quorum. Since and AgeSeconds are nil if nothing is known.
@@ -71,6 +88,8 @@ type Box struct {
 	// Release and Protocol are its coordinator's, while it is heard from.
 	Release  string `json:"version,omitempty"`
 	Protocol int    `json:"protocol_version,omitempty"`
+	// Resources are zero while it is silent.
+	Resources Resources `json:"resources,omitzero"`
 }
 
 // Card is a card and whoever has it.
@@ -87,6 +106,11 @@ type Card struct {
 	State         lease.CardState `json:"state"`
 	Reason        string          `json:"reason"`
 	Holders       []Holder        `json:"holders"`
+	// Draining is set while the card itself is taken out, also if it still has a holder.
+	Draining *Because `json:"draining,omitempty"`
+	// NUMANode is its own, and Cores are those near it, where its tool says.
+	NUMANode string        `json:"numa_node,omitempty"`
+	Cores    lease.CoreSet `json:"cores,omitempty"`
 	// Kept marks a free card that an earlier waiter will get.
 	Kept bool `json:"kept,omitempty"`
 	// Idle marks a held card on which the last probe saw no work.
@@ -121,6 +145,9 @@ type Holder struct {
 	// MemoryMiB is its portion of each card, or nil if it has them whole. MemoryUsedMiB is what its processes use of this card or, in the history, the most that they did.
 	MemoryMiB     *lease.MiB `json:"memory_mib"`
 	MemoryUsedMiB *lease.MiB `json:"memory_used_mib"`
+	// Resources are what it has asked for, and Cores those that it is tied to.
+	lease.Resources
+	Cores lease.CoreSet `json:"cores,omitempty"`
 	// OverMemory says that this is more than it declared.
 	OverMemory  bool `json:"over_memory,omitempty"`
 	Overdue     bool `json:"overdue,omitempty"`
@@ -152,6 +179,7 @@ type Queued struct {
 	Reason   string    `json:"reason"`
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
+	lease.Demands
 	// EstimatedStart takes every hold and earlier request to last as long as its limit allows. It is nil where one has none.
 	EstimatedStart *time.Time `json:"estimated_start"`
 }
@@ -179,6 +207,18 @@ type Check struct {
 	Lane string `json:"lane,omitempty"`
 	// Memory asks about a share of that size.
 	Memory lease.MiB `json:"memory_mib,omitempty"`
+	// The rest is as in Want, and needs the feature Demands.
+	Count    int  `json:"count,omitempty"`
+	Cardless bool `json:"cardless,omitempty"`
+	lease.Demands
+}
+
+// Extended reports whether the check needs the feature Demands.
+func (c Check) Extended() bool { return c.Count != 0 || c.Cardless || c.Demanding() }
+
+// Validate checks the limits, and that the cards are chosen in one way.
+func (c Check) Validate() error {
+	return Want{Cards: strings.Fields(c.Card), Memory: c.Memory, Count: c.Count, Cardless: c.Cardless, Demands: c.Demands}.Validate()
 }
 
 // Answer is the outcome of a Check.
@@ -197,6 +237,8 @@ type Checked struct {
 	Envelope
 	Answer Answer `json:"answer"`
 	Cards  []Card `json:"cards"`
+	// Reason is set if the answer does not follow from those alone.
+	Reason string `json:"reason,omitempty"`
 }
 
 // HistoryQuery selects ended holds. Zero values select all, up to LongestHistory.

@@ -86,11 +86,36 @@ type JobChange struct {
 	DespiteBusy *bool      `json:"despite_busy,omitempty"`
 	Box         string     `json:"box,omitempty"`
 	Anywhere    bool       `json:"anywhere,omitempty"`
+
+	// These need the feature Demands, and a zero value takes that demand back. All takes the place of Count and Cards.
+	Model     *string    `json:"model,omitempty"`
+	MinMemory *lease.MiB `json:"min_memory_mib,omitempty"`
+	Linked    *bool      `json:"linked,omitempty"`
+	All       bool       `json:"all_gpus,omitempty"`
+	CPUs      *int       `json:"cpus,omitempty"`
+	RAM       *lease.MiB `json:"ram_mib,omitempty"`
+}
+
+// Demanding reports whether it needs the feature Demands.
+func (c JobChange) Demanding() bool {
+	return c.Model != nil || c.MinMemory != nil || c.Linked != nil || c.All || c.CPUs != nil || c.RAM != nil
+}
+
+// Apply returns a job's demands as they are after the change.
+func (c JobChange) Apply(d lease.Demands) lease.Demands {
+	// With no card there is none to choose.
+	if c.Count != nil && *c.Count == 0 {
+		d = lease.Demands{Resources: d.Resources}
+	}
+	d.Model, d.MinMemory, d.Linked = *cmp.Or(c.Model, &d.Model), *cmp.Or(c.MinMemory, &d.MinMemory), *cmp.Or(c.Linked, &d.Linked)
+	d.CPUs, d.RAM = *cmp.Or(c.CPUs, &d.CPUs), *cmp.Or(c.RAM, &d.RAM)
+	d.All = c.All || d.All && c.Count == nil && len(c.Cards) == 0
+	return d
 }
 
 // Chooses reports whether it changes which cards the job could have.
 func (c JobChange) Chooses() bool {
-	return c.Count != nil || len(c.Cards) > 0 || c.Memory != nil || c.Box != "" || c.Anywhere
+	return c.Count != nil || len(c.Cards) > 0 || c.Memory != nil || c.Box != "" || c.Anywhere || c.Demanding()
 }
 
 // OnlyForQueued reports whether it has something that a running job does not take.
@@ -102,7 +127,8 @@ func (c JobChange) OnlyForQueued() bool {
 func (u JobsUpdate) Validate() error {
 	c := u.Change
 	want := Want{Note: *cmp.Or(c.Note, new("")), Count: *cmp.Or(c.Count, new(0)), Cards: c.Cards, Memory: *cmp.Or(c.Memory, new(lease.MiB)), Box: c.Box}
-	want.Cardless = c.Count != nil && *c.Count == 0
+	want.Cardless, want.Demands = c.Count != nil && *c.Count == 0, c.Apply(lease.Demands{})
+	want.Linked = false // that depends on the job's number of cards
 	switch {
 	case !c.OnlyForQueued() && c.Note == nil && c.Timeout == nil:
 		return Errorf(InvalidRequest, "there is nothing to change").With("for example:  dibs update JOB --timeout 8h")

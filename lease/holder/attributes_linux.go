@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,8 +107,7 @@ func (a Attributes) Assume() {
 	_, _, _ = unix.Syscall(unix.SYS_PERSONALITY, uintptr(a.Personality), 0, 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(a.OOM)), 0)
 	if a.CPUs != "" {
-		cpus := maskOf(a.CPUs)
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(*cpus), uintptr(unsafe.Pointer(cpus)))
+		setAffinity(maskOf(a.CPUs))
 	}
 	assumeMemoryPolicy(a.Memory)
 	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, map[bool]uintptr{true: 1}[a.NoHugePages], 0, 0, 0)
@@ -131,21 +131,29 @@ func (a Attributes) Assume() {
 	}
 }
 
+// TieThread has the children that this goroutine starts run on these cores, as far as its own cpuset has them, until untie is called.
+func TieThread(cores lease.CoreSet) (untie func()) {
+	runtime.LockOSThread()
+	var before mask
+	_, _, _ = unix.Syscall(unix.SYS_SCHED_GETAFFINITY, 0, unsafe.Sizeof(before), uintptr(unsafe.Pointer(&before)))
+	setAffinity(maskOf(string(cores)))
+	return func() {
+		setAffinity(&before)
+		runtime.UnlockOSThread()
+	}
+}
+
+func setAffinity(cpus *mask) {
+	_, _, _ = unix.Syscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(*cpus), uintptr(unsafe.Pointer(cpus)))
+}
+
 type mask [8192 / strconv.IntSize]uint
 
 // maskOf reads a list such as 0-3,6.
 func maskOf(list string) *mask {
 	m := new(mask)
-	for part := range strings.SplitSeq(list, ",") {
-		from, to, ranged := strings.Cut(part, "-")
-		if !ranged {
-			to = from
-		}
-		first, err := strconv.ParseUint(from, 10, 13)
-		last, _ := strconv.ParseUint(to, 10, 13)
-		for n := first; err == nil && n <= last; n++ {
-			m[n/strconv.IntSize] |= 1 << (n % strconv.IntSize)
-		}
+	for _, n := range lease.CoreSet(list).List() {
+		m[n/strconv.IntSize] |= 1 << (n % strconv.IntSize)
 	}
 	return m
 }

@@ -21,3 +21,6 @@ func Shed() {}
 
 // UnblockSignals does nothing here.
 func UnblockSignals() {}
+
+// TieThread does nothing.
+func TieThread(lease.CoreSet) (untie func()) { return func() {} }

@@ -36,6 +36,9 @@ type Order struct {
 	// Environment is bytes, because a variable need not be UTF-8. Variables are the changes to it.
 	Environment [][]byte
 	Variables   []lease.Variable
+	// CPUs is how many cores it has asked for, and Cores are those to tie it to, if any.
+	CPUs  int
+	Cores lease.CoreSet
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration
 	KillLeftovers  bool
@@ -66,7 +69,8 @@ type Result struct {
 	// Terminated says that the keeper was told to end the job while some process of it lived.
 	Terminated bool `json:"terminated,omitempty"`
 	// Failure says why the command could not be run.
-	Failure string `json:"failure,omitempty"`
+	Failure string            `json:"failure,omitempty"`
+	Used    lease.Consumption `json:"used,omitzero"`
 	// Ended is when the last process exited.
 	Ended time.Time `json:"ended,omitzero"`
 }
@@ -79,7 +83,7 @@ const (
 
 // Bytes is the whole of a result's file.
 func (r Result) Bytes() []byte {
-	const longestFailure = 300 // characters, each of which may be escaped in six bytes
+	const longestFailure = 280 // characters, each of which may be escaped in six bytes
 	r.Format, r.Failure = resultFormat, fmt.Sprintf("%.*s", longestFailure, r.Failure)
 	data, _ := json.Marshal(r) // it has only plain fields
 	return append(data, bytes.Repeat([]byte{' '}, max(0, resultSize-len(data)))...)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,10 +17,20 @@ type Box struct {
 	Name  string       `json:"name"`
 	Cards []lease.Card `json:"cards"`
 	// Policy lets other boxes explain its queue.
-	Policy lease.Policy `json:"policy,omitzero"`
-	Cores  int          `json:"cores,omitempty"`
+	Policy lease.Policy                   `json:"policy,omitzero"`
+	Cores  int                            `json:"cores,omitempty"`
+	RAM    lease.MiB                      `json:"ram_mib,omitempty"`
+	Wiring map[lease.CardKey]lease.Wiring `json:"wiring,omitempty"`
+	// Excluded are the cards that its config leaves out.
+	Excluded []lease.Card `json:"excluded,omitempty"`
 	// Features are its coordinator's, for the times when that is silent.
 	Features string `json:"features,omitempty"`
+}
+
+// Equal reports whether two records are the same.
+func (b Box) Equal(other Box) bool {
+	return b.ID == other.ID && b.Name == other.Name && b.Cores == other.Cores && b.RAM == other.RAM && b.Features == other.Features && b.Policy.Equal(other.Policy) &&
+		slices.Equal(b.Cards, other.Cards) && slices.Equal(b.Excluded, other.Excluded) && maps.EqualFunc(b.Wiring, other.Wiring, lease.Wiring.Equal)
 }
 
 // Coordinator is a box's sign of life. A box without one is silent.
@@ -53,8 +64,37 @@ type Drain struct {
 	By       lease.User  `json:"by"`
 	Since    time.Time   `json:"since"`
 	Serial   int64       `json:"serial"`
+	Reason   string      `json:"reason,omitempty"`
+	// Cards are those that are taken out singly. An older box leaves them out when it rewrites the record, so they have a serial of their own.
+	Cards       []DrainedCard `json:"cards,omitempty"`
+	CardsSerial int64         `json:"cards_serial,omitempty"`
 	// Stores are the host stores of protocol 6 that the box knows of.
 	Stores []HostStore `json:"stores,omitempty"`
+}
+
+// DrainedCard is one that gets no new holder.
+type DrainedCard struct {
+	Card   lease.Card `json:"card"`
+	By     lease.User `json:"by"`
+	Since  time.Time  `json:"since"`
+	Reason string     `json:"reason,omitempty"`
+}
+
+// Covers reports whether a card of its box is this one, or has taken its place as MIG was switched on or off.
+func (d DrainedCard) Covers(card lease.Card) bool {
+	d.Card.Box = card.Box // a restore may have given the box another id
+	return d.Card.Overlaps(card)
+}
+
+// Merged takes each part from the copy in which it is the later.
+func (d Drain) Merged(other Drain) Drain {
+	if d.Serial < other.Serial {
+		d, other = other, d
+	}
+	if d.CardsSerial < other.CardsSerial {
+		d.Cards, d.CardsSerial, d.Serial = other.Cards, other.CardsSerial, d.Serial+1
+	}
+	return d
 }
 
 // Stopped reports whether the box makes no new grants, for either cause.

@@ -88,9 +88,15 @@ func BetweenBoxes(j *jobs.Manager) map[protocol.Route]http.Handler {
 	}
 }
 
-func (p Parts) setDrain(draining bool) func(context.Context, peer.Peer, *protocol.BoxQuery) (*protocol.Drain, error) {
-	return func(ctx context.Context, who peer.Peer, q *protocol.BoxQuery) (*protocol.Drain, error) {
-		if err := p.Drains.Set(ctx, who, q.Box, draining); err != nil {
+func (p Parts) setDrain(draining bool) func(context.Context, peer.Peer, *protocol.DrainQuery) (*protocol.Drain, error) {
+	return func(ctx context.Context, who peer.Peer, q *protocol.DrainQuery) (*protocol.Drain, error) {
+		// A box that has just started may not know its cards yet.
+		if len(q.Cards) > 0 {
+			if err := p.Cards.Look(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if err := p.Drains.Set(ctx, who, q, draining); err != nil {
 			return nil, err
 		}
 		return p.Report.Drain(ctx, who, q)

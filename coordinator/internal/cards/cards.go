@@ -52,6 +52,9 @@ type Manager struct {
 // Inventory is the box's cards as the last probe saw them.
 type Inventory struct {
 	Slots []lease.Slot
+	// Wiring has that of the slots which have any. Excluded are the cards that the config leaves out of Slots.
+	Wiring   map[lease.CardKey]lease.Wiring
+	Excluded []lease.Card
 	// Partial says that there may be more, and Probed is false while Slots only repeats the store.
 	Partial, Probed bool
 	Notice          string
@@ -73,8 +76,8 @@ func New(box *state.Box) *Manager {
 func (m *Manager) Open(tx *state.Tx, prober Prober) {
 	m.inventory.Partial = true
 	for _, card := range tx.Boxes[tx.Self].Cards {
-		if card.Vendor != lease.Unprobed {
-			m.inventory.Slots = append(m.inventory.Slots, lease.Slot{Card: card})
+		if card.Vendor != lease.Unprobed && !m.excludes(card) {
+			m.inventory.Slots = append(m.inventory.Slots, lease.Slot{Card: card, Wiring: tx.Boxes[tx.Self].Wiring[card.Key]})
 		}
 	}
 	if m.box.Config.Cards > 0 {
@@ -95,6 +98,12 @@ func (m *Manager) rebind(tx *state.Tx) {
 		card := &m.inventory.Slots[i].Card
 		card.Box, card.BoxName = tx.Self, tx.Name
 	}
+	m.inventory.Excluded = slices.Clone(m.inventory.Excluded) // the store's record may share them
+	tx.Rebind(m.inventory.Excluded)
+}
+
+func (m *Manager) excludes(card lease.Card) bool {
+	return slices.ContainsFunc(m.box.Config.Exclude, card.IsPartOf)
 }
 
 // Inventory is only to be read.

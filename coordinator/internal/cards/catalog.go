@@ -11,18 +11,18 @@ import (
 
 // Catalog is one box's cards, for looking up the names that people give. A partial one may lack some.
 type Catalog struct {
-	Owner   string
-	Cards   []lease.Card
-	Partial bool
+	Owner           string
+	Cards, Excluded []lease.Card
+	Partial         bool
 }
 
 // CatalogOf lists the cards of this box or of another.
 func (m *Manager) CatalogOf(v *state.View, box lease.BoxID) Catalog {
 	if box == v.Self {
-		return Catalog{Owner: "this box", Cards: m.List(v), Partial: m.inventory.Partial}
+		return Catalog{Owner: "this box", Cards: m.List(v), Excluded: m.inventory.Excluded, Partial: m.inventory.Partial}
 	}
-	cards := v.Boxes[box].Cards
-	return Catalog{Owner: v.NameOf(box), Cards: cards, Partial: len(cards) == 0 || v.Sights[box].Partial}
+	cards, excluded := v.Boxes[box].Cards, v.Boxes[box].Excluded
+	return Catalog{Owner: v.NameOf(box), Cards: cards, Excluded: excluded, Partial: len(cards)+len(excluded) == 0 || v.Sights[box].Partial}
 }
 
 // FindAll returns the cards of this box that have these names.
@@ -34,6 +34,9 @@ func (m *Manager) FindAll(v *state.View, names []string) ([]lease.Card, error) {
 func (c Catalog) Find(name string) (lease.Card, error) {
 	if i := slices.IndexFunc(c.Cards, func(card lease.Card) bool { return card.AnswersTo(strings.TrimSpace(name)) }); i >= 0 {
 		return c.Cards[i], nil
+	}
+	if i := slices.IndexFunc(c.Excluded, func(card lease.Card) bool { return card.AnswersTo(strings.TrimSpace(name)) }); i >= 0 {
+		return lease.Card{}, protocol.Errorf(protocol.Impossible, "%s is left out by gpu.exclude in its box's config", c.Excluded[i].ID()).With("to see the others:  dibs status")
 	}
 	if c.Partial {
 		return lease.Card{}, protocol.Errorf(protocol.Unavailable, "cannot tell whether %s has a card %q, because the probe failed or has not answered", c.Owner, name).

@@ -1,7 +1,9 @@
 package cards
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
@@ -85,6 +87,9 @@ func (m *Manager) resolve(v *state.View, r *lease.Request, want protocol.Want) e
 		return protocol.Errorf(protocol.ProtocolMismatch, "%s", v.Silence(box.ID, box.Name)).
 			With("install the same version of dibs on both boxes, then:  dibs stop")
 	}
+	if lack := v.Lacks(box.ID, protocol.Demands); lack != nil && r.Demanding() {
+		return lack
+	}
 	r.Target, r.From = "", ""
 	if box.ID != v.Self {
 		r.Target, r.From = box.ID, v.Name
@@ -98,18 +103,38 @@ func (m *Manager) resolve(v *state.View, r *lease.Request, want protocol.Want) e
 	for _, card := range cards {
 		r.Named = append(r.Named, card.Key)
 	}
-	if reason := lease.CannotMeet(*r, m.SlotsOf(v, box.ID), v.PolicyAt(box.ID)); reason != "" && !catalog.Partial {
-		return advice.Impossible(reason)
+	if reason := m.cannotMeet(v, *r, box.ID); reason != "" {
+		return m.refusal(v, *r, reason)
 	}
 	return nil
+}
+
+// cannotMeet says why a box could never meet a request, as far as its cards are known.
+func (m *Manager) cannotMeet(v *state.View, r lease.Request, box lease.BoxID) string {
+	if m.CatalogOf(v, box).Partial {
+		return lease.CannotFeed(r, v.ResourcesAt(box))
+	}
+	return cmp.Or(lease.CannotMeet(r, m.SlotsOf(v, box), v.PolicyAt(box)), lease.CannotFeed(r, v.ResourcesAt(box)))
+}
+
+// refusal points a request with demands to a box that could meet them.
+func (m *Manager) refusal(v *state.View, r lease.Request, reason string) error {
+	if !r.Demanding() {
+		return advice.Impossible(reason)
+	}
+	for _, box := range v.Others() {
+		if box.ID != r.Target && v.Lacks(box.ID, protocol.Demands) == nil && len(box.Cards) > 0 && m.cannotMeet(v, r, box.ID) == "" {
+			return protocol.Errorf(protocol.Impossible, "%s", reason).With(fmt.Sprintf("%s could meet it; to run the command there, submit it with --anywhere or --box %[1]s", box.Name))
+		}
+	}
+	return advice.Impossible(reason)
 }
 
 // CheckFits refuses another box's job that this box's cards could never meet.
 func (m *Manager) CheckFits(v *state.View, r lease.Request) error {
 	slots := m.inventory.Slots
-	switch reason := lease.CannotMeet(r, slots, m.box.Policy); {
-	case m.inventory.Partial:
-	case r.Needs() > len(slots):
+	switch reason := m.cannotMeet(v, r, v.Self); {
+	case r.Needs() > len(slots) && !m.inventory.Partial && !r.Choosy():
 		return protocol.Errorf(protocol.Impossible, "the job needs %d cards, and %s has %d", r.Needs(), v.Name, len(slots))
 	case reason != "":
 		return protocol.Errorf(protocol.Impossible, "on %s, %s", v.Name, reason)

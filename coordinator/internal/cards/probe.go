@@ -95,13 +95,28 @@ func (m *Manager) beginProbe(tx *state.Tx, demanded bool) gpu.Occasion {
 }
 
 func (m *Manager) land(tx *state.Tx, result gpu.Result, answer runtimes.Answer) {
-	old, sound := m.inventory, true
+	old, sound, wiring := m.inventory, true, map[lease.CardKey]lease.Wiring{}
+	var excluded []lease.Card
+	result.Slots = slices.DeleteFunc(result.Slots, func(s lease.Slot) bool {
+		s.Card.BoxName = tx.Name
+		if m.excludes(s.Card) {
+			excluded = append(excluded, s.Card)
+		}
+		return m.excludes(s.Card)
+	})
 	for i := range result.Slots {
 		slot := &result.Slots[i]
 		if j := slices.IndexFunc(old.Slots, func(s lease.Slot) bool { return s.Card.Key == slot.Card.Key }); j >= 0 {
 			slot.Vacated, slot.Unloading = old.Slots[j].Vacated, old.Slots[j].Unloading
+			// One failed call must not turn away those who wait for linked cards.
+			if slot.Wiring.Equal(lease.Wiring{}) {
+				slot.Wiring = old.Slots[j].Wiring
+			}
 			// The probe may have been under way at that departure.
 			slot.Vacated.Emptied = slot.Vacated.Emptied && !m.strays(tx.View, *slot, "")
+		}
+		if !slot.Wiring.Equal(lease.Wiring{}) {
+			wiring[slot.Card.Key] = slot.Wiring
 		}
 		if m.usesRuntime(slot.Card) {
 			slot.Models = answer.Models
@@ -109,7 +124,7 @@ func (m *Manager) land(tx *state.Tx, result gpu.Result, answer runtimes.Answer) 
 		sound = sound && slot.Reading.Fault == ""
 	}
 	m.inventory = Inventory{
-		Slots: result.Slots, Partial: result.Partial, Probed: true, Notice: result.Notice, Taken: time.Now().Add(-result.Age),
+		Slots: result.Slots, Wiring: wiring, Excluded: excluded, Partial: result.Partial, Probed: true, Notice: result.Notice, Taken: time.Now().Add(-result.Age),
 		Models: answer, Slowest: old.Slowest, Call: cmp.Or(result.Call, old.Call),
 	}
 	if sound && result.Call > SlowCall/2 {

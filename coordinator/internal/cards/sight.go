@@ -53,7 +53,7 @@ func hasProbes(box store.Box) bool {
 	return slices.ContainsFunc(box.Cards, func(c lease.Card) bool { return c.Vendor != lease.Unprobed })
 }
 
-// SlotsOf lists the cards of any box. Of another's, it has only the sizes.
+// SlotsOf lists the cards of any box. Of another's, it has only the sizes and the wiring.
 func (m *Manager) SlotsOf(v *state.View, box lease.BoxID) []lease.Slot {
 	if box == v.Self {
 		return m.inventory.Slots
@@ -73,7 +73,9 @@ func Sighted(v *state.View, box lease.BoxID, fresh bool, now time.Time) (slots [
 			sighting.Total = sight.Cards[i].Total
 		}
 		sighting.Uses = slices.DeleteFunc(slices.Clone(sighting.Uses), func(u lease.Use) bool { return u.Hold != "" && !v.Live(u.Hold) })
-		slots = append(slots, sighting.Slot(card, taken))
+		slot := sighting.Slot(card, taken)
+		slot.Wiring = v.Boxes[box].Wiring[card.Key]
+		slots = append(slots, slot)
 	}
 	return slots
 }

@@ -15,6 +15,7 @@ func Card(c lease.CardStatus) protocol.Card {
 		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
 		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, MemoryRoomMiB: c.Room, State: c.State, Reason: c.Reason,
 		Holders: []protocol.Holder{}, Kept: c.Kept, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
+		Draining: Because(c.Drain), NUMANode: c.Wiring.Node, Cores: c.Wiring.Cores,
 	}
 	for _, o := range c.Holders {
 		h := Holder(o.Held)
@@ -32,6 +33,7 @@ func Holder(h lease.Held) protocol.Holder {
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale, Checks: h.Checks,
 	}
 	report.Job, report.MemoryMiB = h.Lineage.Name, protocol.OrNull(h.Portion)
+	report.Resources, report.Cores = h.Resources, h.Cores
 	if h.Timeout > 0 {
 		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}
@@ -39,6 +41,26 @@ func Holder(h lease.Held) protocol.Holder {
 		report.Lock, report.Program = h.Program, ""
 	}
 	return report
+}
+
+// Because is nil for the zero explanation.
+func Because(e lease.Explanation) *protocol.Because {
+	if e.Reason == "" {
+		return nil
+	}
+	return &protocol.Because{Reason: e.Reason, Remedies: e.Remedies}
+}
+
+// Used is nil for a job that has not finished, or of which nothing was measured.
+func Used(job lease.Job) *protocol.Used {
+	used := protocol.Used{
+		CPUSeconds: protocol.OrNull(job.Used.CPU.Seconds()), PeakRAMMiB: protocol.OrNull(job.Used.PeakRAM),
+		PeakGPUMiB: protocol.OrNull(job.Hold.Activity.Peak), OutOfMemory: job.Used.OutOfMemory,
+	}
+	if !job.State.Finished() {
+		return nil
+	}
+	return protocol.OrNull(used)
 }
 
 // Ending tells a holder that its hold is over.

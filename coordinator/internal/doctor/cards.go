@@ -13,6 +13,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/tool"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 const persistenceRemedy = "to turn persistence mode on, which disturbs no work, have root run:  systemctl enable --now nvidia-persistenced; nvidia-smi -pm 1"
@@ -34,6 +35,17 @@ func (d *Doctor) examineCards(v *state.View) []protocol.Finding {
 	// The other notices have findings of their own.
 	if v.Trouble == nil && d.Holds.Unflushed(v) == "" && len(v.Asides())+len(v.Damaged) == 0 && d.Engine.Notice(v) != "" {
 		findings = append(findings, describe.Finding("cards", protocol.Warning, d.Engine.Notice(v)))
+	}
+	inventory := d.Cards.Inventory(v)
+	for _, name := range d.Box.Config.Exclude {
+		// A config for a whole lab names other boxes' cards too.
+		box, _, qualified := strings.Cut(name, "/")
+		switch named := slices.ContainsFunc(inventory.Excluded, func(c lease.Card) bool { return c.IsPartOf(name) }); {
+		case named:
+			findings = append(findings, describe.Finding("cards", protocol.Fine, "gpu.exclude leaves out "+name))
+		case !inventory.Partial && (!qualified || strings.EqualFold(box, v.Name) || !slices.ContainsFunc(v.Others(), func(b store.Box) bool { return strings.EqualFold(b.Name, box) })):
+			findings = append(findings, describe.Finding("cards", protocol.Warning, fmt.Sprintf("gpu.exclude has %q, which is no card of this box", name), "name a card by its index, ID or UUID"))
+		}
 	}
 	for _, c := range v.Plan.Cards() {
 		f := describe.Finding(c.Card.ID(), protocol.Fine, strings.Join(append([]string{c.Reason}, c.Warnings...), "; "))

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/peer"
@@ -17,17 +15,16 @@ import (
 
 var features = string(protocol.Supported())
 
-func (e *Engine) cores() int { return cmp.Or(e.box.Config.CPUs, runtime.NumCPU()) }
-
 // describeBox adds the writes that keep the store's record of this box true, and the other boxes informed of it.
 func (e *Engine) describeBox(tx *state.Tx, c *store.Change) {
-	stored, recorded := tx.Boxes[tx.Self]
-	box := store.Box{ID: tx.Self, Name: tx.Name, Cards: stored.Cards, Policy: e.box.Policy, Cores: e.cores(), Features: features}
-	if e.Cards.Probed(tx.View) {
-		box.Cards = e.Cards.List(tx.View)
+	stored := tx.Boxes[tx.Self]
+	box := stored
+	box.ID, box.Name, box.Policy, box.Features = tx.Self, tx.Name, e.box.Policy, features
+	box.Cores, box.RAM = e.box.Resources.CPUs, e.box.Resources.RAM
+	if inventory := e.Cards.Inventory(tx.View); inventory.Probed {
+		box.Cards, box.Wiring, box.Excluded = e.Cards.List(tx.View), inventory.Wiring, inventory.Excluded
 	}
-	same := recorded && stored.Name == box.Name && stored.Cores == box.Cores && stored.Features == box.Features
-	if !same || !stored.Policy.Equal(box.Policy) || !slices.Equal(stored.Cards, box.Cards) {
+	if !stored.Equal(box) {
 		c.PutBox(box)
 	}
 	if !e.box.Link().Shared() {

@@ -81,6 +81,21 @@ func (e *Engine) logEnding(ending lease.Ending) {
 	}
 }
 
+// restoreDemands gives claims back what an older box has left out when it rewrote them. It reports whether there were any.
+func (e *Engine) restoreDemands(tx *state.Tx) (wrote bool, err error) {
+	c := tx.Begin()
+	for id, before := range e.occupants {
+		if h, held := tx.Claims[id]; held && before.Demanding() && !h.Demanding() && h.Granted.Equal(before.Granted) && c.Roomy() {
+			h.Demands, h.Cores = before.Demands, before.Cores
+			c.Amend(h)
+		}
+	}
+	if c.Size() == 0 {
+		return false, nil
+	}
+	return true, tx.Commit(c)
+}
+
 // noticeDepartures does for a hold that another box has ended what end does for the others.
 func (e *Engine) noticeDepartures(tx *state.Tx) {
 	for id, h := range state.InOrder(e.occupants) {

@@ -69,6 +69,7 @@ type Engine struct {
 	// occupants are the holds on this box's cards, as of the last step.
 	occupants map[lease.HoldID]lease.Hold
 	turns     turns
+	favouring favouring
 	// renewed is when the files in /tmp were last made young.
 	renewed time.Time
 }

@@ -69,6 +69,9 @@ func (e *Engine) step(tx *state.Tx) (wrote bool, err error) {
 	if err := e.openLedger(tx); err != nil {
 		return false, err
 	}
+	if wrote, err := e.restoreDemands(tx); wrote {
+		return true, err
+	}
 	e.noticeDepartures(tx)
 	if ending := e.Holds.NextEnding(tx); ending != nil {
 		return true, e.end(tx, *ending)

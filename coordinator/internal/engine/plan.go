@@ -14,6 +14,7 @@ import (
 // plan schedules this box's cards, as they will be once ending, which may be nil, has ended.
 func (e *Engine) plan(tx *state.Tx, ending *lease.Ending) *queue.Plan {
 	e.accrue(tx, nil)
+	e.favour(tx)
 	plan := tx.Index.Schedule(e.snapshot(tx.View, ending), e.front(tx.View, tx.Self, ending, state.Question{}), time.Now())
 	// A head whose grant is planned stays the head until that is made.
 	if !slices.ContainsFunc(plan.Grants, func(h lease.Hold) bool { return h.ID == e.turns.head }) {
@@ -27,7 +28,8 @@ func (e *Engine) snapshot(v *state.View, ending *lease.Ending) lease.Snapshot {
 	inventory := e.Cards.Inventory(v)
 	holds := slices.DeleteFunc(e.Holders(v), func(h lease.Held) bool { return ending != nil && ending.Hold.ID == h.ID })
 	s := lease.Snapshot{
-		Slots: inventory.Slots, Partial: inventory.Partial, Drain: v.Draining(v.Self), Cores: e.cores(),
+		Slots: inventory.Slots, Partial: inventory.Partial, Drain: v.Draining(v.Self), DrainedCards: v.DrainedCards(v.Self),
+		Cores: e.box.Resources.CPUs, RAM: e.box.Resources.RAM, CoreSet: e.box.Cores,
 		Holds: slices.Concat(holds, e.Holds.Unproven(v), e.Jobs.Unclaimed(v)),
 	}
 	if e.member.Awaited {
@@ -52,9 +54,12 @@ func (e *Engine) front(v *state.View, box lease.BoxID, ending *lease.Ending, q s
 			return lease.Waiter{Request: *r, Excuse: v.Aside(r.ID).Error()}
 		}
 		presence, excuse := e.kindOf(r.Kind).Presence(v, r, box, ending)
-		return lease.Waiter{Request: *r, Presence: presence, Excuse: excuse}
+		return lease.Waiter{Request: *r, Presence: presence, Excuse: excuse, Elsewhere: r.Gathers() && v.Favoured[r.ID] != box}
 	}
 	also := queue.Line{v.Index.Request(q.Also), v.Index.Request(e.turns.head), e.Holds.Newcomer(v)}
+	for id := range v.Favoured {
+		also = append(also, v.Index.Request(id))
+	}
 	if ending != nil {
 		also = append(also, v.Index.Dependents(ending.Hold.ID)...)
 	}
@@ -110,7 +115,7 @@ func (e *Engine) planOfNoGrants(v *state.View, q state.Question) *queue.Plan {
 func (e *Engine) planAbroad(v *state.View, box lease.BoxID, q state.Question) *queue.Plan {
 	now, sight, silence := time.Now(), v.Sights[box], v.Silence(box, v.NameOf(box))
 	s := lease.Snapshot{
-		Foreign: true, Silence: silence, Drain: v.Draining(box), Holds: e.Holds.On(v, box), Cores: v.Boxes[box].Cores,
+		Foreign: true, Silence: silence, Drain: v.Draining(box), DrainedCards: v.DrainedCards(box), Holds: e.Holds.On(v, box), Cores: v.Boxes[box].Cores, RAM: v.Boxes[box].RAM,
 		Slots: cards.Sighted(v, box, silence == "" && sight.Answers >= q.Asked, now), Partial: e.Cards.CatalogOf(v, box).Partial,
 	}
 	e.govern(v, &s, box, nil)

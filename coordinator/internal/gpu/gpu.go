@@ -46,6 +46,10 @@ type Prober struct {
 	noLoopsUntil, singlyUntil time.Time
 	// plainAMD says that amd-smi is older than its flag -e.
 	plainAMD bool
+	// wirings are those of the cards in wired. probed says that this is not the first probe.
+	wirings map[lease.CardKey]lease.Wiring
+	wired   []lease.Card
+	probed  bool
 }
 
 // NewProber returns a prober for a box on which known were last seen.
@@ -102,6 +106,10 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB, occasion Occasion)
 		return Result{Slots: p.declared(p.config.Cards)}
 	}
 	p.began, p.routine = time.Now(), occasion != Demand
+	var asked <-chan matrix
+	if !p.probed {
+		p.probed, asked = true, p.askTopology(ctx)
+	}
 	devices, partial, when := p.readFreshly(ctx)
 	if len(devices) == 0 {
 		const noTool = "neither nvidia-smi nor amd-smi was found, so this box offers "
@@ -134,6 +142,7 @@ func (p *Prober) Probe(ctx context.Context, models lease.MiB, occasion Occasion)
 		result.Slots = append(result.Slots, lease.Slot{Card: d.card, Reading: reading})
 		p.known = append(p.known, d.card)
 	}
+	p.wire(ctx, result.Slots, asked)
 	if occasion == RoutineWithWaiters && !slices.ContainsFunc(devices, func(d device) bool { return d.fault != "" }) {
 		p.tendLoops(ctx)
 	}

@@ -16,7 +16,7 @@ func (m *Manager) draft(who peer.Peer, a *protocol.Acquire) (lease.Request, erro
 	r := lease.Request{
 		ID: a.ID, Kind: a.Kind, User: who.User, Lane: who.Lane(a.Lane), Note: a.Note, Program: a.Program,
 		Count: a.Count, Cardless: a.Cardless, DespiteBusy: a.DespiteBusy, Within: a.Within, For: a.For, Priority: a.Priority,
-		Memory: a.Memory, Timeout: a.Timeout, Grace: a.Grace,
+		Memory: a.Memory, Demands: a.Demands, Timeout: a.Timeout, Grace: a.Grace,
 	}
 	r.Waiter, _ = m.box.Host.Identify(who.PID) // one that cannot be seen stays zero, and is undecidable
 	switch {

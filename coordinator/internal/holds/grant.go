@@ -109,7 +109,7 @@ func (*Manager) Finished(*state.Tx, lease.Ending) {}
 
 // grantOf gives each user the box's notice once. Status always has it.
 func (m *Manager) grantOf(tx *state.Tx, h lease.Hold) *protocol.Grant {
-	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline, Memory: h.Portion, Remote: h.Remote()}
+	grant := &protocol.Grant{Hold: h.ID, Cards: h.Cards, Deadline: h.Deadline, Memory: h.Portion, Cores: h.Cores, Remote: h.Remote()}
 	if notice := m.Cards.Notice(tx.View); m.noticed[h.User.ID] != notice && !h.Remote() {
 		grant.Notice, m.noticed[h.User.ID] = notice, notice
 	}

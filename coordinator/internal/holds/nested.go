@@ -14,8 +14,13 @@ import (
 // nest deals with a request made from inside a hold, which would otherwise wait for itself.
 // It returns a grant if the caller needs no hold of its own.
 func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) (*protocol.Grant, error) {
+	if err := checkBesideDriver(tx.View, r, lineage); err != nil {
+		return nil, err
+	}
 	// A hold with no card has none to lend, and none that anybody waits for. So what is inside it queues for its own.
-	apart := func(h lease.Hold) bool { return len(h.Cards) == 0 && !r.Cardless }
+	apart := func(h lease.Hold) bool {
+		return len(h.Cards) == 0 && (!r.Cardless || h.Resources == lease.Resources{} && r.Resources != h.Resources)
+	}
 	outer, inside := host.Enclosing(tx.Host, lineage, slices.DeleteFunc(tx.OwnHolds(), apart))
 	// A shell that holds a card for itself can still start a run that takes another.
 	if marked, ok := tx.Claims[r.Within]; ok && !apart(marked) && (!inside || !outer.Kind.Kept()) {
@@ -28,12 +33,16 @@ func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) 
 	if !outer.Kind.Kept() || !inside && !outer.BelongsTo(r.User, tx.Self) {
 		return nil, nil
 	}
+	if more := r.Beyond(outer.Resources); more != (lease.Resources{}) {
+		return nil, protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which lacks %s for it, and waiting for more could deadlock", outer.ID, more.Amounts()).
+			With("ask for them in the outer command:  dibs run --cpus N --ram SIZE -- ...")
+	}
 	if r.Cardless && inside {
 		return &protocol.Grant{Hold: outer.ID, Cards: []lease.Card{}, Nested: true}, nil
 	} else if r.Cardless {
 		return nil, nil
 	}
-	if err := checkFits(r, outer); err != nil || !inside || r.Kind != lease.Run {
+	if err := m.checkFits(tx.View, r, outer); err != nil || !inside || r.Kind != lease.Run {
 		return nil, err
 	}
 	run := innerRun{id: r.ID, keeper: r.Holder, lineage: lineage}
@@ -42,7 +51,36 @@ func (m *Manager) nest(tx *state.Tx, r *lease.Request, lineage []lease.Process) 
 	return &protocol.Grant{Hold: outer.ID, Cards: cards, Memory: outer.Portion, Nested: true, Remote: outer.Granter() != tx.Self, Notice: m.enter(tx, outer, run)}, nil
 }
 
-func checkFits(r *lease.Request, outer lease.Hold) error {
+// checkBesideDriver refuses a request for a card that needs some of what the hold around it has, where that has no card.
+func checkBesideDriver(v *state.View, r *lease.Request, lineage []lease.Process) error {
+	if r.Resources == (lease.Resources{}) || r.Cardless || r.Remote() {
+		return nil
+	}
+	outer, inside := host.Enclosing(v.Host, lineage, v.OwnHolds())
+	if !inside || len(outer.Cards) > 0 || r.FitBeside(outer.Resources, v.ResourcesAt(v.Self)) {
+		return nil
+	}
+	return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has %s, and the box has too little left for %s", outer.ID, outer.Amounts(), r.Amounts()).
+		With("leave --cpus and --ram out of the outer command")
+}
+
+// pick returns those of a hold's cards that a request inside it would take, or nil if they would not do.
+func (m *Manager) pick(v *state.View, r lease.Request, cards []lease.Card) []lease.Card {
+	if !r.Choosy() && !r.All {
+		return r.Pick(cards)
+	}
+	all := m.Cards.SlotsOf(v, r.Granter())
+	var slots []lease.Slot
+	for _, card := range cards {
+		if at := slices.IndexFunc(all, func(s lease.Slot) bool { return s.Card.Key == card.Key }); at >= 0 {
+			slots = append(slots, all[at])
+			slots[len(slots)-1].Card = card
+		}
+	}
+	return lease.Choose(r, slots)
+}
+
+func (m *Manager) checkFits(v *state.View, r *lease.Request, outer lease.Hold) error {
 	switch {
 	case outer.Granter() != r.Granter():
 		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has %s, and waiting for a card of another box could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
@@ -50,6 +88,9 @@ func checkFits(r *lease.Request, outer lease.Hold) error {
 	case r.Pick(outer.Cards) == nil:
 		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s, and waiting for more could deadlock", outer.ID, lease.CardIDs(outer.Cards)).
 			With("ask for all the cards in the outer command:  dibs run --gpus N -- ...")
+	case m.pick(v, *r, outer.Cards) == nil:
+		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, whose cards (%s) are not what it asks for (%s), and waiting for others could deadlock", outer.ID, lease.CardIDs(outer.Cards), r.Words()).
+			With("choose the cards in the outer command")
 	case outer.Portion > 0 && r.Memory > outer.Portion:
 		return protocol.Errorf(protocol.Impossible, "this command is inside hold %s, which has only %s of each card, and waiting for more could deadlock", outer.ID, outer.Portion).
 			With("ask for all the memory in the outer command:  dibs run --mem SIZE -- ...")
@@ -61,10 +102,14 @@ func checkFits(r *lease.Request, outer lease.Hold) error {
 func (m *Manager) deal(tx *state.Tx, r *lease.Request, outer lease.Hold, run innerRun) []lease.Card {
 	w := m.watches[outer.ID]
 	switch {
-	case r.Count == 0 && len(r.Named) == 0:
+	case r.Count == 0 && len(r.Named) == 0 && !r.Choosy():
 		return outer.Cards
+	case r.Count == 0 && len(r.Named) == 0:
+		all := *r
+		all.All = true
+		return m.pick(tx.View, all, outer.Cards)
 	case r.Count == 0 || w == nil:
-		return r.Pick(outer.Cards)
+		return m.pick(tx.View, *r, outer.Cards)
 	}
 	others := m.innerRuns(tx, outer)
 	var vacant, used []lease.Card
@@ -76,7 +121,10 @@ func (m *Manager) deal(tx *state.Tx, r *lease.Request, outer lease.Hold, run inn
 			vacant = append(vacant, card)
 		}
 	}
-	cards := r.Pick(append(vacant, used...))
+	cards := m.pick(tx.View, *r, vacant)
+	if cards == nil {
+		cards = m.pick(tx.View, *r, append(vacant, used...))
+	}
 	w.dealt = (slices.Index(outer.Cards, cards[len(cards)-1]) + 1) % len(outer.Cards)
 	return cards
 }

@@ -166,6 +166,9 @@ func (m *Manager) restore(tx *state.Tx, c *store.Change, h lease.Hold, lacking b
 		m.box.Log.Warn("found a hold that the store lacked", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))
 		c.Restore(h)
 	case stored.Box != h.Box:
+	case h.Demanding() && !stored.Demanding():
+		stored.Demands, stored.Cores = h.Demands, h.Cores
+		c.Amend(stored)
 	case stored.Timed() && h.Deadline.After(stored.Deadline):
 		stored.Deadline = h.Deadline
 		c.Amend(stored)

@@ -12,7 +12,6 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
-	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // The routes between boxes.
@@ -80,10 +79,11 @@ type Inquiry struct {
 	Needs  int       `json:"needs"`
 	Lane   string    `json:"lane,omitempty"`
 	Memory lease.MiB `json:"memory_mib,omitempty"`
+	lease.Demands
 }
 
 func inquiryOf(r *lease.Request, dir string) *Inquiry {
-	return &Inquiry{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory}
+	return &Inquiry{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory, Demands: r.Demands}
 }
 
 // Answer is this box's to an inquiry.
@@ -96,7 +96,7 @@ func (m *Manager) Answer(ctx context.Context, _ lease.BoxID, q *Inquiry) (*proto
 func (m *Manager) vet(ctx context.Context, q *Inquiry) (account launch.Account, err error) {
 	var unmet error
 	err = m.box.Read(ctx, func(v *state.View) error {
-		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Cardless: q.Needs == 0, Memory: q.Memory})
+		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Cardless: q.Needs == 0, Memory: q.Memory, Demands: q.Demands})
 		return nil
 	})
 	if err != nil {
@@ -194,7 +194,8 @@ func (m *Manager) idleElsewhere(ctx context.Context, b *submission) string {
 			return nil
 		}
 		for _, box := range v.Others() {
-			if v.StateOf(box.ID) == protocol.BoxUp && len(v.Queue(box.ID)) == 0 && unclaimedCards(v, box) >= r.Needs() {
+			able := v.StateOf(box.ID) == protocol.BoxUp && (!r.Demanding() || v.Lacks(box.ID, protocol.Demands) == nil)
+			if able && len(v.Queue(box.ID)) == 0 && lease.Choose(r, m.unclaimedSlots(v, box.ID)) != nil {
 				idle, names[box.ID] = append(idle, candidate{id: box.ID}), box.Name
 			}
 		}
@@ -209,12 +210,13 @@ func (m *Manager) idleElsewhere(ctx context.Context, b *submission) string {
 	return ""
 }
 
-func unclaimedCards(v *state.View, box store.Box) int {
-	cards := slices.Clone(box.Cards)
+func (m *Manager) unclaimedSlots(v *state.View, box lease.BoxID) []lease.Slot {
+	drained := v.DrainedCards(box)
+	slots := slices.DeleteFunc(m.Cards.SlotsOf(v, box), func(s lease.Slot) bool { return drained[s.Card.Key].Reason != "" })
 	for _, h := range v.Claims {
-		cards = slices.DeleteFunc(cards, h.Covers)
+		slots = slices.DeleteFunc(slots, func(s lease.Slot) bool { return h.Covers(s.Card) })
 	}
-	return len(cards)
+	return slots
 }
 
 // candidates have the refusals that need no asking.
@@ -229,6 +231,8 @@ func (b *submission) candidates(v *state.View) (others []candidate) {
 			other.refusal = protocol.Errorf(protocol.ProtocolMismatch, "%s", silence)
 		case b.who.User.ID == "0":
 			other.refusal = rootRefusal(box.Name)
+		case b.entry.Job.Hold.Demanding() && v.Lacks(box.ID, protocol.Demands) != nil:
+			other.refusal = v.Lacks(box.ID, protocol.Demands)
 		case extended(b.entry.Job) && v.Lacks(box.ID, protocol.Sweeps) != nil:
 			other.refusal = v.Lacks(box.ID, protocol.Sweeps)
 		case silence != "":

@@ -78,7 +78,10 @@ func (m *Manager) draftEdit(v *state.View, e *Errand) (*submission, error) {
 			b.Box = v.NameOf(boxes[0])
 		}
 	}
+	r.Demands = c.Apply(r.Demands)
 	switch {
+	case r.All:
+		r.Count, r.Cardless = 0, false
 	case c.Count != nil:
 		r.Count, r.Cardless = *c.Count, *c.Count == 0
 	case len(c.Cards) > 0:
@@ -95,7 +98,7 @@ func (m *Manager) draftEdit(v *state.View, e *Errand) (*submission, error) {
 	if r.Cardless && c.Memory == nil {
 		r.Memory = 0
 	}
-	return b, protocol.Want{Cardless: r.Cardless, Memory: r.Memory}.Validate()
+	return b, protocol.Want{Cardless: r.Cardless, Memory: r.Memory, Count: max(r.Count, len(b.Cards)), Demands: r.Demands}.Validate()
 }
 
 // boxesOf lists those that may run a job, or an array's tasks.
@@ -195,7 +198,7 @@ func describeEdit(v *state.View, before, after spool.Entry) string {
 		return [][2]string{
 			{"priority", fmt.Sprint(r.Priority)}, {"note", fmt.Sprintf("%q", r.Note)}, {"paused", fmt.Sprint(r.Paused)}, {"timeout", limit},
 			{"max-running", fmt.Sprint(cmp.Or(r.Array, &lease.Progress{}).MaxRunning)}, {"gpus", fmt.Sprint(r.Needs())}, {"gpu", fmt.Sprint(r.Named)},
-			{"mem", memory}, {"despite-busy", fmt.Sprint(r.DespiteBusy)}, {"boxes", strings.Join(boxes, " ")},
+			{"mem", memory}, {"demands", cmp.Or(r.Words(), "none")}, {"despite-busy", fmt.Sprint(r.DespiteBusy)}, {"boxes", strings.Join(boxes, " ")},
 		}
 	}
 	var changes []string

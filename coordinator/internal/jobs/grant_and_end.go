@@ -132,6 +132,7 @@ func (m *Manager) prepareKeeper(v *state.View, j *job, h lease.Hold) error {
 		Hold: h.ID, Command: spec.Command, Dir: spec.Dir, Umask: entry.Umask,
 		Environment: environment, Variables: slices.Concat(lease.Environment(h.ID, h.Cards, manner.ByUUID), variablesOf(entry.Job), []lease.Variable{home}),
 		Script: entry.Script, Output: OutputOf(entry.Job), Appending: j.lineage.Ran > 0,
+		CPUs: h.CPUs, Cores: h.Cores,
 		Timeout: life.Limit(entry.Job), Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
 	}
 	j.keeper = m.takeSpare(v, j)

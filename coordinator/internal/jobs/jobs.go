@@ -28,6 +28,7 @@ import (
 type Cards interface {
 	Stamp(*state.Tx, *lease.Request)
 	Place(context.Context, *lease.Request, protocol.Want) error
+	SlotsOf(*state.View, lease.BoxID) []lease.Slot
 	CheckFits(*state.View, lease.Request) error
 	ProbeTime(*state.View, lease.BoxID) time.Duration
 }

@@ -80,7 +80,7 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 	r := lease.Request{
 		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: who.Lane(s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
 		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
-		Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused,
+		Demands: s.Demands, Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused,
 	}
 	if s.Key != "" {
 		r.ID = protocol.KeyedJobID(who.User.Name, s.Key)

@@ -37,6 +37,7 @@ type likeness struct {
 	lane, named, among                       string
 	count, priority                          int
 	memory                                   lease.MiB
+	demands                                  lease.Demands
 	within, array                            lease.HoldID
 	timeout, grace                           time.Duration
 	despiteBusy, cardless, deferred, expires bool
@@ -51,7 +52,7 @@ func (l likeness) anyLane() likeness {
 func likenessOf(r *lease.Request) likeness {
 	return likeness{
 		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
-		count: r.Count, priority: r.Priority, memory: r.Memory, within: r.Within, timeout: r.Timeout, grace: r.Grace,
+		count: r.Count, priority: r.Priority, memory: r.Memory, demands: r.Demands, within: r.Within, timeout: r.Timeout, grace: r.Grace,
 		despiteBusy: r.DespiteBusy, cardless: r.Cardless, deferred: deferred(r), expires: !r.Expires.IsZero(), array: r.Lineage.Array,
 	}
 }

@@ -20,7 +20,7 @@ var bestFirst = []protocol.Answer{protocol.Yours, protocol.Free, protocol.Cannot
 
 // Check says whether a card is free, or the caller's, and takes nothing.
 func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) (*protocol.Checked, error) {
-	if err := (protocol.Want{Memory: c.Memory}).Validate(); err != nil {
+	if err := c.Validate(); err != nil {
 		return nil, err
 	}
 	checked := &protocol.Checked{Answer: protocol.CannotDecide, Cards: []protocol.Card{}}
@@ -46,11 +46,14 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 			return cmp.Or(v.Lost(), err)
 		}
 		here, prompt = v.Self, v.Host
-		catalog := r.engine.Cards.CatalogOf(v, box.ID)
-		cards := v.Plan.Cards()
-		if box.ID != v.Self {
-			cards = v.PlanOf(box.ID, state.Question{Asked: asks[box.ID]}).Cards()
+		if lack := v.Lacks(box.ID, protocol.Demands); lack != nil && c.Demanding() {
+			return lack
 		}
+		catalog, plan := r.engine.Cards.CatalogOf(v, box.ID), v.Plan
+		if box.ID != v.Self {
+			plan = v.PlanOf(box.ID, state.Question{Asked: asks[box.ID]})
+		}
+		cards := plan.Cards()
 		if c.Card != "" {
 			wanted, err := catalog.Find(c.Card)
 			if err != nil {
@@ -58,25 +61,59 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 			}
 			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
 		}
-		var slots []lease.Slot
-		for _, card := range cards {
-			slots = append(slots, card.Slot)
+		request := lease.Request{Box: v.Self, Target: box.ID, Count: c.Count, Cardless: c.Cardless, Memory: c.Memory, Demands: c.Demands}
+		reason := lease.CannotFeed(request, v.ResourcesAt(box.ID))
+		if !catalog.Partial {
+			reason = cmp.Or(lease.CannotMeet(request, slotsOf(cards), lease.Policy{}), reason)
 		}
-		if reason := lease.CannotMeet(lease.Request{Memory: c.Memory}, slots, lease.Policy{}); len(slots) > 0 && reason != "" && !catalog.Partial {
+		if reason != "" {
 			return protocol.Errorf(protocol.Impossible, "%s", reason)
 		}
-		for _, answer := range bestFirst {
-			for _, card := range cards {
-				if answerFor(card, c.Memory, mine) == answer {
-					checked.Answer, checked.Cards = answer, append(checked.Cards, describe.Card(card))
-				}
-			}
-			if len(checked.Cards) > 0 {
-				break
-			}
+		answer(checked, request, cards, mine)
+		if shortage := plan.Shortage(request); shortage != "" && checked.Answer == protocol.Free {
+			checked.Answer, checked.Reason, checked.Cards = protocol.Taken, shortage, []protocol.Card{}
 		}
 		return nil
 	})
+}
+
+func slotsOf(cards []lease.CardStatus) (slots []lease.Slot) {
+	for _, card := range cards {
+		slots = append(slots, card.Slot)
+	}
+	return slots
+}
+
+// answer is the best for which there are enough cards, together with those that have a better one.
+func answer(checked *protocol.Checked, r lease.Request, cards []lease.CardStatus, mine func(lease.Held) bool) {
+	if r.Cardless {
+		checked.Answer = protocol.Free
+		return
+	}
+	if r.All {
+		cards = slices.DeleteFunc(cards, func(c lease.CardStatus) bool { return c.Drain.Reason != "" || c.State == lease.CardFault })
+	}
+	if wanted := lease.Wanted(r, slotsOf(cards)); r.Demanding() || r.Count > 1 {
+		cards = slices.DeleteFunc(cards, func(c lease.CardStatus) bool { return !slices.Contains(wanted, c.Card) })
+	}
+	if r.All && len(cards) == 0 {
+		checked.Answer, checked.Reason = protocol.Taken, "no card that would do is in service"
+	} else if r.All {
+		r.All, r.Count = false, len(cards)
+	}
+	var enough []lease.CardStatus
+	for _, answer := range bestFirst {
+		these := slices.DeleteFunc(slices.Clone(cards), func(c lease.CardStatus) bool { return answerFor(c, r.Memory, mine) != answer })
+		enough = append(enough, these...)
+		if len(these) == 0 || r.Needs() > 1 && lease.Choose(r, slotsOf(enough)) == nil {
+			continue
+		}
+		checked.Answer = answer
+		for _, card := range these {
+			checked.Cards = append(checked.Cards, describe.Card(card))
+		}
+		return
+	}
 }
 
 func answerFor(card lease.CardStatus, memory lease.MiB, mine func(lease.Held) bool) protocol.Answer {

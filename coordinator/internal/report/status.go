@@ -42,7 +42,7 @@ var errNegativeQueue error = protocol.Errorf(protocol.InvalidRequest, "the numbe
 func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Duration, most int) *protocol.Status {
 	status := &protocol.Status{Cards: []protocol.Card{}, Queue: []protocol.Queued{}, Legacy: r.engine.Locks.Describe(v), Stale: v.Staleness()}
 	add := func(id lease.BoxID, about protocol.Box) {
-		about.State, about.Draining, about.Queued = v.StateOf(id), becauseOf(v.Draining(id)), v.Queued(id)
+		about.State, about.Draining, about.Queued = v.StateOf(id), describe.Because(v.Draining(id)), v.Queued(id)
 		listed := min(cmp.Or(most, about.Queued), about.Queued)
 		plan := v.PlanUntil(id, state.Question{Depth: listed, Asked: asks[id], Trust: trust}, func(plan *queue.Plan) bool {
 			return len(shownUnder(v, id, plan)) >= listed
@@ -52,8 +52,16 @@ func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Durati
 		if plan.Whole {
 			about.Queued = len(waits)
 		}
+		var slots []lease.Slot
 		for _, card := range plan.Cards() {
-			status.Cards = append(status.Cards, describe.Card(card))
+			status.Cards, slots = append(status.Cards, describe.Card(card)), append(slots, card.Slot)
+		}
+		for _, group := range lease.Groups(slots) {
+			status.Groups = append(status.Groups, protocol.Group{Box: about.Name, JoinedBy: group.Joined, Cards: lease.IDs(group.Cards)})
+		}
+		status.Excluded = append(status.Excluded, lease.IDs(r.engine.Cards.CatalogOf(v, id).Excluded)...)
+		if about.State != protocol.BoxSilent {
+			about.Resources.Total, about.Resources.Held = plan.Resources()
 		}
 		for _, wait := range waits[:min(listed, len(waits))] {
 			status.Queue = append(status.Queue, describeWait(v, plan, wait, about.Name))
@@ -93,7 +101,8 @@ func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string)
 	r := &wait.Request
 	q := protocol.Queued{
 		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
-		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Reason: "nothing is granted while the store cannot be reached",
+		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Demands: r.Demands,
+		Reason: "nothing is granted while the store cannot be reached",
 	}
 	if r.Array != nil {
 		q.Counts = countsOf(v, r, false)
@@ -107,22 +116,15 @@ func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string)
 	return q
 }
 
-func becauseOf(e lease.Explanation) *protocol.Because {
-	if e.Reason == "" {
-		return nil
-	}
-	return &protocol.Because{Reason: e.Reason, Remedies: e.Remedies}
-}
-
 // Drain says whether a box is draining, and what it still waits for.
-func (r *Reporter) Drain(ctx context.Context, _ peer.Peer, q *protocol.BoxQuery) (*protocol.Drain, error) {
+func (r *Reporter) Drain(ctx context.Context, _ peer.Peer, q *protocol.DrainQuery) (*protocol.Drain, error) {
 	reply := &protocol.Drain{Holds: []protocol.Holder{}}
 	return reply, r.box.Observe(ctx, func(v *state.View) error {
-		box, err := v.FindBox(q.Box, nil)
+		box, asked, err := r.engine.Drains.Find(v, q)
 		if v.Outage != nil || err != nil {
 			return cmp.Or(err, state.ErrDisconnected)
 		}
-		reply.Box, reply.Draining, reply.Because = box.Name, v.DrainOf(box.ID).Draining, becauseOf(v.Draining(box.ID))
+		reply.Box, reply.Draining, reply.Because = box.Name, v.DrainOf(box.ID).Draining, describe.Because(v.Draining(box.ID))
 		holds := slices.Clone(v.Sights[box.ID].Legacy)
 		if box.ID == v.Self {
 			holds = r.engine.Locks.Lines(v)
@@ -136,6 +138,13 @@ func (r *Reporter) Drain(ctx context.Context, _ peer.Peer, q *protocol.BoxQuery)
 			if force.Hold.Kind == lease.JobKind && force.Hold.Box == box.ID {
 				holds = append(holds, lease.Held{Hold: force.Hold, Judgement: lease.Alive.Because("it was forced off its cards, and has not finished")})
 			}
+		}
+		drained := v.DrainedCards(box.ID)
+		reply.DrainedCards = lease.IDs(slices.DeleteFunc(slices.Clone(box.Cards), func(c lease.Card) bool { return drained[c.Key].Reason == "" }))
+		if len(asked) > 0 {
+			reply.Cards = lease.IDs(asked)
+			reply.Draining = !slices.ContainsFunc(reply.Cards, func(id string) bool { return !slices.Contains(reply.DrainedCards, id) })
+			holds = slices.DeleteFunc(holds, func(h lease.Held) bool { return !slices.ContainsFunc(asked, h.Covers) })
 		}
 		slices.SortFunc(holds, func(a, b lease.Held) int { return byGrant(a.Hold, b.Hold) })
 		for _, h := range holds {

@@ -45,12 +45,12 @@ func (m *machine) startCoordinator() {
 	if m.log != nil {
 		log = slog.New(slog.NewTextHandler(m.log, nil)).With("box", m.name)
 	}
-	settings := config.Config{LeaseTTL: leaseTTL, QueueLimit: 100, CPUs: 2, ProbeTimeout: 2 * time.Second, Jobs: config.Jobs{AcceptRemote: true}}
+	settings := config.Config{LeaseTTL: leaseTTL, QueueLimit: 100, ProbeTimeout: 2 * time.Second, Jobs: config.Jobs{AcceptRemote: true}}
 	if !m.probed {
 		settings.Cards = m.cards
 	}
 	c.Daemon = daemon.New(state.Options{
-		Config: settings, Log: log, Host: processes{c}, Scheduler: c,
+		Config: settings, Log: log, Host: processes{c}, Scheduler: c, Resources: lease.Resources{CPUs: 2, RAM: 8 << 10}, Cores: "0-1",
 		Intact: func() error { return nil }, Unusable: func(err error) error { return err },
 	})
 	m.coordinator = c

@@ -21,11 +21,14 @@ import (
 
 // Options do not change while the coordinator runs.
 type Options struct {
-	Config  config.Config
-	Policy  lease.Policy
-	Log     *slog.Logger
-	Release string
-	Host    host.Host
+	Config config.Config
+	Policy lease.Policy
+	// Resources are what requests may ask for in all, and Cores those that commands can be tied to.
+	Resources lease.Resources
+	Cores     lease.CoreSet
+	Log       *slog.Logger
+	Release   string
+	Host      host.Host
 	// Scheduler is nil but in the simulator.
 	Scheduler Scheduler
 	// Intact fails once a folder has been taken from under the coordinator.

@@ -88,8 +88,15 @@ func (v *View) StateOf(box lease.BoxID) protocol.BoxState {
 	}
 }
 
-// ShownUnder picks one of the boxes whose queues a request is in: the first that could grant it.
+// ShownUnder picks one of the boxes whose queues a request is in: the one that keeps cards for it, or else the first that could grant it.
 func (v *View) ShownUnder(r *lease.Request) lease.BoxID {
+	if box := v.Favoured[r.ID]; slices.Contains(r.Among, box) {
+		return box
+	}
+	return v.firstUp(r)
+}
+
+func (v *View) firstUp(r *lease.Request) lease.BoxID {
 	if len(r.Among) < 2 {
 		return r.Queues()[0]
 	}
@@ -102,6 +109,14 @@ func (v *View) PolicyAt(box lease.BoxID) lease.Policy {
 		return v.box.Policy
 	}
 	return v.Boxes[box].Policy
+}
+
+// ResourcesAt are those that a box lets requests ask for.
+func (v *View) ResourcesAt(box lease.BoxID) lease.Resources {
+	if box == v.Self {
+		return v.box.Resources
+	}
+	return lease.Resources{CPUs: v.Boxes[box].Cores, RAM: v.Boxes[box].RAM}
 }
 
 // Unheard fails while a box has not recovered into this store, as after a restore. Only that box knows of its jobs.
@@ -122,10 +137,35 @@ func (v *View) Unheard() error {
 
 // DrainOf prefers the journal's word on this box if it is the later, as it is after a restore.
 func (v *View) DrainOf(box lease.BoxID) store.Drain {
-	if stored := v.Drains[box]; box != v.Self || stored.Serial >= v.JournaledDrain.Serial {
-		return stored
+	if box != v.Self {
+		return v.Drains[box]
 	}
-	return v.JournaledDrain
+	return v.Drains[box].Merged(v.JournaledDrain)
+}
+
+// DrainedCards says the same as Draining of a box's single cards.
+func (v *View) DrainedCards(box lease.BoxID) (drained map[lease.CardKey]lease.Explanation) {
+	for _, d := range v.DrainOf(box).Cards {
+		if drained == nil {
+			drained = map[lease.CardKey]lease.Explanation{}
+		}
+		for _, card := range v.Boxes[box].Cards {
+			if d.Covers(card) {
+				drained[card.Key] = lease.Explanation{
+					Reason:   fmt.Sprintf("%s took it out %s ago%s", d.By.Name, lease.Span(time.Since(d.Since)), quoted(d.Reason)),
+					Remedies: []string{fmt.Sprintf("once it is fit for work, an administrator can undo that:  dibs resume --gpu %s", card.ID())},
+				}
+			}
+		}
+	}
+	return drained
+}
+
+func quoted(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return fmt.Sprintf(": %q", reason)
 }
 
 // Draining says why a box makes no new grants, or is zero.
@@ -133,7 +173,7 @@ func (v *View) Draining(box lease.BoxID) (e lease.Explanation) {
 	drain := v.DrainOf(box)
 	var reasons []string
 	if drain.Draining {
-		reasons = append(reasons, fmt.Sprintf("%s stopped new grants %s ago", drain.By.Name, lease.Span(time.Since(drain.Since))))
+		reasons = append(reasons, fmt.Sprintf("%s stopped new grants %s ago%s", drain.By.Name, lease.Span(time.Since(drain.Since)), quoted(drain.Reason)))
 		e.Remedies = append(e.Remedies, "an administrator can undo that:  dibs resume "+v.NameOf(box))
 	}
 	for _, s := range drain.Stores {

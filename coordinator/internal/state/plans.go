@@ -50,8 +50,20 @@ func (v *View) Queued(box lease.BoxID) (count int) {
 		}
 	}
 	for class := range v.Index.Classes() {
-		if v.ShownUnder(class[0]) == box && class[0].Lineage.Array == "" {
+		if v.firstUp(class[0]) == box && class[0].Lineage.Array == "" {
 			count += len(class)
+		}
+	}
+	for id := range v.Favoured {
+		r := v.Index.Request(id)
+		if r == nil || r.Lineage.Array != "" {
+			continue
+		}
+		if v.firstUp(r) == box {
+			count--
+		}
+		if v.ShownUnder(r) == box {
+			count++
 		}
 	}
 	return count

@@ -29,6 +29,8 @@ type View struct {
 	// Plan is the last pass's, and Trouble why that pass could not finish.
 	Plan    *queue.Plan
 	Trouble error
+	// Favoured has the box that keeps cards for each job which gathers them, as of that pass.
+	Favoured map[lease.HoldID]lease.BoxID
 	// Started is when the coordinator first had a store, and LastWrite when it last wrote.
 	Started, LastWrite time.Time
 

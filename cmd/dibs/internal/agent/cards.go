@@ -12,9 +12,25 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
+// kind is what reserve, submit and check share.
+type kind struct {
+	GPUs      int    `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
+	Model     string `json:"model,omitempty" jsonschema:"only these models, such as A100,H100"`
+	MinMemory string `json:"min_mem,omitempty" jsonschema:"only cards of at least this size, such as 40G"`
+	Linked    bool   `json:"linked,omitempty" jsonschema:"only cards that NVLink joins"`
+	CPUs      int    `json:"cpus,omitempty" jsonschema:"so many of the box's cores too"`
+	RAM       string `json:"ram,omitempty" jsonschema:"this much of the box's RAM too, such as 64G"`
+}
+
+func (k kind) demands() (lease.Demands, error) {
+	size, err1 := parseMemory("min_mem", k.MinMemory)
+	ram, err2 := parseMemory("ram", k.RAM)
+	return lease.Demands{Model: k.Model, MinMemory: size, Linked: k.Linked, Resources: lease.Resources{CPUs: k.CPUs, RAM: ram}}, cmp.Or(err1, err2)
+}
+
 // choice is what reserve and submit share.
 type choice struct {
-	GPUs   int    `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
+	kind
 	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or 0-3 or atlas/0"`
 	Memory string `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
 	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
@@ -23,22 +39,23 @@ type choice struct {
 }
 
 func (c choice) want(lane string) (protocol.Want, error) {
-	memory, err := parseMemory(c.Memory)
+	memory, err := parseMemory("mem", c.Memory)
+	demands, malformed := c.demands()
 	cards, misnamed := config.ParseCards(c.GPU)
 	if misnamed != nil {
 		err = invalid("gpu: %w", misnamed)
 	}
-	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: cards, Count: c.GPUs, Box: c.Box, Memory: memory}
-	return want, cmp.Or(err, want.Validate())
+	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: cards, Count: c.GPUs, Box: c.Box, Memory: memory, Demands: demands}
+	return want, cmp.Or(err, malformed, want.Validate())
 }
 
-func parseMemory(text string) (lease.MiB, error) {
+func parseMemory(name, text string) (lease.MiB, error) {
 	if text == "" {
 		return 0, nil
 	}
 	amount, err := config.ParseMemory(text)
 	if err != nil {
-		return 0, invalid("mem: %w", err)
+		return 0, invalid("%s: %w", name, err)
 	}
 	return lease.MiB(amount), nil
 }
@@ -104,6 +121,7 @@ func (s *session) status(ctx context.Context, lane string, q statusQuery) (statu
 }
 
 type checkQuery struct {
+	kind
 	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names one card: 0 or atlas/0; the default is any of this box"`
 	Memory string `json:"mem,omitempty" jsonschema:"ask about a share of this size, such as 8G"`
 	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
@@ -117,11 +135,12 @@ type checked struct {
 }
 
 func (s *session) check(ctx context.Context, lane string, q checkQuery) (checked, error) {
-	memory, err := parseMemory(q.Memory)
-	if err != nil {
+	memory, err1 := parseMemory("mem", q.Memory)
+	demands, err2 := q.demands()
+	if err := cmp.Or(err1, err2); err != nil {
 		return checked{}, err
 	}
-	check := protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory}
+	check := protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory, Count: q.GPUs, Demands: demands}
 	reply, err := s.Client.Check(ctx, check)
 	// To the coordinator, a card that the lane's own job is using is the lane's too.
 	if reply.Answer == protocol.Yours {
@@ -136,7 +155,7 @@ func (s *session) check(ctx context.Context, lane string, q checkQuery) (checked
 	if protocol.HasCode(err, protocol.Unavailable) {
 		return checked{Answer: protocol.CannotDecide, Reason: err.Error(), Cards: []protocol.Card{}}, nil
 	}
-	report := checked{Answer: reply.Answer, Reason: "the first probe of the cards has not answered yet", Cards: withoutRemedies(reply.Cards)}
+	report := checked{Answer: reply.Answer, Reason: cmp.Or(reply.Reason, "the first probe of the cards has not answered yet"), Cards: withoutRemedies(reply.Cards)}
 	if len(reply.Cards) > 0 {
 		report.Reason = reply.Cards[0].ID + " is " + reply.Cards[0].Reason
 	}

@@ -106,7 +106,7 @@ func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (res
 
 // sameCards leaves out the note, which an agent is apt to reword.
 func sameCards(a, b protocol.Want) bool {
-	return a.Lane == b.Lane && a.Box == b.Box && a.Memory == b.Memory && max(a.Count, 1) == max(b.Count, 1) && slices.Equal(a.Cards, b.Cards)
+	return a.Lane == b.Lane && a.Box == b.Box && a.Memory == b.Memory && a.Demands == b.Demands && max(a.Count, 1) == max(b.Count, 1) && slices.Equal(a.Cards, b.Cards)
 }
 
 func doubtful(c protocol.Card) bool {

@@ -30,6 +30,50 @@ func (*Number) Type() string { return "N" }
 
 func (n *Number) String() string { return strconv.Itoa(int(*n)) }
 
+// Count is a flag that takes a number of cards, or the word all.
+type Count struct {
+	Number int
+	All    bool
+}
+
+// Set implements pflag.Value.
+func (c *Count) Set(text string) error {
+	if *c = (Count{All: strings.EqualFold(strings.TrimSpace(text), "all")}); c.All {
+		return nil
+	}
+	return (*Number)(&c.Number).Set(text)
+}
+
+// Type names the value in the help.
+func (*Count) Type() string { return "N" }
+
+func (c *Count) String() string {
+	if c.All {
+		return "all"
+	}
+	return strconv.Itoa(c.Number)
+}
+
+// Models is a flag that takes models of cards, with commas between them. It may be given more than once.
+type Models string
+
+// Set implements pflag.Value.
+func (m *Models) Set(text string) error {
+	var models []string
+	for model := range strings.SplitSeq(string(*m)+","+text, ",") {
+		if model = strings.Join(strings.Fields(model), " "); model != "" {
+			models = append(models, model)
+		}
+	}
+	*m = Models(strings.Join(models, ","))
+	return nil
+}
+
+// Type names the value in the help.
+func (*Models) Type() string { return "MODELS" }
+
+func (m *Models) String() string { return string(*m) }
+
 // Cards is a flag that takes cards, with commas between them, and ranges. It may be given more than once.
 type Cards []string
 

@@ -107,6 +107,9 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 	}
 
 	start.Hold, start.Environment = grant.Hold, a.Environment(grant)
+	if !grant.Remote {
+		start.CPUs, start.Cores = want.CPUs, grant.Cores
+	}
 	stopFollowing := a.follow(ctx, request, grant)
 	outcome := k.Run(start, signals)
 	stopFollowing()
@@ -209,6 +212,9 @@ func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.D
 	}
 	if outcome.TimedOut {
 		Say(fmt.Sprintf("the command was ended at its time limit of %v", timeout))
+	}
+	if outcome.OutOfMemory {
+		Say("the kernel killed a process of the command for lack of RAM")
 	}
 	if len(outcome.Leftovers) == 0 {
 		return

@@ -63,9 +63,43 @@ func AddLaneFlag(flags *pflag.FlagSet) {
 	flags.String("lane", "", "the `NAME` of your line of work (default: DIBS_LANE, else your user name)")
 }
 
+// Kind holds the flags that say how many cards are wanted, of which kind, and with what to feed them.
+type Kind struct {
+	Count Count
+	lease.Demands
+}
+
+// AddFlags adds them.
+func (k *Kind) AddFlags(flags *pflag.FlagSet) {
+	flags.Var(&k.Count, "gpus", "take any `N` cards, all or none; 0 is for work that needs no card, and all for every one (default 1)")
+	flags.Var((*Models)(&k.Model), "model", "take only cards whose names have the words of one of these `MODELS`, such as A100,H100")
+	flags.Var((*Memory)(&k.MinMemory), "min-mem", "take only cards of at least this size, such as 40G, and the smallest first")
+	flags.BoolVar(&k.Linked, "linked", false, "wait for cards that NVLink joins")
+	flags.Var((*Number)(&k.CPUs), "cpus", "take `N` of the box's cores too, near the cards")
+	flags.Var((*Memory)(&k.RAM), "ram", "take this much of the box's RAM too, such as 64G")
+}
+
+// Chosen returns what the flags ask for, which has still to be validated.
+func (k *Kind) Chosen(flags *pflag.FlagSet) (want protocol.Want, err error) {
+	want.Count, want.Demands = k.Count.Number, k.Demands
+	want.All, want.Cardless = k.Count.All, flags.Changed("gpus") && k.Count == Count{}
+	switch {
+	case want.Count < 0:
+		return want, Usage("--gpus must not be negative")
+	case flags.Changed("gpus") && flags.Changed("gpu"):
+		return want, Usage("give --gpus or --gpu, not both")
+	case flags.Changed("model") && want.Model == "":
+		return want, Usage("--model names no model")
+	case flags.Changed("cpus") && want.CPUs < 1:
+		return want, Usage("--cpus must be at least 1; leave it out to have no cores counted")
+	}
+	return want, nil
+}
+
 // Choosing holds the flags that run, reserve and submit share.
 type Choosing struct {
 	protocol.Want
+	kind   Kind
 	wait   Duration
 	noWait bool
 }
@@ -74,7 +108,7 @@ type Choosing struct {
 func (c *Choosing) AddFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.SortFlags = false
-	flags.Var((*Number)(&c.Count), "gpus", "take any `N` cards, all or none; 0 is for work that needs no card (default 1)")
+	c.kind.AddFlags(flags)
 	flags.Var((*Cards)(&c.Cards), "gpu", "take the cards with these `IDs`, such as 0-3,6, atlas/0 or a UUID")
 	_ = command.RegisterFlagCompletionFunc("gpu", Completing(CardIDs)) // the flag exists
 	flags.Var((*Memory)(&c.Memory), "mem", "share each card, and stay within this much of its memory, such as 8G")
@@ -90,16 +124,15 @@ func (c *Choosing) AddFlags(command *cobra.Command) {
 // Chosen checks the flags, and returns what they ask for.
 func (c *Choosing) Chosen(command *cobra.Command, lane string) (protocol.Want, error) {
 	want := c.Want
-	want.Lane, want.Cardless = lane, command.Flags().Changed("gpus") && c.Count == 0
+	kind, err := c.kind.Chosen(command.Flags())
+	want.Lane, want.Count, want.Cardless, want.Demands = lane, kind.Count, kind.Cardless, kind.Demands
 	switch flags := command.Flags(); {
-	case c.Count < 0:
-		return want, Usage("--gpus must not be negative")
+	case err != nil:
+		return want, err
 	case flags.Changed("gpu") && len(c.Cards) == 0:
 		return want, Usage("--gpu names no card")
 	case flags.Changed("box") && strings.TrimSpace(c.Box) == "":
 		return want, Usage("--box names no box")
-	case flags.Changed("gpus") && flags.Changed("gpu"):
-		return want, Usage("give --gpus or --gpu, not both")
 	case c.noWait && c.wait.Given:
 		return want, Usage("give --wait or --no-wait, not both")
 	case c.noWait || c.wait.Given:

@@ -1,9 +1,11 @@
 package commands
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/render"
@@ -12,8 +14,9 @@ import (
 
 func (a *app) checkCommand() *cobra.Command {
 	var check protocol.Check
+	var kind cli.Kind
 	command := &cobra.Command{
-		Use:   "check [--gpu ID] [--box NAME] [--mem SIZE] [--lane NAME]",
+		Use:   "check [flags]",
 		Short: "Say whether a card could be used now, and take nothing",
 		Long: `Say whether a card could be used now, and take nothing.
 
@@ -26,7 +29,11 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 			if command.Flags().Changed("box") && check.Box == "" {
 				return cli.Usage("--box names no box")
 			}
-			check.Lane = a.Config.Lane
+			want, err := kind.Chosen(command.Flags())
+			check.Lane, check.Count, check.Cardless, check.Demands = a.Config.Lane, want.Count, want.Cardless, want.Demands
+			if err := cmp.Or(err, check.Validate()); err != nil {
+				return err
+			}
 			checked, err := a.Client.Check(command.Context(), check)
 			if err != nil {
 				return err
@@ -49,10 +56,12 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 				case i < len(checked.Cards)-1:
 					cli.Say(sentence, card.Remedies...)
 				default:
-					cli.Say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+"-- ...")...)
+					cli.Say(sentence, append(card.Remedies, "wait for it:  dibs run --wait 2h "+boxFlag(check, card)+kindFlags(command.Flags())+"-- ...")...)
 				}
 			}
-			if len(checked.Cards) == 0 {
+			if checked.Reason != "" {
+				cli.Say(checked.Reason)
+			} else if len(checked.Cards) == 0 && !usable {
 				cli.Say("the first probe of the cards has not answered yet", "to see what is wrong:  dibs doctor")
 			}
 			switch err := show(a, checked, page); {
@@ -68,6 +77,7 @@ The exit code is 0 if it is free or this lane's, 75 if it is taken, and 69 if di
 	command.Flags().StringVar(&check.Card, "gpu", "", "ask about the card with this `ID` (default: any card)")
 	command.Flags().StringVar(&check.Box, "box", "", "ask about the cards of the box with this `NAME` (default: this box)")
 	command.Flags().Var((*cli.Memory)(&check.Memory), "mem", "ask about a share of this size")
+	kind.AddFlags(command.Flags())
 	cli.AddLaneFlag(command.Flags())
 	return command
 }
@@ -78,4 +88,14 @@ func boxFlag(check protocol.Check, card protocol.Card) string {
 		return ""
 	}
 	return "--box " + card.Box + " "
+}
+
+// kindFlags keeps a remedy to the cards that were asked about.
+func kindFlags(flags *pflag.FlagSet) (line string) {
+	for _, name := range []string{"gpus", "model", "min-mem", "linked", "cpus", "ram"} {
+		if flags.Changed(name) {
+			line += "--" + name + "=" + render.ShellWord(flags.Lookup(name).Value.String()) + " "
+		}
+	}
+	return line
 }

@@ -13,9 +13,9 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	var watch bool
+	var watch, groups bool
 	command := &cobra.Command{
-		Use:   "status [--watch]",
+		Use:   "status [--watch | --groups]",
 		Short: "Show every card, who has it, and the queue",
 		Args:  cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {
@@ -26,10 +26,15 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if groups {
+				return show(a, status, render.Groups(status, style()))
+			}
 			return show(a, status, render.Status(status, time.Now(), style()))
 		}),
 	}
 	command.Flags().BoolVar(&watch, "watch", false, "show it again on each change, and about once a second; with --json, one line each time")
+	command.Flags().BoolVar(&groups, "groups", false, "show which cards are well connected, and each box's cores and RAM")
+	command.MarkFlagsMutuallyExclusive("watch", "groups")
 	return command
 }
 

@@ -5,8 +5,10 @@ package keeper
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -57,6 +59,18 @@ func reap(lease.Process) <-chan child {
 		}
 	}()
 	return children
+}
+
+// reapedUse is that of all the descendants that have ended. Its peak is the largest single one's.
+func reapedUse() lease.Consumption {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage) // it then stays unknown
+	peak := lease.MiB(usage.Maxrss >> 10)
+	// macOS counts bytes, and Linux KiB.
+	if runtime.GOOS == "darwin" {
+		peak >>= 10
+	}
+	return lease.Consumption{CPU: time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), PeakRAM: peak}
 }
 
 // keepExitCode has nothing to do: only a parent can learn it.

@@ -100,3 +100,6 @@ func (offspring) resume()          {}
 func (o offspring) wait()          { _, _ = o.process.Wait() }
 
 func become([]string) {}
+
+// reapedUse is not measured here.
+func reapedUse() lease.Consumption { return lease.Consumption{} }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
@@ -38,7 +39,10 @@ func keepJob(args []string) int {
 	if err := store(result, holder.Result{Started: true, Trying: true, Movable: s.movable}); err != nil {
 		return s.giveUp(err)
 	}
-	s.Start = Start{Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes}
+	s.Start = Start{
+		Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, CPUs: order.CPUs, Cores: order.Cores,
+		Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes,
+	}
 	if argv, unready := s.prepare(order); unready != nil {
 		s.outcome, err = &Outcome{Code: 1, Failure: unready.Error()}, unready
 	} else {
@@ -149,12 +153,23 @@ func store(file *os.File, result holder.Result) error {
 	return syncData(file)
 }
 
+// used is zero for a command that could not be started.
+func (s *supervisor) used() (used lease.Consumption) {
+	if s.tree == nil {
+		return used
+	}
+	used = reapedUse()
+	used.PeakRAM, used.OutOfMemory = max(used.PeakRAM, s.gauge.peak), s.outcome.OutOfMemory
+	return used
+}
+
 // keepResult puts a job's outcome on disk. ended is zero while some of its processes live.
 func (s *supervisor) keepResult(ended time.Time) {
 	if s.result != nil && s.outcome != nil {
 		// If this fails, the lifeline still has the exit code.
 		_ = store(s.result, holder.Result{
 			Started: true, Movable: s.movable, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Failure: s.outcome.Failure, Ended: ended,
+			Used: s.used(),
 		})
 	}
 }

@@ -44,6 +44,9 @@ type Start struct {
 	Lifeline    lease.HoldID
 	Lifelines   string
 	Environment []lease.Variable
+	// CPUs is how many cores the command has asked for, and Cores are those to tie it to, if any.
+	CPUs  int
+	Cores lease.CoreSet
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration
 	KillLeftovers  bool
@@ -57,6 +60,8 @@ type Start struct {
 type Outcome struct {
 	Code     int
 	TimedOut bool
+	// OutOfMemory is as in lease.Consumption.
+	OutOfMemory bool
 	// Failure says why the command did not start, or why Code is not its own.
 	Failure string
 	// Leftovers names the descendants that keep the hold.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -139,7 +141,7 @@ func start(start Start, line lifeline, argv []string, apart bool) (pid lease.PID
 	if err := errors.Join(adoptOrphans(), holder.Mark(start.Hold, start.Lifeline)); err != nil {
 		return 0, 1, err
 	}
-	for _, v := range start.Environment {
+	for _, v := range slices.Concat(start.Environment, threadVariables(start.CPUs)) {
 		if v.Value == "" && !v.Blank {
 			err = errors.Join(err, os.Unsetenv(v.Name))
 		} else {
@@ -150,5 +152,22 @@ func start(start Start, line lifeline, argv []string, apart bool) (pid lease.PID
 		return 0, 1, fmt.Errorf("cannot set the command's environment: %w", err)
 	}
 
+	if start.Cores != "" && start.attributes != nil {
+		start.attributes.CPUs = string(start.Cores)
+	} else if start.Cores != "" {
+		defer holder.TieThread(start.Cores)()
+	}
 	return startProcess(path, argv, line, apart, start.attributes)
+}
+
+// threadVariables tell a command how many cores it has. They leave alone a number of threads that the user has chosen, and that dibs has not set for an outer command.
+func threadVariables(cpus int) []lease.Variable {
+	if cpus == 0 {
+		return nil
+	}
+	variables := []lease.Variable{{Name: "DIBS_CPUS", Value: strconv.Itoa(cpus)}}
+	if threads := os.Getenv("OMP_NUM_THREADS"); threads == "" || threads == os.Getenv("DIBS_CPUS") {
+		variables = append(variables, lease.Variable{Name: "OMP_NUM_THREADS", Value: strconv.Itoa(cpus)})
+	}
+	return variables
 }

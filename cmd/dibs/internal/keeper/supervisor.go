@@ -42,6 +42,7 @@ type supervisor struct {
 	killAt   time.Time
 	recorded holder.Record
 	entry    journalEntry
+	gauge    gauge
 
 	// result is nil unless the command is a job's. A job has no wrapper to tell.
 	result     *os.File
@@ -152,6 +153,7 @@ func (s *supervisor) note(c child) {
 		} else if c.signal != 0 {
 			s.outcome.Code, s.fatal = ExitSignal+int(c.signal), c.signal
 		}
+		s.outcome.OutOfMemory = s.killAt.IsZero() && s.gauge.outOfMemory(s.outcome.Code)
 	}
 }
 
@@ -176,6 +178,10 @@ func (s *supervisor) review() bool {
 	}
 	if (s.outcome != nil || s.childless) && len(counted) == 0 && complete {
 		return true
+	}
+	s.gauge.look(counted)
+	if s.result != nil {
+		s.gauge.sample(counted)
 	}
 	record := holder.Record{Descendants: counted, Loose: slices.ContainsFunc(counted, s.line.lostBy), Doubted: s.tree.Doubted()}
 	if record.Loose != s.recorded.Loose || !slices.Equal(counted, s.recorded.Descendants) || !slices.Equal(record.Doubted, s.recorded.Doubted) {

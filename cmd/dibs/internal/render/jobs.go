@@ -28,7 +28,7 @@ func Jobs(jobs []protocol.Job, now time.Time, style Style) string {
 func because(j protocol.Job, now time.Time) (reason string) {
 	if undecidable := j.Verdict != nil && *j.Verdict == lease.Undecidable; undecidable {
 		reason = "undecidable: " + j.Reason
-	} else if j.Counts != nil || j.State != lease.Running && j.ExitCode == nil {
+	} else if j.Counts != nil || j.State != lease.Running && j.ExitCode == nil || j.Used != nil && j.Used.OutOfMemory {
 		reason = j.Reason
 	}
 	if j.EstimatedStart != nil {
@@ -119,6 +119,8 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	line("note", j.Note)
 	line("where", where(j))
 	line("memory", amount(j.MemoryMiB))
+	line("needs", j.Words())
+	line("cores", string(j.Cores))
 	line("starts", Estimate(*cmp.Or(j.EstimatedStart, new(time.Time)), now))
 	line("after", string(j.After))
 	for _, need := range j.Needs {
@@ -134,6 +136,12 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 		line("ran for", spanOf(j, now))
 	}
 	line("ended", moment(j.Ended))
+	used := cmp.Or(j.Used, &protocol.Used{})
+	if used.CPUSeconds != nil {
+		line("CPU time", time.Duration(*used.CPUSeconds*float64(time.Second)).Round(time.Millisecond).String())
+	}
+	line("peak RAM", amount(used.PeakRAMMiB))
+	line("peak GPU", amount(used.PeakGPUMiB))
 	for _, edit := range cmp.Or(j.Edits, &lease.Edits{}).Log {
 		line("changed", fmt.Sprintf("%s by %s: %s", moment(&edit.At), edit.By, edit.What))
 	}

@@ -23,7 +23,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		if len(c.Holders) == 0 {
 			cards.add(about...)
 		}
-		explain := c.Kept || c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
+		explain := c.Kept || c.Draining != nil || c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
 		for _, h := range c.Holders {
 			cards.add(append(about, string(h.Hold), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
 			about = make([]string, len(about))
@@ -46,8 +46,16 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 	if len(status.Cards)+len(status.Cardless) > 0 {
 		page += cards.fit(style, "NAME", "PID", "HOLD", "USER").render(style)
 	}
+	if len(status.Excluded) > 0 {
+		page += Text("gpu.exclude leaves out "+strings.Join(status.Excluded, ", ")) + "\n"
+	}
+	for _, box := range status.Boxes {
+		if box.Resources.Held != (lease.Resources{}) {
+			page += resources(box)
+		}
+	}
 	if len(status.Queue) > 0 {
-		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "MEMORY", "WAITING", "STARTS", "NOTE", "BECAUSE")
+		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "MEMORY", "NEEDS", "WAITING", "STARTS", "NOTE", "BECAUSE")
 		places, hidden := map[string]int{}, 0
 		for _, box := range status.Boxes {
 			hidden += max(0, box.Queued-LongestQueue)
@@ -63,7 +71,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			if places[q.Box] > LongestQueue {
 				continue
 			}
-			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB),
+			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB), q.Words(),
 				lease.Span(now.Sub(q.Since)), Estimate(*cmp.Or(q.EstimatedStart, new(time.Time)), now), brief(q.Note), q.Reason)
 		}
 		if hidden > 0 {
@@ -139,6 +147,9 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	}
 	if share := portion(h); share != "" {
 		facts = append(facts, share)
+	}
+	if h.Resources != (lease.Resources{}) {
+		facts = append(facts, h.Amounts())
 	}
 	if h.Conflict {
 		facts = append(facts, "conflict")

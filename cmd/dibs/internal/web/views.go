@@ -150,6 +150,9 @@ func viewBox(box protocol.Box, cards []protocol.Card, now time.Time) boxView {
 	if box.Notice != "" {
 		v.Notices = append(v.Notices, box.Notice)
 	}
+	if total, held := box.Resources.Total, box.Resources.Held; held != (lease.Resources{}) {
+		v.Notices = append(v.Notices, fmt.Sprintf("%d of %d cores and %s of %s GiB of RAM are held.", held.CPUs, total.CPUs, gib(held.RAM), gib(total.RAM)))
+	}
 	for _, c := range cards {
 		if c.Box == box.Name {
 			v.Cards = append(v.Cards, viewCard(c, now))
@@ -182,6 +185,8 @@ func viewCard(c protocol.Card, now time.Time) cardView {
 	}
 	if len(c.Holders) == 0 && !strings.HasPrefix(c.Reason, "free") {
 		v.Reason = c.Reason
+	} else if c.Draining != nil {
+		v.Reason = "draining: " + c.Draining.Reason
 	}
 	if v.Doubtful || c.State == lease.CardFault {
 		v.Remedies = c.Remedies
@@ -201,6 +206,9 @@ func viewHolder(h protocol.Holder, now time.Time) holderView {
 		v.Facts = append(v.Facts, fmt.Sprintf("%s of its %s GiB", gib(*h.MemoryUsedMiB), gib(*h.MemoryMiB)))
 	} else if h.MemoryMiB != nil {
 		v.Facts = append(v.Facts, fmt.Sprintf("has %s GiB", gib(*h.MemoryMiB)))
+	}
+	if h.Resources != (lease.Resources{}) {
+		v.Facts = append(v.Facts, h.Amounts())
 	}
 	v.Facts = append(v.Facts, string(cmp.Or(h.Job, h.Hold)))
 	for flag, set := range map[string]bool{"conflict": h.Conflict, "over": h.OverMemory, "overdue": h.Overdue, "stale": h.Stale} {
@@ -248,6 +256,9 @@ func viewQueue(status protocol.Status, now time.Time) (v queueView) {
 		}
 		if q.MemoryMiB != nil {
 			row.Wants = gib(*q.MemoryMiB) + " GiB of " + row.Wants
+		}
+		if q.Demanding() {
+			row.Wants += ": " + q.Words()
 		}
 		if q.Anywhere {
 			row.Box = "anywhere"

@@ -41,12 +41,14 @@ func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 		state, reason = lease.TimedOut, fmt.Sprintf("it was ended at its time limit of %v", Limit(job))
 	case *result.ExitCode == 0:
 		state, reason = lease.Succeeded, "it exited with code 0"
+	case result.Used.OutOfMemory:
+		state, reason = lease.Failed, fmt.Sprintf("the kernel killed a process of it for lack of RAM, and it ended with code %d", *result.ExitCode)
 	case result.Signal != 0:
 		state, reason = lease.Failed, fmt.Sprintf("it was ended by signal %d (%v)", result.Signal, syscall.Signal(result.Signal))
 	default:
 		state, reason = lease.Failed, cmp.Or(result.Failure, fmt.Sprintf("it exited with code %d", *result.ExitCode))
 	}
-	job.ExitCode = result.ExitCode
+	job.ExitCode, job.Used = result.ExitCode, result.Used
 	job = job.Finish(state, reason, cmp.Or(result.Ended, now))
 	job.Again = result.Started && triesAgain(job)
 	return job
