@@ -15,6 +15,9 @@ web:
 # Read by the coordinator when it starts. After a change, run: dibs stop
 box: "" # the box's name at its first start; empty for the host name
 cards: 0 # declare this many cards, and probe nothing
+resources: # what --cpus and --ram are counted against; empty for all that the machine has
+  cpus: ""
+  ram: ""
 lease_ttl: 10s # how soon a silent box's holds turn undecidable
 log_level: info
 queue:
@@ -48,6 +51,7 @@ lab:
   cert_lifetime: 90d # certificates renew themselves
 gpu:
   probe_timeout: 30s # for one call of nvidia-smi or amd-smi
+  exclude: [] # cards that are never offered, for example [0]
   exempt: [] # programs that do not make a card busy, for example [ollama, "jupyter*"]
   idle_memory: [] # what an idle card may use, for example ["0=3G"]
 

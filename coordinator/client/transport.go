@@ -215,12 +215,14 @@ func (c *Client) call(ctx context.Context, route protocol.Route, request, reply 
 func (c *Client) attempt(ctx context.Context, route protocol.Route, exchange func() error) error {
 	// A client that has been idle may remember a coordinator that has gone since. Then nothing was sent, so try again.
 	// A call that was cut off may have been carried out, so it is repeated only where that is harmless.
+	// A crowded coordinator closes idle connections, and may do so just as a call is sent, several times in a row.
+	const mostTries = 4
 	terms, _ := route.Terms()
-	for retried := false; ; retried = true {
+	for try := 1; ; try++ {
 		if err := c.Connect(ctx); err != nil {
 			return err
 		}
-		if err := exchange(); retried || !noCoordinator(err) && (!terms.Repeatable || !cutOff(err)) {
+		if err := exchange(); try == mostTries || !noCoordinator(err) && (!terms.Repeatable || !cutOff(err)) {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@
 package hardware
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +35,9 @@ func TestHardware(t *testing.T) {
 		{"shares are attributed", (*rig).attributesShares},
 		{"a killed wrapper keeps the card", (*rig).outlastsItsWrapper},
 		{"work by hand is not joined in silence", (*rig).seesWorkByHand},
+		{"a card is chosen by its kind", (*rig).choosesByKind},
+		{"a job has its cores, and its use is measured", (*rig).measuresAJob},
+		{"a command with no card sees none", (*rig).hidesTheCards},
 		{"how long memory lingers", (*rig).timesLingering},
 		{"how long a probe takes", (*rig).timesProbes},
 	} {
@@ -167,6 +171,40 @@ func (r *rig) seesWorkByHand() {
 	r.Reserve("--for", "1h", "--gpu", r.uuid())
 	r.stranger("notebook", plenty).ready()
 	r.Dibs(0, "run", "--gpu", r.uuid(), "--", "true").Says(harness.BesideWork)
+}
+
+func (r *rig) choosesByKind() {
+	card := r.cards[0]
+	size := lease.Reading{Total: card.MemoryTotalMiB}.Size()
+	r.T.Logf("%s reports %s, and is taken for one of %s\n%s", *card.Name, *card.MemoryTotalMiB, size.Round(), r.Dibs(0, "status", "--groups").Stdout())
+	r.Dibs(0, "run", "--gpu", r.uuid(), "--model", strings.ToLower(*card.Name), "--min-mem", size.String(), "--", "true")
+	r.Dibs(harness.ExitUsage, "run", "--gpu", r.uuid(), "--min-mem", (size + 1024).String(), "--", "true").Says(*card.Name)
+	if card.Cores == "" {
+		r.T.Log("NOT SHOWN: nvidia-smi topo -m names no cores near the card")
+	} else {
+		harness.Contains(r.T, r.smi("topo", "-m"), string(card.Cores))
+	}
+}
+
+func (r *rig) measuresAJob() {
+	id := strings.TrimSpace(r.Dibs(0, slices.Concat([]string{"submit", "--gpu", r.uuid(), "--cpus", "1", "--"}, r.workerArgs("job", plenty))...).Stdout())
+	var facts workerFacts
+	r.Await("the job has computed", func() bool { return json.Unmarshal([]byte(r.Read("jobs/job.ready")), &facts) == nil })
+	harness.Equal(r.T, "its cores", lease.CoreSet(holder.AttributesOf(facts.PID).CPUs), r.Show(id).Cores)
+	attributed := r.listsWithMemory(facts.PID)
+	r.awaitFirst("a probe has seen it", func(c protocol.Card) bool {
+		return usedOf(c) >= plenty && (!attributed || c.Holders[0].MemoryUsedMiB != nil)
+	})
+	r.End("job")
+	used := r.AwaitJob(id, lease.Succeeded).Used
+	r.T.Logf("MEASURED\n%s", r.Dibs(0, "show", id).Stdout())
+	harness.Equal(r.T, "that its CPU time and RAM are known", *used.CPUSeconds > 0.1 && *used.PeakRAMMiB > 50, true)
+	harness.Equal(r.T, "that its GPU memory is known", used.PeakGPUMiB != nil && *used.PeakGPUMiB >= plenty, attributed)
+}
+
+func (r *rig) hidesTheCards() {
+	seen := r.Dibs(0, "run", "--gpus", "0", "--", *python, "-c", "import torch; print(torch.cuda.device_count())").Stdout()
+	harness.Equal(r.T, "the number of devices", seen, "0\n")
 }
 
 func (r *rig) timesLingering() {
