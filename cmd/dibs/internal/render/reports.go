@@ -216,6 +216,9 @@ func History(history protocol.History, style Style) string {
 	t := newTable(6, "ENDED", "HOLD", "CARDS", "LANE", "USER", "FOR", "HOW", "EXIT", "WHAT", "NOTE")
 	for _, e := range history.Holds {
 		kind := strings.TrimSpace(string(e.Kind) + " " + e.Program)
+		if e.Job != "" {
+			kind += ", " + string(e.Job)
+		}
 		if e.DespiteBusy {
 			kind += ", despite busy"
 		}
