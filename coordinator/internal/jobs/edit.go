@@ -58,7 +58,8 @@ func (m *Manager) draftEdit(v *state.View, e *Errand) (*submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, r := e.Change, &entry.Job.Hold.Request
+	b := &submission{who: peer.Peer{User: entry.Job.Hold.User}, entry: entry, Submit: &protocol.Submit{Dir: entry.Job.Spec.Dir}}
+	c, r := e.Change, &b.entry.Job.Hold.Request
 	r.Priority, r.Note, r.Paused = *cmp.Or(c.Priority, &r.Priority), *cmp.Or(c.Note, &r.Note), *cmp.Or(c.Paused, &r.Paused)
 	r.Memory, r.DespiteBusy = *cmp.Or(c.Memory, &r.Memory), *cmp.Or(c.DespiteBusy, &r.DespiteBusy)
 	r.Timeout, r.Grace = *cmp.Or(c.Timeout, new(life.Limit(entry.Job))), 0
@@ -69,15 +70,17 @@ func (m *Manager) draftEdit(v *state.View, e *Errand) (*submission, error) {
 		r.Array = new(*r.Array)
 		r.Array.MaxRunning = *cmp.Or(c.MaxRunning, &r.Array.MaxRunning)
 	}
-	b := &submission{who: peer.Peer{User: r.User}, entry: entry, Submit: &protocol.Submit{Dir: entry.Job.Spec.Dir}}
 	b.Box, b.Cards, b.Anywhere = c.Box, c.Cards, c.Anywhere
 	boxes := boxesOf(v, entry)
 	if c.Box == "" && !c.Anywhere && !strings.Contains(strings.Join(c.Cards, ""), "/") {
-		b.Anywhere = len(boxes) > 1 && len(c.Cards) == 0
-		if len(boxes) == 1 {
+		// Its demands may have left only one box, where new ones would suit others.
+		free := *cmp.Or(entry.Anywhere, &entry.Job.Spec.Anywhere) && entry.Job.Origin == v.Name
+		b.Anywhere = (len(boxes) > 1 || free) && len(c.Cards) == 0
+		if len(boxes) == 1 && !b.Anywhere {
 			b.Box = v.NameOf(boxes[0])
 		}
 	}
+	b.entry.Anywhere = &b.Anywhere
 	r.Demands = c.Apply(r.Demands)
 	switch {
 	case r.All:
@@ -140,7 +143,7 @@ func (m *Manager) edit(tx *state.Tx, e *Errand, drafted spool.Entry) (changed bo
 	}
 	*r = life.Edited(*r, drafted.Job.Hold.Request)
 	if e.Change.Chooses() {
-		r.Among, entry.Here, entry.Boxes = drafted.Job.Hold.Among, drafted.Here, drafted.Boxes
+		r.Among, entry.Here, entry.Boxes, entry.Anywhere = drafted.Job.Hold.Among, drafted.Here, drafted.Boxes, drafted.Anywhere
 	}
 	what := describeEdit(tx.View, old, entry)
 	if what == "" {

@@ -61,8 +61,10 @@ type Entry struct {
 	// Follows is the attempt that this box made this one from.
 	Follows lease.HoldID `json:"follows,omitempty"`
 	// These are an array's. Boxes may take its tasks; with none, this box runs them. Forgiven counts the failures from before its last retry.
-	Boxes    []lease.BoxID `json:"boxes,omitempty"`
-	Forgiven int           `json:"forgiven,omitempty"`
+	Boxes []lease.BoxID `json:"boxes,omitempty"`
+	// Anywhere takes the place of the spec's, once an update has chosen boxes.
+	Anywhere *bool `json:"anywhere,omitempty"`
+	Forgiven int   `json:"forgiven,omitempty"`
 }
 
 // Spool is a private folder. Calls for different jobs may be made at the same time.
