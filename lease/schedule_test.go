@@ -23,7 +23,9 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //	hold ID CARD,... [undecidable|dead] [lane=L] [user=U] [deadline=DUR] [in=HOLD] [pid]
 //	wait ID [gpus=N] [gpu=CARD,...] [lane=L] [user=U] [priority=N] [stopped|absent|returning] [despite] [pid] [for=DUR] [within=HOLD] [job] [after=JOB]
 //	foreign [silent]
-//	drain
+//	drain [card=CARD]
+//	link sys|node|phb|pxb|pix|nv CARD,...
+//	box [cpus=N] [ram=GIB] [cores=SET]
 //	fair [head=ID]
 //	had USER LANE DUR [ago=DUR]
 //	limit user|lane N [name=NAME]
@@ -31,6 +33,9 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 // A hold or a wait may have from=BOX, uid=ID where that is not the user's name, and mem=GIB. Holds are 5h old, unless they have age=DUR.
 // A hold may have left=DUR until its time limit, conflict, or elsewhere, and a wait timeout=DUR, with a grace of 10s.
 // A card may have size=GIB, pooled, and uses=WHOSE:GIB,... where WHOSE is a hold, unseen, or a process outside dibs that is old (outside) or new (recent).
+// It may also have name=WORD_WORD, total=MIB, node=N and cores=SET. A link joins each two of its cards, in place of any earlier link.
+// A hold or a wait may have cpus=N and ram=GIB, and a hold cores=SET. A hold with no card has - for its cards, and such a wait is cardless.
+// A wait may have model=MODEL,..., min=GIB, linked, all, and elsewhere if another box keeps cards for it.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(files) == 0 {
@@ -56,7 +61,10 @@ func TestTranscripts(t *testing.T) {
 func describe(plan lease.Plan) string {
 	var lines []string
 	for _, h := range plan.Grants {
-		line := fmt.Sprintf("grant %s %s", h.ID, lease.CardIDs(h.Cards))
+		line := strings.TrimSpace(fmt.Sprintf("grant %s %s", h.ID, lease.CardIDs(h.Cards)))
+		if h.Cores != "" {
+			line += " on cores " + string(h.Cores)
+		}
 		if h.Portion > 0 {
 			line += fmt.Sprintf(" (%s)", h.Portion)
 		}
@@ -134,7 +142,15 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 				s.Silence = "atlas is silent"
 			}
 		case "drain":
-			s.Drain.Reason = "root stopped new grants"
+			if index := w.text("card", ""); index != "" {
+				s.DrainedCards = map[lease.CardKey]lease.Explanation{card(index).Key: {Reason: "its fan rattles"}}
+			} else {
+				s.Drain.Reason = "root stopped new grants"
+			}
+		case "link":
+			join(s.Slots, links[w[1]], strings.Split(w[2], ",")...)
+		case "box":
+			s.Cores, s.RAM, s.CoreSet = w.number("cpus"), w.gib("ram"), lease.CoreSet(w.text("cores", ""))
 		case "card":
 			s.Slots = append(s.Slots, parseSlot(w))
 		case "fair":
@@ -162,9 +178,32 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 	return s
 }
 
+var links = map[string]lease.Link{
+	"sys": lease.AcrossNodes, "node": lease.WithinNode, "phb": lease.HostBridge, "pxb": lease.Switches, "pix": lease.OneSwitch, "nv": lease.NVLink,
+}
+
+func join(slots []lease.Slot, link lease.Link, indices ...string) {
+	for i := range slots {
+		slot := &slots[i]
+		if !slices.Contains(indices, slot.Card.Index) {
+			continue
+		}
+		if slot.Wiring.Links == nil {
+			slot.Wiring.Links = map[lease.CardKey]lease.Link{}
+		}
+		for _, other := range indices {
+			if other != slot.Card.Index {
+				slot.Wiring.Links[card(other).Key] = link
+			}
+		}
+	}
+}
+
 func parseSlot(w words) lease.Slot {
 	probed := now.Add(-w.duration("probed"))
 	slot := lease.Slot{Card: card(w[1]), Reading: lease.Reading{Began: probed, Taken: probed, Lag: w.duration("lag"), Unexplained: lease.MiB(w.number("memory"))}}
+	slot.Card.Name = strings.ReplaceAll(w.text("name", ""), "_", " ")
+	slot.Wiring = lease.Wiring{Node: w.text("node", ""), Cores: lease.CoreSet(w.text("cores", ""))}
 	if w.has("unprobed") {
 		slot.Card.Vendor, slot.Card.Key = lease.Unprobed, lease.CardKey("unprobed-"+w[1])
 	}
@@ -177,7 +216,7 @@ func parseSlot(w words) lease.Slot {
 	if use := w.text("use", ""); use != "" {
 		slot.Reading.Uses = []lease.Use{{PID: 4120, Program: "python", Hold: lease.HoldID(strings.Trim(use, "-"))}}
 	}
-	if size := w.gib("size"); size > 0 {
+	if size := w.gib("size") + lease.MiB(w.number("total")); size > 0 {
 		slot.Reading.Total, slot.Reading.Used, slot.Reading.Pooled = &size, new(slot.Reading.Unexplained), w.has("pooled")
 	}
 	for use := range strings.FieldsFuncSeq(w.text("uses", ""), func(r rune) bool { return r == ',' }) {
@@ -208,6 +247,7 @@ func parseRequest(w words) lease.Request {
 	if r.Memory, r.Timeout = w.gib("mem"), w.duration("timeout"); r.Timeout > 0 {
 		r.Grace = 10 * time.Second
 	}
+	r.Resources = lease.Resources{CPUs: w.number("cpus"), RAM: w.gib("ram")}
 	if w.has("pid") {
 		r.Kind, r.Holder = lease.Reservation, lease.Process{PID: 4120}
 	}
@@ -219,6 +259,10 @@ func parseHold(w words) lease.Held {
 	for index := range strings.SplitSeq(w[2], ",") {
 		h.Cards = append(h.Cards, card(index))
 	}
+	if w[2] == "-" {
+		h.Cards, h.Cardless = nil, true
+	}
+	h.Cores = lease.CoreSet(w.text("cores", ""))
 	if age := w.duration("age"); age > 0 {
 		h.Granted = now.Add(-age)
 	}
@@ -241,6 +285,8 @@ func parseWaiter(w words, order int) lease.Waiter {
 	waiter := lease.Waiter{Request: parseRequest(w), Presence: lease.Present}
 	waiter.Order, waiter.Since, waiter.Count, waiter.Priority = int64(order), now.Add(-max(time.Second, w.duration("age"))), w.number("gpus"), w.number("priority")
 	waiter.DespiteBusy, waiter.Within = w.has("despite"), lease.HoldID(w.text("within", ""))
+	waiter.Model, waiter.MinMemory, waiter.Linked, waiter.All = w.text("model", ""), w.gib("min"), w.has("linked"), w.has("all")
+	waiter.Cardless, waiter.Elsewhere = w.has("cardless"), w.has("elsewhere")
 	if waiter.For = w.duration("for"); waiter.For > 0 {
 		waiter.Kind = lease.Reservation
 	}

@@ -73,10 +73,11 @@ type option struct {
 	*spot
 	kind       kind
 	reluctance int
-	// island is how many of the options NVLink joins it to, with itself.
-	island int
+	// island is how many of the options NVLink joins it to, and alike how many are of its kind. Both count itself.
+	island, alike int
 
-	taken bool
+	// familiar says that the set has a card of its kind.
+	taken, familiar bool
 	// These are about its links to the set.
 	nvlinked           bool
 	farthest, distance int
@@ -99,23 +100,30 @@ func (r *Request) optionsOf(spots []*spot) []option {
 			options[slices.Index(spots, s)].island = len(island)
 		}
 	}
+	for i := range options {
+		for _, other := range options {
+			if other.kind == options[i].kind {
+				options[i].alike++
+			}
+		}
+	}
 	return options
 }
 
 // grow adds to seeds the card that suits them best, until there are enough.
 func (r *Request) grow(options []option, seeds []*spot, needs int) (set []*spot) {
-	model := seeds[0].kind()
 	// merit has the shape of a score, but is that of one more card.
 	merit := func(o *option) score {
 		s := score{islands: -min(o.island, needs-len(set)), farthest: o.farthest, distance: o.distance, reluctance: o.reluctance}
 		if o.nvlinked {
 			s.islands = math.MinInt
 		}
-		if o.kind != model {
-			s.models = 1
+		if !o.familiar {
+			// A further model had best supply all the cards that are lacking.
+			s.models = 1 + max(0, needs-len(set)-o.alike)
 		}
 		if r.Linked && !o.nvlinked {
-			s.models = 2
+			s.models = math.MaxInt
 		}
 		if r.MinMemory > 0 {
 			s.size = o.kind.size
@@ -139,6 +147,7 @@ func (r *Request) grow(options []option, seeds []*spot, needs int) (set []*spot)
 		for i := range options {
 			if o := &options[i]; !o.taken {
 				closeness := o.closeness(next.spot)
+				o.familiar = o.familiar || o.kind == next.kind
 				o.nvlinked, o.farthest, o.distance = o.nvlinked || closeness >= 2*int(NVLink), max(o.farthest, -closeness), o.distance-closeness
 			}
 		}

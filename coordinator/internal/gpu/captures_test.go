@@ -40,6 +40,10 @@ func TestCaptures(t *testing.T) {
 					if r.Fault != "" || r.Total == nil || r.Used == nil || slot.Card.UUID == "" || slot.Card.Name == "" {
 						t.Errorf("a card is not fully read: %+v", slot)
 					}
+					// Each capture has one GPU, and on Windows the tool fails or names no cores.
+					if w := slot.Wiring; len(w.Links) > 0 || len(w.Cores.List()) > 0 != strings.HasPrefix(filepath.Base(file), "linux") || w.Node != "" && w.Node != "0" {
+						t.Errorf("a card's wiring is misread: %+v", w)
+					}
 					state := "free"
 					if len(r.Uses) > 0 || r.Unexplained > 0 {
 						state = "busy"

@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"slices"
@@ -34,8 +35,8 @@ func parseTopology(out string) matrix {
 	var indices []int
 	var table [][]string
 	for line := range strings.Lines(out) {
-		cells := strings.Fields(line)
-		if len(cells) == 0 || !slices.Contains(cells, "X") {
+		cells := strings.Split(strings.ReplaceAll(strings.TrimSpace(line), " ", ""), "\t")
+		if !slices.Contains(cells, "X") {
 			continue
 		}
 		if label := gpuLabel.FindStringSubmatch(cells[0]); label != nil {
@@ -56,8 +57,8 @@ func parseTopology(out string) matrix {
 		if len(affinities) > 0 && numberList.MatchString(affinities[0]) {
 			row.cores = lease.CoreSet(affinities[0])
 		}
-		if len(affinities) > 1 && numberList.MatchString(affinities[1]) {
-			row.node = affinities[1]
+		if node := cmp.Or(affinities[min(1, len(affinities)):]...); numberList.MatchString(node) {
+			row.node = node
 		}
 		t[indices[i]] = row
 	}

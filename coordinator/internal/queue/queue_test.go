@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// The command line can still choose another seed.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "1500")
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "3000")
 	os.Exit(m.Run())
 }
 
@@ -36,6 +36,33 @@ func someRequest(t *rapid.T, cards int) lease.Request {
 		r.Count = min(one(t, 1, 1, 2, 4), cards)
 	}
 	return r
+}
+
+// demand is for half the boxes. The others would seldom fill up if all requests were choosy.
+func demand(t *rapid.T, r *lease.Request) {
+	resources := lease.Resources{CPUs: one(t, 0, 1, 3, 6), RAM: one[lease.MiB](t, 0, 0, 10, 40) << 10}
+	r.Demands = one(t, lease.Demands{}, lease.Demands{}, lease.Demands{Model: "a100"}, lease.Demands{MinMemory: 40 << 10}, lease.Demands{Linked: true}, lease.Demands{All: true})
+	if r.All {
+		r.Count, r.Named = 0, nil
+	}
+	if one(t, false, false, false, true) {
+		r.Cardless, r.Count, r.Named, r.Memory, r.Demands = true, 0, nil, 0, lease.Demands{}
+	}
+	r.Resources = resources
+}
+
+// equip gives a box cores, RAM, and pairs of cards of two models.
+func equip(t *rapid.T, s *lease.Snapshot) {
+	s.Cores, s.RAM = one(t, 8, 32), 64<<10
+	for i := range s.Slots {
+		if slot := &s.Slots[i]; i%4 < 2 {
+			slot.Card.Name, slot.Reading.Total = "A100", new(lease.MiB(40960))
+			slot.Wiring.Links = map[lease.CardKey]lease.Link{lease.CardKey(fmt.Sprint(i ^ 1)): lease.NVLink}
+		}
+	}
+	for i := range s.Holds {
+		s.Holds[i].Resources = one(t, lease.Resources{}, lease.Resources{CPUs: 1}, lease.Resources{CPUs: 3, RAM: 30 << 10})
+	}
 }
 
 // someBox has a long queue of a few kinds of request.
@@ -58,14 +85,26 @@ func someBox(t *rapid.T) (s lease.Snapshot) {
 	if one(t, true, false, false, false) {
 		s.Policy.Lanes = []lease.Limit{{Cards: 2}}
 	}
+	demanding := one(t, false, true)
+	if demanding {
+		equip(t, &s)
+	}
 	for range rapid.IntRange(1, 8).Draw(t, "bursts") {
 		like, presence := someRequest(t, len(s.Slots)), one(t, lease.Present, lease.Present, lease.Returning, lease.Absent)
 		burst := one(t, 1, 3, 40)
 		if like.Kind == lease.Run {
 			burst = 1
 		}
+		if demanding {
+			demand(t, &like)
+		}
+		// Of these jobs, this box keeps cards for one at most.
+		favoured := one(t, -1, 0, 1)
+		if demanding && like.Kind == lease.JobKind && like.Named == nil && one(t, false, true) {
+			like.Among = []lease.BoxID{"atlas", "borg"}
+		}
 		for i := range burst {
-			w := lease.Waiter{Request: like, Presence: presence}
+			w := lease.Waiter{Request: like, Presence: presence, Elsewhere: like.Gathers() && i != favoured}
 			w.ID, w.Order = lease.HoldID(fmt.Sprintf("%012d", len(s.Queue))), int64(len(s.Queue))
 			if i%7 == 5 {
 				w.Presence = lease.Absent
@@ -81,6 +120,9 @@ func planFront(s lease.Snapshot, depth int) Plan {
 	f := Front{Box: "atlas", Depth: depth, Waiter: func(r *lease.Request) lease.Waiter { return waiters[r.ID] }}
 	for _, w := range s.Queue {
 		requests[w.ID], waiters[w.ID], f.Queue = w.Request, w, f.Queue.with(&w.Request)
+		if w.Gathers() && !w.Elsewhere {
+			f.Also = append(f.Also, &w.Request)
+		}
 	}
 	return New(requests).Schedule(s, f, now)
 }

@@ -54,17 +54,19 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 			plan = v.PlanOf(box.ID, state.Question{Asked: asks[box.ID]})
 		}
 		cards := plan.Cards()
+		slots := slotsOf(cards)
+		request := lease.Request{Box: v.Self, Target: box.ID, Count: c.Count, Cardless: c.Cardless, Memory: c.Memory, Demands: c.Demands}
 		if c.Card != "" {
 			wanted, err := catalog.Find(c.Card)
 			if err != nil {
 				return err
 			}
+			request.Named = []lease.CardKey{wanted.Key}
 			cards = slices.DeleteFunc(cards, func(card lease.CardStatus) bool { return card.Card.Key != wanted.Key })
 		}
-		request := lease.Request{Box: v.Self, Target: box.ID, Count: c.Count, Cardless: c.Cardless, Memory: c.Memory, Demands: c.Demands}
 		reason := lease.CannotFeed(request, v.ResourcesAt(box.ID))
 		if !catalog.Partial {
-			reason = cmp.Or(lease.CannotMeet(request, slotsOf(cards), lease.Policy{}), reason)
+			reason = cmp.Or(lease.CannotMeet(request, slots, lease.Policy{}), reason)
 		}
 		if reason != "" {
 			return protocol.Errorf(protocol.Impossible, "%s", reason)

@@ -38,7 +38,8 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		plan, wait := reasons.Locate(&request)
 		job.Reason, _ = jobs.Explain(v, plan, wait)
 		if wait != nil {
-			start = plan.Start(*wait)
+			// The plan knows how many cards "all" are.
+			start, job.Hold.Count = plan.Start(*wait), wait.Request.Count
 		}
 	case held && jobs.IsJobs(h.Request, job):
 		judgement := r.engine.Holds.Held(v, h).Judgement

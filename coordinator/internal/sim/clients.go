@@ -93,7 +93,18 @@ func (c *client) want() protocol.Want {
 	if c.chance(0.2) {
 		want.Wait = new(pick(c.world, 0, c.upTo(time.Second)))
 	}
+	if c.demanding && c.chance(0.5) {
+		want.CPUs = 1 + c.random.IntN(cores)
+	}
 	return want
+}
+
+// anywhere lets any box take a job.
+func (c *client) anywhere(request *protocol.Submit) {
+	request.Anywhere, request.Box = true, ""
+	if !c.demanding {
+		request.Count = 1
+	}
 }
 
 // acquire returns nil if the client is refused, gives up, or is interrupted.
@@ -120,9 +131,9 @@ func keysOf(cards []lease.Card) (keys []lease.CardKey) {
 }
 
 func (c *client) run() {
-	keeper := c.spawn()
-	if grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Run, Holder: keeper.Process, Want: c.want()}); grant != nil {
-		command := c.work(c.id, keeper, keysOf(grant.Cards))
+	keeper, want := c.spawn(), c.want()
+	if grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Run, Holder: keeper.Process, Want: want}); grant != nil {
+		command := c.work(c.id, keeper, keysOf(grant.Cards), want.CPUs)
 		c.sleep(c.workTime())
 		c.exit(command)
 	}
@@ -136,11 +147,12 @@ func (c *client) run() {
 
 // reserve works by hand until the deadline at the latest, and then releases from any box, or forces.
 func (c *client) reserve() {
-	grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Reservation, For: 3 * time.Second, Want: c.want()})
+	want := c.want()
+	grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Reservation, For: 3 * time.Second, Want: want})
 	if grant == nil || time.Until(grant.Deadline) <= time.Millisecond {
 		return
 	}
-	command := c.work(c.id, nil, keysOf(grant.Cards))
+	command := c.work(c.id, nil, keysOf(grant.Cards), want.CPUs)
 	c.sleep(min(c.workTime(), time.Until(grant.Deadline)-time.Millisecond))
 	c.exit(command)
 
@@ -173,7 +185,7 @@ func (c *client) submit() {
 	request := protocol.Submit{ID: c.id, Command: []string{"work"}, Dir: "/", Want: c.want()}
 	job := &submitted{id: c.id, mayNotRun: request.Wait != nil}
 	if c.chance(0.4) {
-		request.Anywhere, request.Box, request.Count = true, "", 1
+		c.anywhere(&request)
 	}
 	if len(c.jobs) > 0 && c.chance(0.2) {
 		request.After, job.mayNotRun = string(pick(c.world, c.jobs...).id), true

@@ -82,7 +82,10 @@ func (k *keeper) Start(ctx context.Context, order holder.Order) {
 	if k.job.Origin != c.name {
 		c.note(RemoteJobStarted, string(order.Hold))
 	}
-	command := c.work(order.Hold, k.process, cardsIn(order))
+	if k.job.Spec.Anywhere && len(cardsIn(order)) > 1 {
+		c.note(Gathered, string(order.Hold))
+	}
+	command := c.work(order.Hold, k.process, cardsIn(order), k.job.Hold.CPUs)
 	code := c.beginAttempt(k.job, command)
 	end := func(code int, terminated bool) {
 		if command.alive() && k.process.alive() {

@@ -3,7 +3,9 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -12,12 +14,17 @@ import (
 	"github.com/dibs-gpu/dibs/lease/holder"
 )
 
+// cores is how many each box has.
+const cores = 2
+
 // machine is a box: what outlasts its coordinators.
 type machine struct {
 	*world
 	name  string
 	id    lease.BoxID
 	cards int
+	// coresInUse sums what the commands on its cards, and its own with no card, have asked for.
+	coresInUse int
 	// probed is false of one whose cards are declared.
 	probed      bool
 	coordinator *coordinator
@@ -81,7 +88,18 @@ func (m *machine) exit(p *process) {
 }
 
 // work starts a command on cards, which is what the checks are about. It is the keeper's child, if there is a keeper.
-func (m *machine) work(id lease.HoldID, keeper *process, cards []lease.CardKey) *process {
+func (m *machine) work(id lease.HoldID, keeper *process, cards []lease.CardKey, cpus int) *process {
+	granter := m
+	if len(cards) > 0 {
+		granter = m.machineWith(cards[0])
+	}
+	if cpus > 0 {
+		m.note(CoresTaken, string(id))
+	}
+	granter.coresInUse += cpus
+	if granter.coresInUse > cores {
+		m.violated("with %s, the holders of %s have more cores than it has", string(id), granter.name)
+	}
 	for _, card := range cards {
 		if other := m.users[card]; other != "" {
 			m.violated("%s has two holders: %s and %s", string(card), string(other), string(id))
@@ -90,6 +108,7 @@ func (m *machine) work(id lease.HoldID, keeper *process, cards []lease.CardKey) 
 	}
 	command := m.spawn()
 	command.onExit = func() {
+		granter.coresInUse -= cpus
 		for _, card := range cards {
 			delete(m.users, card)
 		}
@@ -100,6 +119,10 @@ func (m *machine) work(id lease.HoldID, keeper *process, cards []lease.CardKey) 
 		m.mu.Unlock()
 	}
 	return command
+}
+
+func (w *world) machineWith(card lease.CardKey) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return strings.HasPrefix(string(card), m.name) })]
 }
 
 func (m *machine) reboot() {

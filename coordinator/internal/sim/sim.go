@@ -2,7 +2,8 @@
 // over stand-ins for the clock, processes, files, probes and the store's client.
 //
 // A seed decides everything: the lab, its work, its faults, and which goroutine goes next. So a failure repeats.
-// The checks are that no card has two holders, that each attempt starts once, that an array skips no task and keeps to its limit, and that every card comes back.
+// The checks are that no card has two holders, that holders have no more cores than their box, that each attempt starts once,
+// that an array skips no task and keeps to its limit, and that every card comes back.
 package sim
 
 import (
@@ -66,6 +67,8 @@ const (
 	AttemptStarted   Event = "later attempt"
 	Retry            Event = "retry by hand"
 	Update           Event = "update"
+	CoresTaken       Event = "command with cores of its own"
+	Gathered         Event = "job with several cards of any box"
 )
 
 // world is one schedule.
@@ -78,6 +81,8 @@ type world struct {
 	// flakiness is the chance that a call goes wrong, until the lab is mended.
 	flakiness float64
 	mended    bool
+	// demanding says that clients may ask for cores, and for several cards of any box.
+	demanding bool
 	// Until these times the store is full, and its commits are slow.
 	fullUntil, slowUntil time.Time
 
@@ -103,6 +108,8 @@ func Run(seed uint64, log io.Writer) Outcome {
 		attempts: map[lease.HoldID][]*process{},
 		Outcome:  Outcome{Counts: map[Event]int{}},
 	}
+	// The seeds that once failed are multiples of three. A further choice would have them play something else.
+	w.demanding = seed%3 != 0
 	w.flakiness = pick(w, 0, 0.01, 0.04)
 	for _, name := range []string{"atlas", "borg", "cray"}[:pick(w, 1, 2, 2, 3, 3)] {
 		w.machines = append(w.machines, newMachine(w, name))

@@ -67,6 +67,7 @@ func TestSchedules(t *testing.T) {
 		sim.Crash, sim.Reboot, sim.Restart, sim.Partition, sim.Restore, sim.LostReply, sim.Delay, sim.LateCommit, sim.DiskError,
 		sim.KilledKeeper, sim.EarlyDeath, sim.Blindness, sim.Cancel, sim.RefusedJob, sim.FullStore, sim.Shortage, sim.UnreadFile, sim.StuckProc, sim.SlowDisk,
 		sim.RunStarted, sim.JobStarted, sim.RemoteRunStarted, sim.RemoteJobStarted, sim.TaskStarted, sim.AttemptStarted, sim.Retry, sim.Update,
+		sim.CoresTaken, sim.Gathered,
 	} {
 		if counts[event] == 0 && *schedules >= 100 {
 			t.Errorf("no schedule had a %s", event)

@@ -30,7 +30,7 @@ func (c *client) sweep() {
 	request := protocol.Submit{ID: c.id, Command: []string{pick(c.world, "work", flakyCommand)}, Dir: "/", Want: c.want(), Retries: c.random.IntN(3)}
 	request.Wait = nil
 	if c.chance(0.5) {
-		request.Anywhere, request.Box, request.Count = true, "", 1
+		c.anywhere(&request)
 	}
 	if c.chance(0.2) {
 		request.Cardless, request.Count = true, 0

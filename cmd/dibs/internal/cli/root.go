@@ -22,9 +22,14 @@ func (a *App) Root() *cobra.Command {
   dibs run -- python train.py
 
 waits for a card, runs the command, and gives the card back.`,
-		SilenceErrors:    true,
-		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		// Cobra would look for flags that exclude each other only after this.
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			err := command.ValidateFlagGroups()
+			a.parsed = err == nil
+			return err
+		},
 	}
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print reports and errors as JSON")
 	root.SetFlagErrorFunc(explainFlag)

@@ -19,6 +19,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Short: "Show every card, who has it, and the queue",
 		Args:  cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {
+			if watch && groups {
+				return cli.Usage("give --watch or --groups, not both")
+			}
 			if watch {
 				return a.watchStatus(command.Context())
 			}
@@ -34,7 +37,6 @@ func (a *app) statusCommand() *cobra.Command {
 	}
 	command.Flags().BoolVar(&watch, "watch", false, "show it again on each change, and about once a second; with --json, one line each time")
 	command.Flags().BoolVar(&groups, "groups", false, "show which cards are well connected, and each box's cores and RAM")
-	command.MarkFlagsMutuallyExclusive("watch", "groups")
 	return command
 }
 

@@ -24,6 +24,7 @@ while [ -e slow ]; do sleep 0.01; done
 case $1 in
 --query-gpu=*) cat gpus ;;
 --query-compute-apps=*) cat apps ;;
+topo) [ ! -e topo ] || cat topo ;;
 esac
 kind=${1%%=*}
 while [ -e "stall$kind" ]; do : >stalled; sleep 0.01; done
