@@ -50,6 +50,7 @@ type Config struct {
 	Jobs         Jobs
 	Sharing      Sharing
 	Webhook      Webhook
+	Agents       Agents
 
 	// Files are the config files that were read.
 	Files []string
@@ -78,7 +79,7 @@ func Load(flags *pflag.FlagSet) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	c := Config{Home: home}
+	c := Config{Home: home, Agents: Agents{Guard: anyInstalled(home)}}
 	if c.Files, err = findFiles(home); err != nil {
 		return Config{}, err
 	}
