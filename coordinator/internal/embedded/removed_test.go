@@ -32,10 +32,10 @@ func TestRemovedMemberFailsOnlyTheCall(t *testing.T) {
 	port := listen()
 	s.Serve(listen(), port)
 	local := s.NewClient()
-	defer local.Close()
+	defer func() { _ = local.Close() }()
 	remote, err := grpc.NewClient(port.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(err)
-	defer remote.Close()
+	defer func() { _ = remote.Close() }()
 
 	// This is the first of the steps in which etcd applies a removal.
 	s.etcd.Server.Cluster().(*membership.RaftCluster).RemoveMember(s.etcd.Server.MemberID(), membership.ApplyBoth)

@@ -88,7 +88,8 @@ func TestUpgradedBoxKeepsADrainedCardThatTheReleasedOneKnowsNothingOf(t *testing
 	atlas.AwaitState(1, lease.CardFree)
 	harness.Contains(t, atlas.Card(0).Reason, "new fan")
 	borg.Gets("--box atlas", "atlas/1")
-	borg.Line(harness.ExitNotNow, "run --no-wait --gpu atlas/0 -- true")
+	// The released box takes the card for free, and so the lack of a grant for silence.
+	borg.Line(harness.ExitCannotDecide, "run --no-wait --gpu atlas/0 -- true")
 
 	atlas.Line(0, "stop")
 	harness.Contains(t, atlas.Serve().AwaitCard("atlas/0", lease.CardDraining).Reason, "new fan")
