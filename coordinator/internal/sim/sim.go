@@ -108,7 +108,7 @@ func Run(seed uint64, log io.Writer) Outcome {
 		attempts: map[lease.HoldID][]*process{},
 		Outcome:  Outcome{Counts: map[Event]int{}},
 	}
-	// The seeds that once failed are multiples of three. A further choice would have them play something else.
+	// Some seeds that once failed are multiples of three. A further choice would have them play something else.
 	w.demanding = seed%3 != 0
 	w.flakiness = pick(w, 0, 0.01, 0.04)
 	for _, name := range []string{"atlas", "borg", "cray"}[:pick(w, 1, 2, 2, 3, 3)] {

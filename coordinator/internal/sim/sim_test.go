@@ -77,7 +77,7 @@ func TestSchedules(t *testing.T) {
 
 // These are too rare for a short run. A change to the simulator's choices can make a seed play something else.
 func TestSchedulesThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{39975, 52524} {
+	for _, seed := range []uint64{14237, 39975, 52524} {
 		if outcome := play(t, seed, nil); len(outcome.Violations) > 0 {
 			t.Errorf("seed %d: %s", seed, outcome.Violations[0])
 		}

@@ -30,6 +30,12 @@ func Unlisted(j Job, f Files, record *lease.Job, running bool, lab Lab, now time
 		return j, Step{Action: Restore, Record: &f.Entry}
 	case record != nil && record.Fingerprint != f.Entry.Fingerprint:
 		return j, Step{Action: GiveUp, Record: &f.Entry}
+	// A restored store took it for queued, and it was ended there while this box was away.
+	case record != nil && record.State.Finished() && !record.Ran() && f.Result.Started && f.Entry.Hold.Placed():
+		truth := Conclude(f.Entry, f.Result, now)
+		// The store files a record under its end, so this one replaces the other.
+		truth.Ended, truth.Again = record.Ended, false
+		return j, Step{Action: Finish, Record: &truth}
 	case record != nil && record.State.Finished():
 		return j, Step{Action: Archive, Record: record}
 	case f.Result.Started || f.Entry.Hold.Cancel.Name != "":
