@@ -40,7 +40,7 @@ func parseWebhookFormat(text string) (WebhookFormat, error) {
 	}
 }
 
-const allEvents = "job_finished,conflict,card_undecidable"
+const allEvents = "job_finished,conflict,card_undecidable,stranger"
 
 func (w *Webhook) settings() []setting {
 	return []setting{

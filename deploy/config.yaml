@@ -9,6 +9,10 @@ kill_grace: 10s # from TERM to KILL, at a time limit or a cancel
 leftovers:
   # Programs that do not keep a hold after its command has exited.
   ignore: [ssh-agent, gpg-agent, dirmngr, keyboxd, scdaemon, dbus-daemon, dbus-launch, git-credential-cache--daemon, mspdbsrv, vctip]
+lanes:
+  guard: "" # true keeps a lane off another lane's work; empty for on only after dibs agent install
+agents:
+  gpu_commands: [] # more commands that the hook refuses outside a hold
 web:
   token: "" # for dibs web; by default a new one, and only beyond loopback
 
@@ -29,7 +33,7 @@ limits: # the most cards held at once
   lane: []
 webhook:
   url: ""
-  events: [job_finished, conflict, card_undecidable]
+  events: [job_finished, conflict, card_undecidable, stranger]
   format: auto # or json, slack, discord, teams, google-chat, ntfy
 history:
   keep: 100000 # ended holds, and as many finished jobs

@@ -27,6 +27,8 @@ type Hold struct {
 	// Passed is the earlier waiter whose idle cards it uses meanwhile.
 	Passed   HoldID   `json:"passed,omitempty"`
 	Activity Activity `json:"activity,omitzero"`
+	// Strangers are the first few of those that Activity counts.
+	Strangers []Stranger `json:"strangers,omitempty"`
 	// Descendants are the children seen under an adopted process, which has no keeper to track them.
 	Descendants []Process `json:"descendants,omitempty"`
 	// Conflict marks a holder that was forced out while undecidable and then proved alive,
@@ -45,6 +47,8 @@ type Activity struct {
 	Idle    time.Duration `json:"idle_ns,omitempty"`
 	// Peak is the most memory that its processes had on one card.
 	Peak MiB `json:"peak_mib,omitempty"`
+	// Strangers counts the processes on its cards that had no hold there.
+	Strangers int `json:"strangers,omitempty"`
 }
 
 func (h *Hold) parents() []HoldID {
@@ -99,4 +103,6 @@ type Ending struct {
 	By       User   `json:"by,omitzero"`
 	Reason   string `json:"reason,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`
+	// Actor is who released or forced it, unless that was its holder.
+	Actor Actor `json:"actor,omitzero"`
 }

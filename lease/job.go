@@ -157,6 +157,9 @@ type Edit struct {
 	By   string    `json:"by"`
 	At   time.Time `json:"at"`
 	What string    `json:"what"`
+	// Lane and Reason are as in Actor.
+	Lane   string `json:"lane,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // Terms are the parts of a job's identity that are kept in its request, where an edit can change them.

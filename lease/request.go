@@ -31,6 +31,8 @@ type Request struct {
 	Lane    string `json:"lane"`
 	Note    string `json:"note,omitempty"`
 	Program string `json:"program,omitempty"`
+	// Maker is the caller's own lane, where that has named another for this request.
+	Maker string `json:"maker,omitempty"`
 	// Target is the box whose cards are asked for, and From the name of Box. Both are set only if the two boxes differ.
 	Target BoxID  `json:"target,omitempty"`
 	From   string `json:"from,omitempty"`
@@ -72,6 +74,8 @@ type Request struct {
 	// Array marks the request of an array, which is never granted. Its tasks have requests of their own.
 	Array *Progress `json:"array,omitempty"`
 	Edits Edits     `json:"edits,omitzero"`
+	// Canceller is who has cancelled the job. An older box notes only Hold.Cancel or Progress.Cancel.
+	Canceller Actor `json:"canceller,omitzero"`
 
 	Priority int       `json:"priority,omitempty"`
 	Since    time.Time `json:"since"`

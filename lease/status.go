@@ -131,7 +131,7 @@ func (b *board) describeHeld(s *spot, c *CardStatus) {
 		case h.Judgement.Verdict == Undecidable:
 			c.Remedies = append(c.Remedies, "only if its owner confirms that it is finished:  "+ForceCommand(h.ID))
 		case h.Kind == Reservation:
-			c.Remedies = append(c.Remedies, fmt.Sprintf("%s can give it back, once lane %s has finished with it:  dibs release %s", h.User.Name, h.Lane, h.ID))
+			c.Remedies = append(c.Remedies, fmt.Sprintf("wait, or ask %s when lane %s will have finished with it", h.User.Name, h.Lane))
 		}
 		if h.Judgement.Verdict != Undecidable {
 			c.State = CardHeld

@@ -167,6 +167,10 @@ func (c *Client) send(ctx context.Context, method string, route protocol.Route, 
 	if err != nil {
 		return nil, err
 	}
+	who, given := callerOf(ctx)
+	if given {
+		request.Header.Set(protocol.CallerHeader, who.Header())
+	}
 	via := c.http
 	if route == protocol.RouteSubmit {
 		via = c.confiding
@@ -177,11 +181,15 @@ func (c *Client) send(ctx context.Context, method string, route protocol.Route, 
 	} else if err != nil {
 		return nil, c.lost(errors.Unwrap(err))
 	}
+	who.hear(response.Header)
 	return response, nil
 }
 
 // post returns the body of a successful reply.
 func (c *Client) post(ctx context.Context, route protocol.Route, message protocol.Message) (io.ReadCloser, error) {
+	if err := c.checkGuard(ctx, route); err != nil {
+		return nil, err
+	}
 	message.Stamp()
 	body, err := json.Marshal(message)
 	if err != nil {

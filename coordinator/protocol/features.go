@@ -26,11 +26,13 @@ const (
 	Demands Feature = "demands"
 	// CardDrains takes DrainQuery.
 	CardDrains Feature = "card-drains"
+	// Lanes heeds a Caller, and keeps notices for lanes.
+	Lanes Feature = "lanes"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

@@ -227,6 +227,9 @@ type Job struct {
 	Archive string `json:"archive,omitempty"`
 	// Checks are the job's own claims.
 	Checks []lease.Check `json:"reported_checks,omitempty"`
+	Disturbed
+	// CancelledBy is who has cancelled it.
+	CancelledBy *lease.Actor `json:"cancelled_by,omitempty"`
 }
 
 // Used has nil for what could not be measured.

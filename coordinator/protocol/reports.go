@@ -158,6 +158,13 @@ type Holder struct {
 	Stale bool   `json:"stale,omitempty"`
 	// Checks are the holder's own claims.
 	Checks []lease.Check `json:"reported_checks,omitempty"`
+	Disturbed
+}
+
+// Disturbed lists the first few processes that probes saw on a hold's cards with no hold there, and counts them all.
+type Disturbed struct {
+	Strangers     []lease.Stranger `json:"strangers,omitempty"`
+	StrangerCount int              `json:"stranger_count,omitempty"`
 }
 
 // Queued is a request that waits for cards of Box. From is the waiter's box, where that is another.
@@ -263,6 +270,8 @@ type Ended struct {
 	ExitCode    *int      `json:"exit_code"`
 	ForcedBy    *string   `json:"forced_by"`
 	ForceReason *string   `json:"force_reason"`
+	// EndedBy is who released, forced or cancelled it.
+	EndedBy *lease.Actor `json:"ended_by,omitempty"`
 }
 
 // Level grades a Finding.

@@ -19,6 +19,8 @@ type Terms struct {
 	Access Access
 	// Repeatable says that a call which was cut off may be made again, though it may have been carried out.
 	Repeatable bool
+	// Guarded says that the route ends or changes work that may be another lane's.
+	Guarded bool
 	// Timeout is how long a client waits for the reply. A stream has none.
 	Timeout time.Duration
 	// Largest is the limit on the request's body, in bytes.
@@ -35,8 +37,8 @@ var routes = map[Route]Terms{
 	RouteAcquire:     {Repeatable: true},
 	RouteWithdraw:    {Repeatable: true},
 	RouteFollow:      {Repeatable: true},
-	RouteRelease:     {},
-	RouteExtend:      {},
+	RouteRelease:     {Guarded: true},
+	RouteExtend:      {Guarded: true},
 	RouteReportCheck: {},
 
 	RouteCheck:    {Repeatable: true},
@@ -53,11 +55,11 @@ var routes = map[Route]Terms{
 	RouteJobStatus:     {Repeatable: true},
 	RouteJobStatusLogs: {Repeatable: true},
 	RouteJobWait:       {Repeatable: true},
-	RouteJobCancel:     {Repeatable: true},
+	RouteJobCancel:     {Guarded: true, Repeatable: true},
 	RouteJobLog:        {Repeatable: true},
-	RouteJobsCancel:    {Repeatable: true, Timeout: labTimeout},
-	RouteJobsUpdate:    {Repeatable: true, Timeout: labTimeout},
-	RouteJobsRetry:     {Timeout: labTimeout},
+	RouteJobsCancel:    {Guarded: true, Repeatable: true, Timeout: labTimeout},
+	RouteJobsUpdate:    {Guarded: true, Repeatable: true, Timeout: labTimeout},
+	RouteJobsRetry:     {Guarded: true, Timeout: labTimeout},
 
 	RouteDrain:        {Access: Administrators, Repeatable: true},
 	RouteResume:       {Access: Administrators, Repeatable: true},

@@ -29,6 +29,8 @@ type UsageRow struct {
 	Lane  string `json:"lane,omitempty"`
 	Card  string `json:"card,omitempty"`
 	Holds int    `json:"holds"`
+	// WithStrangers counts the holds that did not have their cards to themselves.
+	WithStrangers int `json:"holds_with_strangers,omitempty"`
 	// GPUHours counts a share as its part of the card, and a run inside a reservation not at all.
 	GPUHours float64 `json:"gpu_hours"`
 	// WatchedHours is how much of that a probe has seen, and IdleHours how much of that had no process on the card. Both are nil if none was seen.
@@ -85,6 +87,7 @@ const (
 	JobFinished     EventKind = "job_finished"
 	Conflict        EventKind = "conflict"
 	CardUndecidable EventKind = "card_undecidable"
+	StrangerSeen    EventKind = "stranger"
 )
 
 // Event is what a coordinator posts to a webhook. One that is sent again has the same ID.
@@ -99,4 +102,6 @@ type Event struct {
 	Text string `json:"text"`
 	Job  *Job   `json:"job,omitempty"`
 	Card *Card  `json:"card,omitempty"`
+	// Holder is the one on whose card a stranger was seen.
+	Holder *Holder `json:"holder,omitempty"`
 }

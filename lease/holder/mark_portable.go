@@ -28,7 +28,7 @@ func Unmark() error { return nil }
 func MarkAdopted(lease.Process) {}
 
 func keeperMark(lifeline lease.HoldID) mark {
-	return func(pid lease.PID) bool { return hasVariable(pid, keeperVariable+"="+string(lifeline)) }
+	return func(pid lease.PID) bool { return HasVariable(pid, keeperVariable+"="+string(lifeline)) }
 }
 
 func holdMark(id lease.HoldID) mark {

@@ -33,12 +33,13 @@ func environmentOf(pid lease.PID) []string {
 	return env
 }
 
-func hasVariable(pid lease.PID, assignment string) bool {
+// HasVariable reports whether a process was started with NAME=VALUE. It is false of one that hides its environment.
+func HasVariable(pid lease.PID, assignment string) bool {
 	return slices.Contains(environmentOf(pid), assignment)
 }
 
 func hasHoldVariable(pid lease.PID, id lease.HoldID) bool {
-	return hasVariable(pid, holdAssignment(id))
+	return HasVariable(pid, holdAssignment(id))
 }
 
 func holdAssignment(id lease.HoldID) string { return lease.HoldVariable + "=" + string(id) }

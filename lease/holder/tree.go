@@ -89,7 +89,7 @@ func (t *Tree) Scan() ([]lease.Process, error) {
 		case t.members[pid] == s.process(), belongs(s.parent) && table[s.parent].start <= s.start, s.marked:
 			// On Windows, what a daemon starts cannot shed the mark.
 			ofDaemon := slices.ContainsFunc(t.daemons, func(p lease.Process) bool { return p.PID == s.parent && p.Start <= s.start || p == s.process() })
-			if verdicts[pid] = !ofDaemon && (!s.detached || !hasVariable(pid, DaemonMark)); !verdicts[pid] && !slices.Contains(t.daemons, s.process()) {
+			if verdicts[pid] = !ofDaemon && (!s.detached || !HasVariable(pid, DaemonMark)); !verdicts[pid] && !slices.Contains(t.daemons, s.process()) {
 				t.daemons = append(t.daemons, s.process())
 			}
 		}

@@ -45,6 +45,7 @@ const (
 	sights   table = "sight"   // by box: Sight
 	drains   table = "drain"   // by box: Drain
 	fences   table = "fence"   // by box: rewritten by the first transaction of each of its connections
+	notices  table = "notice"  // by time: Notice
 	asks     table = "ask"     // by box: rewritten to have it probe its cards
 )
 

@@ -23,7 +23,8 @@ type State struct {
 	// Locks are by box, and then by path.
 	Locks map[lease.BoxID]map[string]lease.Lock
 
-	Drains map[lease.BoxID]Drain
+	Drains  map[lease.BoxID]Drain
+	Notices map[NoticeID]Notice
 	// Roster, Up and Sights are empty on a box that is in no lab.
 	Roster Roster
 	Up     map[lease.BoxID]Coordinator
@@ -58,6 +59,7 @@ func newState() State {
 		Forced:    map[lease.HoldID]lease.Ending{},
 		Locks:     map[lease.BoxID]map[string]lease.Lock{},
 		Drains:    map[lease.BoxID]Drain{},
+		Notices:   map[NoticeID]Notice{},
 		Up:        map[lease.BoxID]Coordinator{},
 		Sights:    map[lease.BoxID]Sight{},
 		Damaged:   map[string]error{},
@@ -141,6 +143,8 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 		err = set(s.Up, id, kv.Value, deleted)
 	case sights:
 		err = set(s.Sights, id, kv.Value, deleted)
+	case notices:
+		err = set(s.Notices, id, kv.Value, deleted)
 	case guards, asks, fences:
 	}
 	if whole == rosterKey {
@@ -152,7 +156,7 @@ func (s *State) apply(kv *mvccpb.KeyValue, deleted bool) error {
 	switch {
 	case err == nil:
 	// Without one of these, a request waits or a hold is undecidable. Skipping any other could free a card.
-	case t == requests, t == present, t == vouches, t == up, t == sights:
+	case t == requests, t == present, t == vouches, t == up, t == sights, t == notices:
 		// As a deletion, this cannot fail. It takes out the last sound version.
 		_ = s.apply(kv, true)
 		s.Damaged[whole], s.revisions[whole] = damaged(whole, err), kv.ModRevision

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"sync"
 	"time"
@@ -108,6 +109,16 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, send func(prot
 	if err := checkVersion(body); err != nil {
 		return err
 	}
+	if header := r.Header.Get(protocol.CallerHeader); header != "" {
+		if who.Caller, err = protocol.ParseCaller(header); err != nil {
+			return err
+		}
+		who.Caller.Lane = who.Lane(who.Caller.Lane)
+	}
+	// A hand-off waits for a withdrawal.
+	if who.Caller.Listens && route != protocol.RouteWithdraw && s.box.Ready() {
+		s.addNotices(r.Context(), w.Header(), who)
+	}
 	serve, known := s.routes[route]
 	switch {
 	case !known || r.Method != http.MethodPost:
@@ -116,6 +127,15 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, send func(prot
 		return s.administer(r.Context(), who, func() error { return serve(r.Context(), who, body, send) })
 	default:
 		return serve(r.Context(), who, body, send)
+	}
+}
+
+func (s *Server) addNotices(ctx context.Context, reply http.Header, who peer.Peer) {
+	for _, n := range s.box.Collect(ctx, who.User.Name, who.Caller.Lane) {
+		if age := time.Since(n.At); age > time.Minute {
+			n.Text += " (" + lease.Span(age) + " ago)"
+		}
+		reply.Add(protocol.NoticeHeader, url.QueryEscape(n.Text))
 	}
 }
 

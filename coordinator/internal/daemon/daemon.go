@@ -34,7 +34,7 @@ func New(options state.Options) *Daemon {
 	d.Holds.Cards, d.Holds.Locks, d.Holds.Jobs = d.Cards, d.Locks, d.Jobs
 	d.Jobs.Cards, d.Jobs.Holds, d.Jobs.Reporter = d.Cards, d.Holds, d.Report
 	d.Locks.Cards, d.Locks.Holds = d.Cards, d.Holds
-	d.Engine.Alarms = d.Report
+	d.Engine.Alarms, d.Holds.Alarms = d.Report, d.Report
 	return d
 }
 

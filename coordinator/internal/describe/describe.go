@@ -2,6 +2,7 @@
 package describe
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -33,7 +34,7 @@ func Holder(h lease.Held) protocol.Holder {
 		Deadline: protocol.OrNull(h.Deadline.UTC()), Overdue: h.Overdue(time.Now()), Conflict: h.Conflict, DespiteBusy: h.DespiteBusy, Stale: h.Stale, Checks: h.Checks,
 	}
 	report.Job, report.MemoryMiB = h.Lineage.Name, protocol.OrNull(h.Portion)
-	report.Resources, report.Cores = h.Resources, h.Cores
+	report.Resources, report.Cores, report.Disturbed = h.Resources, h.Cores, Disturbed(h.Hold)
 	if h.Timeout > 0 {
 		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}
@@ -41,6 +42,11 @@ func Holder(h lease.Held) protocol.Holder {
 		report.Lock, report.Program = h.Program, ""
 	}
 	return report
+}
+
+// Disturbed is what a hold's record has of strangers.
+func Disturbed(h lease.Hold) protocol.Disturbed {
+	return protocol.Disturbed{Strangers: h.Strangers, StrangerCount: h.Activity.Strangers}
 }
 
 // Because is nil for the zero explanation.
@@ -65,10 +71,14 @@ func Used(job lease.Job) *protocol.Used {
 
 // Ending tells a holder that its hold is over.
 func Ending(e lease.Ending) string {
-	if e.How == lease.Forced {
-		return fmt.Sprintf("%s forced hold %s off %s: %q", e.By.Name, e.Hold.ID, lease.CardIDs(e.Hold.Cards), e.Reason)
+	switch cards := lease.CardIDs(e.Hold.Cards); {
+	case e.How == lease.Forced:
+		return cmp.Or(e.Actor, lease.Actor{User: e.By.Name, Reason: e.Reason}).Did(fmt.Sprintf("forced hold %s off %s", e.Hold.ID, cards))
+	case e.Actor.User != "":
+		return e.Actor.Did(fmt.Sprintf("released hold %s of lane %s, so others may now get %s", e.Hold.ID, e.Hold.Lane, cards))
+	default:
+		return fmt.Sprintf("hold %s has ended (%s)", e.Hold.ID, e.How)
 	}
-	return fmt.Sprintf("hold %s has ended (%s)", e.Hold.ID, e.How)
 }
 
 // BesideWork tells a holder that it was put beside work by hand.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/holds"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
@@ -48,6 +49,7 @@ func (e *Engine) tryToEnd(tx *state.Tx, ending lease.Ending, granting bool) erro
 	}
 	e.Cards.Vacate(tx, ending)
 	change.End(ending)
+	holds.TellOwner(tx.View, change, ending)
 	var grant *lease.Hold
 	if granting {
 		// Without the grant, the next step plans again, and meets the same error.

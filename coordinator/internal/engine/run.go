@@ -87,6 +87,7 @@ func (e *Engine) afterTick(tx *state.Tx) {
 	}
 	if tx.Current() {
 		e.Alarms.RaiseAlarms(tx.View)
+		_ = tx.Write(tx.TrimNotices) // the next tick tries again
 		tx.Remember()
 		e.tidyAfterBusySpell(tx)
 	}

@@ -16,6 +16,9 @@ type activity struct {
 	seen time.Time
 	// warning is set once it has used more memory than it declared.
 	warning string
+	// strangers are those of the record, and unlisted the rest. marked are the processes that have had a reservation's variable.
+	strangers        []lease.Stranger
+	unlisted, marked map[lease.PID]bool
 }
 
 // Observe takes note of the probe that has just landed. It stands for the time since the one before.
@@ -31,7 +34,7 @@ func (m *Manager) Observe(tx *state.Tx) {
 			}
 			a := m.activities[o.ID]
 			if a == nil {
-				a = &activity{Activity: o.Activity, seen: o.Granted}
+				a = &activity{Activity: o.Activity, seen: o.Granted, strangers: o.Strangers, unlisted: map[lease.PID]bool{}, marked: map[lease.PID]bool{}}
 				m.activities[o.ID] = a
 			}
 			gap := min(max(now.Sub(a.seen), 0), longestGap)
@@ -49,6 +52,9 @@ func (m *Manager) Observe(tx *state.Tx) {
 				m.Tell(tx, o.ID, protocol.News{Message: a.warning})
 			}
 		}
+		if len(card.Holders) > 0 && card.Reading.Fault == "" {
+			m.noteStrangers(tx, card, now)
+		}
 	}
 	for _, a := range seen {
 		a.seen = now
@@ -58,7 +64,7 @@ func (m *Manager) Observe(tx *state.Tx) {
 // WithActivity adds what probes have seen since the claim was last written.
 func (m *Manager) WithActivity(_ *state.View, h lease.Hold) lease.Hold {
 	if a := m.activities[h.ID]; a != nil {
-		h.Activity = a.Activity
+		h.Activity, h.Strangers = a.Activity, a.strangers
 	}
 	return h
 }

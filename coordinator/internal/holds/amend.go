@@ -3,6 +3,7 @@ package holds
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -39,10 +40,16 @@ func (m *Manager) Extend(ctx context.Context, who peer.Peer, e *protocol.Extend)
 			if !who.Manages(h.Request, tx.Self) {
 				return protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), and only they or root may extend it", id, h.Lane, h.User.Name)
 			}
+			if err := who.CheckLane(h.Request, tx.Self, "extend"); err != nil {
+				return err
+			}
 			if h, err = m.prolong(tx, id, e.For); err != nil {
 				return err
 			}
-			m.box.Log.Info("extended", "hold", id, "lane", h.Lane, "deadline", h.Deadline)
+			m.box.Log.Info("extended", "hold", id, "lane", h.Lane, "deadline", h.Deadline, "by", who.User.Name, "by_lane", who.Caller.Lane, "reason", who.Caller.Reason)
+			if !who.Owns(h.Request, tx.Self) {
+				tx.Notify(h.Request, who.Actor().Did(fmt.Sprintf("extended your reservation %s by %s", id, lease.Span(e.For))))
+			}
 			changed.Holds = append(changed.Holds, describe.Holder(m.Held(tx.View, h)))
 		}
 		switch {
@@ -134,8 +141,15 @@ func (m *Manager) Amend(tx *state.Tx, c *store.Change) {
 		}
 	}
 	for id, a := range m.activities {
-		if h, held := tx.Claims[id]; held && a.Watched-h.Activity.Watched > saveEvery*time.Duration(len(h.Cards)) && c.Roomy() {
-			c.Amend(m.WithActivity(tx.View, h))
+		h, held := tx.Claims[id]
+		due := a.Watched-h.Activity.Watched > saveEvery*time.Duration(len(h.Cards)) || a.Strangers > h.Activity.Strangers
+		if !held || !due || !c.Roomy() {
+			continue
+		}
+		c.Amend(m.WithActivity(tx.View, h))
+		// A run has been told as a follower.
+		if told := len(h.Strangers); told < len(a.strangers) && h.Kind != lease.Run {
+			tx.Post(c, h.Request, h.Disturbance(a.strangers[told]))
 		}
 	}
 }

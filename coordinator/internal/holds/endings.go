@@ -10,6 +10,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/holder"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // NextEnding returns that of a hold which has been released, was never taken up, or whose holder is proven dead. The engine commits it.
@@ -79,15 +80,27 @@ func (m *Manager) Ended(tx *state.Tx, e lease.Ending, handedOver bool) {
 	m.Tell(tx, id, protocol.News{Message: describe.Ending(e), Ended: true, Over: e.Judgement.Verdict == lease.Dead})
 }
 
+// TellOwner adds a notice to the change that ends a hold, if another lane has ended it.
+func TellOwner(v *state.View, c *store.Change, e lease.Ending) {
+	if by := e.Actor; by.User != "" && (by.User != e.Hold.User.Name || by.Lane != "" && !e.Hold.OfLane(by.Lane)) {
+		v.Post(c, e.Hold.Request, describe.Ending(e))
+	}
+}
+
 // endingOf returns the ending that a release asks for, or why a holder with this finding cannot be released.
-func endingOf(who peer.Peer, h lease.Hold, finding holder.Finding, r *protocol.Release) (lease.Ending, error) {
+// own says that it is of the caller's lane. Nobody is told how to end the work of another.
+func endingOf(who peer.Peer, own bool, h lease.Hold, finding holder.Finding, r *protocol.Release) (lease.Ending, error) {
 	e := lease.Ending{Hold: h, At: time.Now().UTC(), How: lease.Released, Judgement: finding.Judgement}
 	switch {
 	case r.Force:
-		e.How, e.By, e.Reason = lease.Forced, who.User, r.Reason
+		e.How, e.By, e.Reason, e.Actor = lease.Forced, who.User, r.Reason, who.Actor()
 	case finding.Verdict == lease.Dead:
 		e = deathOf(h, finding)
+	case h.Kind == lease.Reservation && who.Caller.Lane == "":
 	case h.Kind == lease.Reservation:
+		e.Actor = who.Actor()
+	case finding.Verdict == lease.Alive && !own:
+		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a %s of lane %s (%s), whose processes live", h.ID, h.Kind, h.Lane, h.User.Name).With("wait: the card is given back when they end")
 	case finding.Verdict == lease.Alive && h.Kind == lease.JobKind:
 		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a job that is running", h.ID).With("wait: the card is given back when it ends", "only if you submitted it, and its work may be lost:  dibs cancel "+string(h.ID))
 	case finding.Verdict == lease.Alive:

@@ -42,6 +42,10 @@ func (m *Manager) Follow(ctx context.Context, who peer.Peer, request *protocol.F
 		if a := m.activities[f.hold]; a != nil && a.warning != "" {
 			f.tell(protocol.News{Message: a.warning})
 		}
+		h := m.WithActivity(tx.View, tx.Claims[f.hold])
+		for _, stranger := range h.Strangers {
+			f.tell(protocol.News{Message: h.Disturbance(stranger)})
+		}
 		for _, news := range m.Locks.Conflicts(tx.View, f.hold) {
 			f.tell(news)
 		}

@@ -56,9 +56,10 @@ type Journal interface {
 
 // Manager owns the waiters, the watches and the journal. The box's lock guards it.
 type Manager struct {
-	Cards Cards
-	Locks Locks
-	Jobs  Jobs
+	Cards  Cards
+	Locks  Locks
+	Jobs   Jobs
+	Alarms Alarms
 
 	box *state.Box
 	// booted is when the box did.

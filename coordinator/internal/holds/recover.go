@@ -173,7 +173,7 @@ func (m *Manager) restore(tx *state.Tx, c *store.Change, h lease.Hold, lacking b
 		stored.Deadline = h.Deadline
 		c.Amend(stored)
 	case len(h.Checks) > len(stored.Checks) || h.Cancel != stored.Cancel && h.Cancel.Name != "":
-		stored.Checks, stored.Cancel = h.Checks, cmp.Or(stored.Cancel, h.Cancel)
+		stored.Checks, stored.Cancel, stored.Canceller = h.Checks, cmp.Or(stored.Cancel, h.Cancel), cmp.Or(stored.Canceller, h.Canceller)
 		c.Amend(stored)
 	case slices.ContainsFunc(h.Descendants, func(p lease.Process) bool { return !slices.Contains(stored.Descendants, p) }):
 		stored.Descendants = slices.Concat(stored.Descendants, h.Descendants)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type handOff struct {
 
 // Withdraw takes back the caller's own request or hold. It is a release that finds nothing to complain of if there is none.
 func (m *Manager) Withdraw(ctx context.Context, who peer.Peer, w *protocol.Withdraw) (*protocol.Envelope, error) {
+	// It comes from the holder, whatever lane that is in.
+	who.Caller = protocol.Caller{}
 	err := m.end(ctx, who, w.ID, &protocol.Release{}, &protocol.Changed{})
 	// The caller exits as soon as it hears. On a box with few cores, tearing it down would hold up the start of its successor.
 	if last := m.handedOff.Load(); last != nil && last.from == w.ID {
@@ -49,6 +52,7 @@ func (m *Manager) Release(ctx context.Context, who peer.Peer, r *protocol.Releas
 	if err := r.Validate(); err != nil {
 		return nil, err
 	}
+	who.Caller.Lane, who.Caller.Reason = cmp.Or(who.Caller.Lane, strings.TrimSpace(r.Lane)), r.Reason
 	// An owner's release is right whatever has happened meanwhile. A force is decided on a verdict, which must be current.
 	lost := m.box.CatchUp(ctx)
 	if lost != nil && r.Force {
@@ -157,7 +161,7 @@ func (m *Manager) end(ctx context.Context, who peer.Peer, id lease.HoldID, r *pr
 		if w == nil {
 			finding.Judgement = m.Held(tx.View, h).Judgement
 		}
-		ending, err := endingOf(who, h, finding, r)
+		ending, err := endingOf(who, who.Owns(h.Request, tx.Self), h, finding, r)
 		if err != nil {
 			return err
 		}
@@ -232,13 +236,17 @@ func (m *Manager) dequeue(tx *state.Tx, who peer.Peer, request lease.Request, fo
 	if err := who.CheckRelease(request, tx.Self, force); err != nil {
 		return err
 	}
-	if request.Kind == lease.JobKind {
+	switch {
+	case request.Kind != lease.JobKind:
+	case who.Owns(request, tx.Self):
 		return protocol.Errorf(protocol.InvalidRequest, "%s is a queued job", request.ID).With("to take it out of the queue:  dibs cancel " + string(request.ID))
+	default:
+		return protocol.Errorf(protocol.InvalidRequest, "%s is a queued job of lane %s (%s)", request.ID, request.Lane, request.User.Name).With("leave it to that lane")
 	}
 	m.box.Wake()
 	// Without its waiter, an old state cannot show that the request was never granted.
 	if request.Box == tx.Self && (tx.Outage == nil || m.waiters[request.ID] != nil) {
-		m.refuse(request.ID, protocol.Errorf(protocol.Failed, "%s took this request out of the queue", who.User.Name))
+		m.refuse(request.ID, protocol.Errorf(protocol.Failed, "%s", who.Actor().Did("took this request out of the queue")))
 		return nil
 	}
 	err := tx.Write(func(c *store.Change) {
@@ -248,6 +256,9 @@ func (m *Manager) dequeue(tx *state.Tx, who peer.Peer, request lease.Request, fo
 	})
 	if _, held := tx.Claims[request.ID]; held && err == nil {
 		return protocol.Errorf(protocol.Busy, "%s has just been granted", request.ID).With("to see it:  dibs status")
+	}
+	if err == nil && !who.Owns(request, tx.Self) {
+		tx.Notify(request, who.Actor().Did(fmt.Sprintf("took your request %s out of the queue", request.ID)))
 	}
 	return err
 }

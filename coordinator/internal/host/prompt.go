@@ -76,6 +76,11 @@ func (p prompt) Lineage(pid lease.PID) []lease.Process {
 	return ask(p, pid, nil, func() []lease.Process { return p.Host.Lineage(pid) })
 }
 
+// Marked takes a process that does not answer to be the hold's, so that it is not blamed as a stranger.
+func (p prompt) Marked(pid lease.PID, id lease.HoldID) bool {
+	return ask(p, pid, true, func() bool { return p.Host.Marked(pid, id) })
+}
+
 func (p prompt) Signal(process lease.Process, sig syscall.Signal) error {
 	return ask(p, process.PID, errStuck, func() error { return p.Host.Signal(process, sig) })
 }

@@ -54,8 +54,8 @@ func (m *Manager) standIn(v *state.View, id lease.HoldID) lease.Job {
 }
 
 // cancelAside gives a job that has neither a request nor a claim its last record.
-func (r *round) cancelAside(id lease.HoldID, by lease.User) {
-	reason := fmt.Sprintf("%s; %v", life.CancelledBy(by.Name), r.tx.Aside(id))
+func (r *round) cancelAside(id lease.HoldID, by lease.Actor) {
+	reason := fmt.Sprintf("%s; %v", life.CancelledBy(by), r.tx.Aside(id))
 	r.change.FinishJob(r.standIn(r.tx.View, id).Finish(lease.Cancelled, reason, r.now))
 }
 

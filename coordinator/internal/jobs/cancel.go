@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -72,6 +73,7 @@ func (m *Manager) CancelMany(ctx context.Context, who peer.Peer, s *protocol.Sel
 	for _, job := range c.unlisted {
 		refuse(acted, job, protocol.Errorf(protocol.Busy, "its box has still to tell the store what became of it").With("try again; to see it:  dibs show "+string(job.Hold.JobName())))
 	}
+	m.tellOwners(ctx, who, jobs, slices.Collect(maps.Keys(c.changed)), "cancelled")
 	return acted, m.box.Observe(ctx, func(v *state.View) error {
 		for _, job := range slices.Backward(jobs) {
 			switch name := job.Hold.JobName(); {
@@ -186,34 +188,36 @@ func (m *Manager) cancelPending(tx *state.Tx, e *Errand) (changed bool, err erro
 		return false, err
 	}
 	template.Job.Hold.Request = *request
+	template.Job.Hold.Canceller = e.actor()
 	err = m.issue(tx, template, a, []int{index}, e.By)
 	return err == nil, err
 }
 
 // cancel reports whether the store has anything of the job to act on.
 func (r *round) cancel(id lease.HoldID, c *cancellation) (listed bool, err error) {
-	by := c.who.User
+	by, actor := c.who.User, c.who.Actor()
 	request, queued := r.tx.Requests[id]
 	h, held := r.tx.Claims[id]
 	force, forced := r.tx.Forced[id]
 	_, mayRun := r.unclaimed[id]
+	request.Canceller = actor
 	switch {
 	case queued && request.Array != nil:
 		p := *request.Array
-		p.Stopped, p.Cancel, p.Kill = life.CancelledBy(by.Name), by, p.Kill || c.kill
+		p.Stopped, p.Cancel, p.Kill = life.CancelledBy(actor), by, p.Kill || c.kill
 		request.Array = &p
 		r.change.AmendRequest(request)
 	case queued:
-		err = r.dequeue(request, lease.Cancelled, life.CancelledBy(by.Name))
+		err = r.dequeue(request, lease.Cancelled, life.CancelledBy(actor))
 	case held && h.Cancel.Name == "":
-		h.Cancel = by
+		h.Cancel, h.Canceller = by, actor
 		r.change.Amend(h)
 	case held:
 	case forced:
-		force.Hold.Cancel = by
+		force.Hold.Cancel, force.Hold.Canceller = by, actor
 		r.change.AmendForce(force)
 	case !mayRun && r.jobs[id] != nil && r.tx.Aside(id) != nil:
-		r.cancelAside(id, by)
+		r.cancelAside(id, actor)
 	default:
 		return false, nil
 	}

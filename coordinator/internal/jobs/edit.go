@@ -150,7 +150,7 @@ func (m *Manager) edit(tx *state.Tx, e *Errand, drafted spool.Entry) (changed bo
 		return false, nil
 	}
 	const mostLogged = 16
-	log := append(slices.Clip(r.Edits.Log), lease.Edit{By: e.By.Name, At: time.Now().UTC(), What: what})
+	log := append(slices.Clip(r.Edits.Log), lease.Edit{By: e.By.Name, Lane: e.Lane, Reason: fmt.Sprintf("%.200s", e.Reason), At: time.Now().UTC(), What: what})
 	r.Edits = lease.Edits{Count: r.Edits.Count + 1, Log: log[max(0, len(log)-mostLogged):], Submitted: old.Job.Hold.Submitted()}
 	if !entry.Here {
 		err = leaveOutOlder(tx.View, r)

@@ -15,11 +15,18 @@ type Errand struct {
 	ID    lease.HoldID `json:"id"`
 	By    lease.User   `json:"by"`
 	Admin bool         `json:"admin,omitempty"`
+	// Lane and Reason are as in lease.Actor.
+	Lane   string `json:"lane,omitempty"`
+	Reason string `json:"reason,omitempty"`
 	// With a Change it is an update, with Cancel the cancel of a task that is not queued yet, and otherwise a retry.
 	Change *protocol.JobChange `json:"change,omitempty"`
 	Cancel bool                `json:"cancel,omitempty"`
 	// Task is the number of the one that is meant, where ID is an array's.
 	Task *int `json:"task,omitempty"`
+}
+
+func (e *Errand) actor() lease.Actor {
+	return lease.Actor{User: e.By.Name, Lane: e.Lane, Reason: e.Reason}
 }
 
 // Done is the reply.
@@ -58,6 +65,7 @@ func (m *Manager) RunErrand(ctx context.Context, _ lease.BoxID, e *Errand) (*Don
 // sendErrand has the box of a job, or of a task's array, do something for the caller.
 func (m *Manager) sendErrand(ctx context.Context, who peer.Peer, job lease.Job, e Errand) (*Done, error) {
 	e.ID, e.By, e.Admin = job.Hold.ID, who.User, who.Admin
+	e.Lane, e.Reason = who.Caller.Lane, who.Caller.Reason
 	if array, number, isTask := cutTask(string(job.Hold.JobName())); isTask && e.Change == nil {
 		err := m.box.Read(ctx, func(v *state.View) (err error) {
 			job, err = m.Find(v, who, array)

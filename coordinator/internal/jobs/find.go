@@ -49,8 +49,10 @@ func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Jo
 		}
 	}
 	// Another user may have chosen the id that the key stands for.
-	if record, err := m.Record(v, protocol.KeyedJobID(who.User.Name, name)); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
-		return *cmp.Or(record, &lease.Job{}), err
+	for _, id := range keyedIDs(who, name) {
+		if record, err := m.Record(v, id); err != nil || record != nil && record.Hold.User.Name == who.User.Name {
+			return *cmp.Or(record, &lease.Job{}), err
+		}
 	}
 	if record, err := keyedByNumber(v, who, name); err != nil || record != nil {
 		return *cmp.Or(record, &lease.Job{}), err
@@ -72,7 +74,7 @@ func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Jo
 		}
 	}
 	// The history may have dropped its first attempt.
-	for _, id := range []lease.HoldID{lease.HoldID(prefix), protocol.KeyedJobID(who.User.Name, name)} {
+	for _, id := range append([]lease.HoldID{lease.HoldID(prefix)}, keyedIDs(who, name)...) {
 		if record, err := m.laterAttempt(v, id); err != nil || record != nil {
 			return *cmp.Or(record, &lease.Job{}), err
 		}
@@ -81,7 +83,11 @@ func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Jo
 		return lease.Job{}, err
 	}
 	if v.Live(lease.HoldID(prefix)) {
-		return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to see it:  dibs status", "if you made it, to end it:  dibs release "+prefix)
+		refusal := protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to see it:  dibs status")
+		if id := lease.HoldID(prefix); who.Owns(v.Claims[id].Request, v.Self) || who.Owns(v.Requests[id], v.Self) {
+			refusal = refusal.With("if you made it, to end it:  dibs release " + prefix)
+		}
+		return lease.Job{}, refusal
 	}
 	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
 		With(cmp.Or(m.Stranded(v), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))

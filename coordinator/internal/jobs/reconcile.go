@@ -220,7 +220,7 @@ func (r *round) withoutFiles(id lease.HoldID, j *job, record *lease.Job, cause e
 	// A person has cancelled it, and its processes are gone.
 	case !spool.Damaged(cause) && record != nil && j.Phase == life.Over && j.Attempt.Hold != nil && j.Attempt.Hold.Cancel.Name != "":
 		record.Hold = *j.Attempt.Hold
-		r.change.FinishJob(record.Finish(lease.Cancelled, life.CancelledBy(record.Hold.Cancel.Name), r.now))
+		r.change.FinishJob(record.Finish(lease.Cancelled, life.WhyCancelled(record.Hold), r.now))
 	case !spool.Damaged(cause):
 		return cause
 	case record != nil && !finished && record.Hold.Box == r.tx.Self:

@@ -52,6 +52,7 @@ func (m *Manager) Retry(ctx context.Context, who peer.Peer, s *protocol.Selectio
 			acted.Revived, again[name] = append(acted.Revived, name), true
 		}
 	}
+	m.tellOwners(ctx, who, slices.Concat(jobs, cancelled), slices.Concat(acted.Changed, acted.Revived), "retried")
 	return acted, ctx.Err()
 }
 
@@ -84,19 +85,19 @@ func (m *Manager) toRetry(ctx context.Context, who peer.Peer, s *protocol.Select
 		case err != nil:
 			return nil, nil, err
 		case job.Ended.Before(since):
-			return jobs, cancelled, nil
+			return jobs, cancelled, checkLanes(who, self, jobs, "retry")
 		case later[name]:
 		default:
 			later[name] = true
 			if len(s.Jobs) == 0 && job.State != lease.Succeeded && covers(self, who, s, &job.Hold.Request, job.State) {
 				jobs = append(jobs, job)
 			}
-			if job.CancelledFor != "" && who.Manages(job.Hold.Request, self) {
+			if job.CancelledFor != "" && who.Manages(job.Hold.Request, self) && who.CheckLane(job.Hold.Request, self, "retry") == nil {
 				cancelled = append(cancelled, job)
 			}
 		}
 	}
-	return jobs, cancelled, nil
+	return jobs, cancelled, checkLanes(who, self, jobs, "retry")
 }
 
 func (m *Manager) retryOne(ctx context.Context, who peer.Peer, job lease.Job, acted *protocol.Acted) (retried bool) {

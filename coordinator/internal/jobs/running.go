@@ -83,7 +83,7 @@ func (r *round) upToDate(h *lease.Hold, j *job) (amended bool) {
 	}
 	if id := h.Lineage.Array; id != "" && h.Cancel.Name == "" {
 		if p := progressOf(r.tx.View, id); p.Kill {
-			h.Cancel, amended = p.Cancel, true
+			h.Cancel, h.Canceller, amended = p.Cancel, r.tx.Requests[id].Canceller, true
 		} else if !r.tx.Unfinished(id) {
 			// An older box ends an array at once, and does not say who asked.
 			if record, _ := r.tx.Job(id); record != nil && record.State == lease.Cancelled {

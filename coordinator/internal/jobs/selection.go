@@ -24,10 +24,13 @@ func (m *Manager) selected(ctx context.Context, who peer.Peer, s *protocol.Selec
 	if user := strings.TrimSpace(s.User); user != "" && user != who.User.Name && !who.Admin {
 		return nil, protocol.Errorf(protocol.NotAllowed, "only root and the coordinator's user may %s another user's jobs", verb).With("leave out --user")
 	}
+	if err := checkFilter(who, s, verb); err != nil {
+		return nil, err
+	}
 	if len(s.Jobs) == 0 {
 		err = m.box.Read(ctx, func(v *state.View) error {
 			jobs = covered(v, who, s)
-			return v.Lost()
+			return cmp.Or(v.Lost(), checkLanes(who, v.Self, jobs, verb))
 		})
 		return jobs, err
 	}
@@ -59,13 +62,17 @@ func checkActs(v *state.View, who peer.Peer, job lease.Job, verb string) error {
 	if err := protocol.CheckActionable(job); !job.State.Finished() && protocol.HasCode(err, protocol.IncompatibleProtocol) {
 		return err
 	}
-	return nil
+	return who.CheckLane(job.Hold.Request, v.Self, verb)
 }
 
 // covers reports whether a filter takes a job in one of these states. It never takes a task, whose array stands for it.
 func covers(here lease.BoxID, who peer.Peer, s *protocol.Selection, r *lease.Request, states ...lease.JobState) bool {
 	user, lane := strings.TrimSpace(s.User), strings.TrimSpace(s.Lane)
 	owned := r.User.Name == user || user == "" && r.BelongsTo(who.User, here)
+	// A filter that names a lane covers it, so that the guard refuses that and does not pass over it in silence.
+	if who.Caller.Guard && lane == "" {
+		owned = who.Owns(*r, here)
+	}
 	inState := len(s.States) == 0 || slices.ContainsFunc(states, func(as lease.JobState) bool { return slices.Contains(s.States, as) })
 	return r.Kind == lease.JobKind && r.Lineage.Array == "" && owned && inState && (lane == "" || r.Lane == lane)
 }

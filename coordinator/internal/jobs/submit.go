@@ -38,7 +38,12 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 		return nil, err
 	}
 	b := &submission{who: who, Submit: s, entry: entry, parts: partsOf(s.Array, entry.Job.Spec.Array)}
-	err = m.box.Steadily(ctx, func() error { return m.file(ctx, b) })
+	file := func() error { return m.file(ctx, b) }
+	err = m.box.Steadily(ctx, file)
+	// Another lane may have taken the key at the same moment.
+	if protocol.HasCode(err, protocol.JobIDConflict) && who.Caller.Guard && b.added == nil {
+		err = m.box.Steadily(ctx, file)
+	}
 	switch {
 	case err == nil || b.added == nil:
 	// The write may have committed. A submit of the same key on another box would then accept this very job, so it must stay.
@@ -55,8 +60,10 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 	if err != nil || reply.Unchanged {
 		return reply, err
 	}
-	if notice := m.idleElsewhere(ctx, b); notice != "" {
-		reply.Notices = append(reply.Notices, notice)
+	for _, notice := range []string{b.keyNotice, m.idleElsewhere(ctx, b)} {
+		if notice != "" {
+			reply.Notices = append(reply.Notices, notice)
+		}
 	}
 	return reply, nil
 }
@@ -70,6 +77,8 @@ type submission struct {
 	// added is the job whose entry this very submit made, or nil. The box may have forgotten it since.
 	added   *job
 	notices []string
+	// keyNotice says that another lane has the key.
+	keyNotice string
 }
 
 func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) {
@@ -78,7 +87,7 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 		return spool.Entry{}, err
 	}
 	r := lease.Request{
-		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: who.Lane(s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
+		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: who.Lane(s.Lane), Maker: who.Maker(s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
 		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
 		Demands: s.Demands, Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused,
 	}
@@ -177,7 +186,7 @@ func (m *Manager) file(ctx context.Context, b *submission) error {
 // identify settles the job's id and fingerprint.
 func (m *Manager) identify(v *state.View, b *submission) error {
 	job := &b.entry.Job
-	if err := m.resolveNeeds(v, b); err != nil {
+	if err := cmp.Or(m.resolveNeeds(v, b), keepKeyApart(v, b)); err != nil {
 		return err
 	}
 	earlier, err := keyedByNumber(v, b.who, b.Key)

@@ -42,6 +42,7 @@ func (m *Manager) Update(ctx context.Context, who peer.Peer, u *protocol.JobsUpd
 			acted.Unchanged = append(acted.Unchanged, job.Hold.JobName())
 		}
 	}
+	m.tellOwners(ctx, who, jobs, acted.Changed, "updated")
 	return acted, cmp.Or(err, ctx.Err())
 }
 

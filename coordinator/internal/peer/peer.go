@@ -4,10 +4,11 @@ package peer
 import (
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-// Peer is a connected client. Nothing in it comes from the client's own word.
+// Peer is a connected client. Nothing in it but Caller comes from the client's own word.
 type Peer struct {
 	User  lease.User
 	Group lease.GroupID
@@ -19,6 +20,8 @@ type Peer struct {
 	Admin bool
 	// Elevated is true only on Windows.
 	Elevated bool
+	// Caller has no lane if the client has sent none, as an older one does.
+	Caller protocol.Caller
 }
 
 // Patience is how long a directory service has to answer. It is within what a client, or another box, will wait.

@@ -30,10 +30,13 @@ func (p Peer) Manages(r lease.Request, here lease.BoxID) bool {
 	return p.Admin || r.BelongsTo(p.User, here)
 }
 
-// CheckRelease refuses to end another's request or hold, unless an administrator forces it.
+// CheckRelease refuses to end another user's request or hold unless an administrator forces it, and a guarded lane's unless it is forced.
 func (p Peer) CheckRelease(r lease.Request, here lease.BoxID, force bool) error {
-	if r.BelongsTo(p.User, here) || p.Admin && force {
+	switch own := r.BelongsTo(p.User, here); {
+	case force && (own || p.Admin):
 		return nil
+	case own || p.Caller.Guard:
+		return p.CheckLane(r, here, "release")
 	}
 	refusal := protocol.Errorf(protocol.NotAllowed, "%s belongs to lane %s (%s), not to you", r.ID, r.Lane, r.User.Name)
 	if p.Admin {

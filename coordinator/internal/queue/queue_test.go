@@ -214,7 +214,7 @@ func TestEveryFieldOfARequestIsAccountedFor(t *testing.T) {
 	alike := []string{"Box", "Target", "User", "Lane", "Named", "Among", "Count", "Priority", "Memory", "Within", "Timeout", "Grace", "DespiteBusy", "After", "Expires", "Cardless", "Lineage", "Demands"}
 	// These are in it as one with After.
 	deferring := []string{"Awaits", "Begin", "Paused", "Array"}
-	indifferent := []string{"ID", "Kind", "Note", "Program", "From", "Waiter", "Holder", "For", "Tether", "Since", "Order", "Edits"}
+	indifferent := []string{"ID", "Kind", "Note", "Program", "From", "Waiter", "Holder", "For", "Tether", "Since", "Order", "Edits", "Maker", "Canceller"}
 	for field := range reflect.TypeFor[lease.Request]().Fields() {
 		if !slices.Contains(slices.Concat(alike, deferring, indifferent), field.Name) {
 			t.Errorf("%s is not", field.Name)

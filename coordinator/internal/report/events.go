@@ -51,7 +51,18 @@ func (r *Reporter) JobFinished(v *state.View, finished lease.Job) {
 				text += fmt.Sprintf("; it reported %s: %s", check.Name, check.Status)
 			}
 		}
+		if job.StrangerCount > 0 {
+			text += "; it did not have its card to itself"
+		}
 		r.notify(v, protocol.Event{ID: fmt.Sprint(protocol.JobFinished, "/", job.Hold), Kind: protocol.JobFinished, Job: &job}, text)
+	}
+}
+
+// StrangerSeen tells the webhook.
+func (r *Reporter) StrangerSeen(v *state.View, h lease.Held, s lease.Stranger) {
+	if r.webhook.Wants(protocol.StrangerSeen) {
+		id := fmt.Sprint(protocol.StrangerSeen, "/", s.Card, "/", h.ID, "/", s.PID)
+		r.notify(v, protocol.Event{ID: id, Kind: protocol.StrangerSeen, Holder: new(describe.Holder(h))}, fmt.Sprintf("lane %s (%s): %s", h.Lane, h.User.Name, h.Disturbance(s)))
 	}
 }
 

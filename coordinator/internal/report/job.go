@@ -58,7 +58,7 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		job.State, job.Reason, verdict = lease.Running, "its box has still to tell the store what became of it", new(lease.Undecidable)
 	}
 	if job.State == lease.Running && job.Hold.Cancel.Name != "" {
-		job.Reason = life.CancelledBy(job.Hold.Cancel.Name) + ", and it has not ended yet: " + job.Reason
+		job.Reason = life.WhyCancelled(job.Hold) + ", and it has not ended yet: " + job.Reason
 	}
 	h = job.Hold
 	report := protocol.Job{
@@ -74,6 +74,10 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		report.Edits = &h.Edits
 	}
 	describeSweep(v, &report, job, who.Manages(h.Request, v.Self))
+	report.Disturbed, report.CancelledBy = describe.Disturbed(h), protocol.OrNull(h.Canceller)
+	if len(h.Strangers) > 0 {
+		report.Notices = append(report.Notices, h.Disturbance(h.Strangers[0]))
+	}
 	if h.BesideWork {
 		report.Notices = append(report.Notices, describe.BesideWork(h))
 	}

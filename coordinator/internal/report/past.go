@@ -41,6 +41,7 @@ func (r *Reporter) History(ctx context.Context, _ peer.Peer, q *protocol.History
 			Holder: describe.Holder(lease.Held{Hold: e.Hold, Judgement: e.Judgement}),
 			Until:  e.At.UTC(), How: e.How, ExitCode: e.ExitCode, ForcedBy: protocol.OrNull(e.By.Name), ForceReason: protocol.OrNull(e.Reason),
 		}
+		ended.EndedBy = protocol.OrNull(cmp.Or(e.Actor, e.Hold.Canceller))
 		ended.Overdue = e.How != lease.Expired && e.Hold.Overdue(e.At)
 		ended.MemoryUsedMiB = protocol.OrNull(e.Hold.Activity.Peak)
 		ended.OverMemory = lease.Occupant{Held: lease.Held{Hold: e.Hold}, Using: ended.MemoryUsedMiB}.Excessive()

@@ -20,7 +20,7 @@ type subject struct {
 }
 
 type sums struct {
-	holds               int
+	holds, disturbed    int
 	held, watched, idle float64
 	waits               []time.Duration
 }
@@ -43,6 +43,7 @@ func Sum(tenures []lease.Tenure, since, until time.Time) protocol.Usage {
 	for i := range tenures {
 		if t := &tenures[i]; !t.Ended.Before(since) && !t.Granted.After(until) {
 			add(t, t.Cards, func(s *sums) {
+				s.disturbed += min(t.Activity.Strangers, 1)
 				if s.holds++; t.Kind != lease.Legacy && !t.Granted.Before(since) {
 					s.waits = append(s.waits, max(0, t.Granted.Sub(t.Asked)))
 				}
@@ -79,7 +80,7 @@ func Sum(tenures []lease.Tenure, since, until time.Time) protocol.Usage {
 }
 
 func (s *sums) row(about subject) protocol.UsageRow {
-	row := protocol.UsageRow{User: about.User, Lane: about.Lane, Card: about.card, Holds: s.holds, GPUHours: rounded(s.held), Waits: len(s.waits)}
+	row := protocol.UsageRow{User: about.User, Lane: about.Lane, Card: about.card, Holds: s.holds, WithStrangers: s.disturbed, GPUHours: rounded(s.held), Waits: len(s.waits)}
 	if s.watched > 0 {
 		row.WatchedHours, row.IdleHours = new(rounded(s.watched)), new(rounded(s.idle))
 	}

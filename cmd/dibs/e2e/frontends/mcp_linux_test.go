@@ -25,7 +25,7 @@ func TestAgentHasTypedToolsThatNameTheThreeVerdicts(t *testing.T) {
 			harness.Contains(t, string(schema), `"enum":["alive","dead","undecidable"`)
 		}
 	}
-	harness.Equal(t, "the tools", strings.Join(names, " "), "cancel check extend logs release reserve retry status submit update wait")
+	harness.Equal(t, "the tools", strings.Join(names, " "), "cancel check extend jobs logs release reserve retry status submit update wait")
 	for arguments, want := range map[string]string{`"for":"2"`: "unit", `"for":"0s"`: "longer than 0", `"mem":"8"`: "size", `"gpus":2`: "IMPOSSIBLE", `"gpus":"two"`: "gpus", `"force":true`: "force"} {
 		a.Refused("reserve", arguments, want)
 	}

@@ -85,7 +85,7 @@ func TestForcedJobIsNotStartedAgainAndKeepsItsResult(t *testing.T) {
 	b := harness.NewBox(t)
 	id := b.Submit("forced")
 	b.Started("forced")
-	b.Dibs(harness.ExitNotNow, "release", id).Says("dibs cancel")
+	b.Dibs(harness.ExitNotNow, "release", id, "--lane", "forced").Says("dibs cancel")
 	b.Dibs(0, "release", id, "--force", "--reason", "it needs no card")
 	b.Dibs(0, "stop")
 	harness.Contains(t, b.Show(id).Reason, "may still run")

@@ -15,6 +15,7 @@ import (
 // kind is what reserve, submit and check share.
 type kind struct {
 	GPUs      int    `json:"gpus,omitempty" jsonschema:"any so many cards; the default is 1"`
+	AllGPUs   bool   `json:"all_gpus,omitempty" jsonschema:"every card of the box that would do"`
 	Model     string `json:"model,omitempty" jsonschema:"only these models, such as A100,H100"`
 	MinMemory string `json:"min_mem,omitempty" jsonschema:"only cards of at least this size, such as 40G"`
 	Linked    bool   `json:"linked,omitempty" jsonschema:"only cards that NVLink joins"`
@@ -25,7 +26,7 @@ type kind struct {
 func (k kind) demands() (lease.Demands, error) {
 	size, err1 := parseMemory("min_mem", k.MinMemory)
 	ram, err2 := parseMemory("ram", k.RAM)
-	return lease.Demands{Model: k.Model, MinMemory: size, Linked: k.Linked, Resources: lease.Resources{CPUs: k.CPUs, RAM: ram}}, cmp.Or(err1, err2)
+	return lease.Demands{Model: k.Model, MinMemory: size, Linked: k.Linked, All: k.AllGPUs, Resources: lease.Resources{CPUs: k.CPUs, RAM: ram}}, cmp.Or(err1, err2)
 }
 
 // choice is what reserve and submit share.
@@ -93,7 +94,7 @@ type status struct {
 	Stale string            `json:"stale,omitempty" jsonschema:"set if the rest is only the last known state, and nothing can be granted"`
 }
 
-func (s *session) status(ctx context.Context, lane string, q statusQuery) (status, error) {
+func (s *session) status(ctx context.Context, by call, q statusQuery) (status, error) {
 	const mostListed = 20
 	all, err := s.Client.Status(ctx)
 	if err != nil {
@@ -103,14 +104,14 @@ func (s *session) status(ctx context.Context, lane string, q statusQuery) (statu
 	if !slices.ContainsFunc(all.Boxes, func(b protocol.Box) bool { return !other(b.Name) }) {
 		return status{}, invalid("there is no box %.100q", q.Box)
 	}
-	report := status{Lane: lane, Boxes: all.Boxes, Queue: []protocol.Queued{}}
+	report := status{Lane: by.lane, Boxes: all.Boxes, Queue: []protocol.Queued{}}
 	report.Cards = withoutRemedies(slices.DeleteFunc(all.Cards, func(c protocol.Card) bool { return other(c.Box) }))
 	own := 0
 	for _, request := range slices.DeleteFunc(all.Queue, func(r protocol.Queued) bool { return other(r.Box) }) {
-		if request.Lane == lane {
+		if request.Lane == by.lane {
 			own++
 		}
-		if len(report.Queue) < mostListed || request.Lane == lane && own <= mostListed {
+		if len(report.Queue) < mostListed || request.Lane == by.lane && own <= mostListed {
 			report.Queue = append(report.Queue, request)
 		}
 	}
@@ -134,13 +135,13 @@ type checked struct {
 	Cards  []protocol.Card `json:"cards" jsonschema:"the cards that the answer is about"`
 }
 
-func (s *session) check(ctx context.Context, lane string, q checkQuery) (checked, error) {
+func (s *session) check(ctx context.Context, by call, q checkQuery) (checked, error) {
 	memory, err1 := parseMemory("mem", q.Memory)
 	demands, err2 := q.demands()
 	if err := cmp.Or(err1, err2); err != nil {
 		return checked{}, err
 	}
-	check := protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, lane), Memory: memory, Count: q.GPUs, Demands: demands}
+	check := protocol.Check{Card: q.GPU, Box: q.Box, Lane: cmp.Or(q.Lane, by.lane), Memory: memory, Count: q.GPUs, Demands: demands}
 	reply, err := s.Client.Check(ctx, check)
 	// To the coordinator, a card that the lane's own job is using is the lane's too.
 	if reply.Answer == protocol.Yours {

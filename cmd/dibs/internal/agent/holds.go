@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
@@ -20,20 +21,34 @@ type extendQuery struct {
 
 type changed struct {
 	Holds []protocol.Holder `json:"holds"`
-	// Withdrawn is only release's.
-	Withdrawn int `json:"withdrawn,omitempty" jsonschema:"how many of your requests have left the queue"`
+	// Released and Withdrawn are only release's.
+	Released  bool `json:"released,omitempty" jsonschema:"those holds have ended, and their cards are no longer yours"`
+	Withdrawn int  `json:"withdrawn,omitempty" jsonschema:"how many of your requests have left the queue"`
 }
 
-func (s *session) held() []lease.HoldID {
+// reservation is one that the agent has been told of.
+type reservation struct {
+	protocol.Grant
+	lane string
+}
+
+func (s *session) reservations() []reservation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.holds)
 }
 
+func (s *session) held() (ids []lease.HoldID) {
+	for _, r := range s.reservations() {
+		ids = append(ids, r.Hold)
+	}
+	return ids
+}
+
 func (s *session) forget(id lease.HoldID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.holds = slices.DeleteFunc(s.holds, func(held lease.HoldID) bool { return held == id })
+	s.holds = slices.DeleteFunc(s.holds, func(r reservation) bool { return r.Hold == id })
 }
 
 // change acts on this agent's own holds. The coordinator would allow any of its user's, and so those of other agents.
@@ -56,7 +71,7 @@ func (s *session) change(name string, act func(hold string) (protocol.Changed, e
 	return report, nil
 }
 
-func (s *session) extend(ctx context.Context, _ string, q extendQuery) (changed, error) {
+func (s *session) extend(ctx context.Context, _ call, q extendQuery) (changed, error) {
 	span, err := parseSpan("for", q.For, 0)
 	if err != nil {
 		return changed{}, err
@@ -70,11 +85,15 @@ func (s *session) extend(ctx context.Context, _ string, q extendQuery) (changed,
 	return report, err
 }
 
-func (s *session) release(ctx context.Context, _ string, q releaseQuery) (changed, error) {
+func (s *session) release(ctx context.Context, _ call, q releaseQuery) (changed, error) {
 	report, err := s.change(q.Hold, func(hold string) (protocol.Changed, error) {
 		return s.Client.Release(ctx, protocol.Release{Hold: hold})
 	})
-	for _, h := range report.Holds {
+	// The coordinator describes them as they were just before.
+	for i := range report.Holds {
+		h := &report.Holds[i]
+		h.Verdict, h.Reason, h.Deadline, h.Overdue = lease.Dead, "you have released it", new(time.Now().UTC()), false
+		report.Released = true
 		s.forget(h.Hold)
 	}
 	if q.Hold == "" && err == nil {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
-	"unicode/utf8"
+	"time"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/cli"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -28,7 +28,11 @@ type submitQuery struct {
 	Params     []lease.Param     `json:"params,omitempty" jsonschema:"run a task for each point of this grid, with each {name} replaced"`
 	MaxRunning int               `json:"max_running,omitempty" jsonschema:"run at most so many tasks at once"`
 	MaxFails   int               `json:"max_fails,omitempty" jsonschema:"start no more tasks once so many have failed"`
-	ID         string            `json:"id,omitempty" jsonschema:"a key that no other job of your user has; submitting it again returns the old job and runs nothing, even if that failed"`
+	Begin      string            `json:"begin,omitempty" jsonschema:"start it no sooner than this, such as 22:00 or +2h"`
+	Paused     bool              `json:"paused,omitempty" jsonschema:"keep its place, and do not start it until an update says so"`
+	Output     string            `json:"output,omitempty" jsonschema:"a file that gets a copy of its logs"`
+	Script     string            `json:"script,omitempty" jsonschema:"the text of a script to store and run; the command's first word then only names it"`
+	ID         string            `json:"id,omitempty" jsonschema:"a key of your own for the job; submitting it again returns the old job and runs nothing, even if that failed"`
 }
 
 type jobQuery struct {
@@ -47,8 +51,8 @@ func jobOf(reply protocol.JobReply, err error) (job, error) {
 	return job{Job: reply.Job, Finished: reply.Job.State.Finished(), Unchanged: reply.Unchanged, Notices: reply.Notices}, err
 }
 
-func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, error) {
-	want, err1 := q.want(lane)
+func (s *session) submit(ctx context.Context, by call, q submitQuery) (job, error) {
+	want, err1 := q.want(by.lane)
 	timeout, err2 := parseSpan("timeout", q.Timeout, 0)
 	if err := cmp.Or(err1, err2); err != nil {
 		return job{}, err
@@ -63,8 +67,8 @@ func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, 
 		}
 		submit.Environment = append(submit.Environment, []byte(name+"="+value))
 	}
-	// A lane is part of what a key stands for, and an agent's default one is new each time that it starts.
-	if q.ID != "" && q.Lane == "" && s.Lane == "" {
+	// A lane is part of what a key stands for, and an agent's default one is new each time that it starts. Under the guard, each lane has keys of its own.
+	if q.ID != "" && q.Lane == "" && s.Lane == "" && !s.Guard {
 		if known, err := s.Client.Job(ctx, q.ID); err == nil && known.Job.Key == q.ID {
 			submit.Lane = known.Job.Lane
 		}
@@ -73,7 +77,12 @@ func (s *session) submit(ctx context.Context, lane string, q submitQuery) (job, 
 }
 
 func (q submitQuery) addSweep(submit *protocol.Submit) (err error) {
-	submit.Cardless, submit.Retries = q.NoGPU, q.Retries
+	submit.Cardless, submit.Retries, submit.Paused, submit.Output, submit.Script = q.NoGPU, q.Retries, q.Paused, q.Output, []byte(q.Script)
+	if q.Begin != "" {
+		if submit.Begin, err = cli.ParseMoment(q.Begin, time.Now(), false); err != nil {
+			return invalid("begin: %w", err)
+		}
+	}
 	for _, need := range []lease.Dependency{{Job: lease.HoldID(q.AfterEnd), On: lease.OnEnd}, {Job: lease.HoldID(q.AfterFail), On: lease.OnFailure}} {
 		if need.Job != "" {
 			submit.Needs = append(submit.Needs, need)
@@ -107,29 +116,8 @@ func actedOf(reply protocol.Acted, err error) (acted, error) {
 	return acted{Changed: len(reply.Changed) > 0, Revived: reply.Revived, Notices: reply.Notices}, err
 }
 
-func (s *session) retry(ctx context.Context, _ string, q jobQuery) (acted, error) {
+func (s *session) retry(ctx context.Context, _ call, q jobQuery) (acted, error) {
 	return actedOf(s.Client.Retry(ctx, protocol.Selection{Jobs: []string{q.Job}}))
-}
-
-type updateQuery struct {
-	jobQuery
-	Timeout    string  `json:"timeout,omitempty" jsonschema:"its whole time limit, such as 2h, also while it runs"`
-	Note       *string `json:"note,omitempty"`
-	Paused     *bool   `json:"paused,omitempty" jsonschema:"keep its place, and do not start it"`
-	MaxRunning *int    `json:"max_running,omitempty" jsonschema:"for an array; 0 is no limit"`
-	Anywhere   bool    `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
-}
-
-func (s *session) update(ctx context.Context, _ string, q updateQuery) (acted, error) {
-	change := protocol.JobChange{Note: q.Note, Paused: q.Paused, MaxRunning: q.MaxRunning, Anywhere: q.Anywhere}
-	timeout, err := parseSpan("timeout", q.Timeout, 0)
-	if err != nil {
-		return acted{}, err
-	}
-	if q.Timeout != "" {
-		change.Timeout = &timeout
-	}
-	return actedOf(s.Client.Update(ctx, protocol.JobsUpdate{Selection: protocol.Selection{Jobs: []string{q.Job}}, Change: change}))
 }
 
 type waitQuery struct {
@@ -137,7 +125,7 @@ type waitQuery struct {
 	Wait string `json:"wait,omitempty" jsonschema:"how long this call may wait; the default is 30s, and 0s only looks"`
 }
 
-func (s *session) wait(ctx context.Context, _ string, q waitQuery) (job, error) {
+func (s *session) wait(ctx context.Context, by call, q waitQuery) (job, error) {
 	patience, err := parseSpan("wait", q.Wait, usualWait)
 	if err != nil {
 		return job{}, err
@@ -149,41 +137,55 @@ func (s *session) wait(ctx context.Context, _ string, q waitQuery) (job, error) 
 		report, err = jobOf(s.Client.Job(ctx, q.Job))
 	}
 	if report.Finished && report.Job.State != lease.Succeeded {
-		tail, _ := s.logs(ctx, "", logQuery{jobQuery: q.jobQuery, Stream: protocol.Stderr, Limit: 2 << 10}) // it may be another's, or gone
+		tail, _ := s.logs(ctx, by, logQuery{jobQuery: q.jobQuery, Stream: protocol.Stderr, Limit: 2 << 10}) // it may be another's, or gone
 		report.StderrTail = tail.Text
 	}
 	return report, err
 }
 
-func (s *session) cancel(ctx context.Context, _ string, q jobQuery) (job, error) {
-	return jobOf(s.Client.Cancel(ctx, q.Job))
-}
-
-type logQuery struct {
+type cancelQuery struct {
 	jobQuery
-	Stream protocol.Stream `json:"stream,omitempty" jsonschema:"the default is stdout"`
-	Offset *int64          `json:"offset,omitempty" jsonschema:"the byte to start from, such as 0 or the last next_offset"`
-	Limit  int             `json:"limit,omitempty" jsonschema:"the most bytes to return; the default is 16384, and the most is 524288"`
+	QueuedOnly bool `json:"queued_only,omitempty" jsonschema:"spare the job, or those of an array's tasks, that run"`
 }
 
-type logPart struct {
-	Text       string `json:"text" jsonschema:"bytes that are not UTF-8 are replaced"`
-	Offset     int64  `json:"offset"`
-	NextOffset int64  `json:"next_offset"`
-	Size       int64  `json:"size" jsonschema:"how much the job has written"`
-	Finished   bool   `json:"finished" jsonschema:"it will write no more"`
+func (s *session) cancel(ctx context.Context, _ call, q cancelQuery) (job, error) {
+	if !q.QueuedOnly {
+		return jobOf(s.Client.Cancel(ctx, q.Job))
+	}
+	done, err := actedOf(s.Client.CancelMany(ctx, protocol.Selection{Jobs: []string{q.Job}, States: []lease.JobState{lease.Queued}}))
+	if err != nil {
+		return job{}, err
+	}
+	report, err := jobOf(s.Client.Job(ctx, q.Job))
+	report.Unchanged = !done.Changed
+	return report, err
 }
 
-func (s *session) logs(ctx context.Context, _ string, q logQuery) (logPart, error) {
-	limit := cmp.Or(q.Limit, 16<<10)
-	if limit < utf8.UTFMax || limit > protocol.LargestLogChunk {
-		return logPart{}, invalid("limit must be from %d to %d", utf8.UTFMax, protocol.LargestLogChunk)
+type jobsQuery struct {
+	Array string           `json:"array,omitempty" jsonschema:"list this array's tasks instead"`
+	State []lease.JobState `json:"state,omitempty"`
+	Lane  string           `json:"lane,omitempty"`
+	Since string           `json:"since,omitempty" jsonschema:"leave out those that had ended by then, such as 2h or 14:00"`
+	Grep  string           `json:"grep,omitempty" jsonschema:"only those with this text in their command, note, lane or key"`
+	Limit int              `json:"limit,omitempty" jsonschema:"the default is 20, and the most is 1000"`
+	Skip  int              `json:"skip,omitempty" jsonschema:"leave out the first so many"`
+}
+
+type jobList struct {
+	Jobs []protocol.Job `json:"jobs"`
+	More bool           `json:"more" jsonschema:"skip gives the next ones"`
+}
+
+func (s *session) jobs(ctx context.Context, _ call, q jobsQuery) (list jobList, err error) {
+	query := protocol.JobsQuery{Mine: q.Array == "", Array: q.Array, States: q.State, Lane: q.Lane, Text: q.Grep, Limit: cmp.Or(q.Limit, 20), Skip: q.Skip}
+	if query.Limit < 1 || query.Limit > 1000 {
+		return list, invalid("limit must be from 1 to 1000")
 	}
-	chunk, err := s.Client.Log(ctx, protocol.LogQuery{JobQuery: protocol.JobQuery{Job: q.Job}, Stream: cmp.Or(q.Stream, protocol.Stdout), Offset: *cmp.Or(q.Offset, new(-int64(limit)))})
-	end := min(limit, len(chunk.Data))
-	// The next call would otherwise begin in the middle of a character.
-	for back := 0; back < utf8.UTFMax-1 && end < len(chunk.Data) && !utf8.RuneStart(chunk.Data[end]); back++ {
-		end--
+	if q.Since != "" {
+		if query.Since, err = cli.ParseMoment(q.Since, time.Now(), true); err != nil {
+			return list, invalid("since: %w", err)
+		}
 	}
-	return logPart{Text: strings.ToValidUTF8(string(chunk.Data[:end]), "\ufffd"), Offset: chunk.Offset, NextOffset: chunk.Offset + int64(end), Size: chunk.Size, Finished: chunk.Finished}, err
+	page, err := s.Client.Jobs(ctx, query)
+	return jobList{Jobs: append([]protocol.Job{}, page.Jobs...), More: page.More}, err
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
@@ -60,8 +61,8 @@ type request struct {
 	parkings int
 }
 
-func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (reserved, error) {
-	want, err1 := q.want(lane)
+func (s *session) reserve(ctx context.Context, by call, q reserveQuery) (reserved, error) {
+	want, err1 := q.want(by.lane)
 	span, err2 := parseSpan("for", q.For, time.Hour)
 	patience, err3 := parseSpan("wait", q.Wait, usualWait)
 	if err := cmp.Or(err1, err2, err3); err != nil {
@@ -69,17 +70,22 @@ func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (res
 	} else if span == 0 {
 		return reserved{}, invalid("for must be longer than 0")
 	}
-	acquire := protocol.Acquire{Want: want, Kind: lease.Reservation, For: span, Tethered: true, Within: s.Within}
+	acquire := protocol.Acquire{ID: protocol.NewHoldID(), Want: want, Kind: lease.Reservation, For: span, Tethered: true, Within: s.Within}
 	r, expiry := s.unpark(func(r *request) bool { return sameCards(r.Want, want) }), time.After(patience)
 	// It has changed its mind, and would never hear of a grant to the old request.
 	if _, err := s.dropParked(); err != nil {
 		return reserved{}, err
 	}
+	if r == nil {
+		if reason := s.behindOwn(ctx, want); reason != "" {
+			return reserved{Answer: taken, Lane: want.Lane, Reason: reason, AlsoHolding: s.held()}, nil
+		}
+	}
 	if r == nil && patience == 0 {
 		acquire.Wait, expiry = &patience, nil
 	}
 	if r == nil {
-		r = s.ask(acquire)
+		r = s.ask(by.lane, acquire)
 	}
 	select {
 	case <-r.done:
@@ -97,6 +103,11 @@ func (s *session) reserve(ctx context.Context, lane string, q reserveQuery) (res
 	report := reserved{Answer: waiting, Lane: want.Lane, AlsoHolding: s.held(), Reason: "the coordinator has not answered yet"}
 	if w := r.standing.Load(); w != nil {
 		report.Reason, report.Position, report.EstimatedStart = w.Reason, w.Position, protocol.OrNull(w.Start)
+		// A waiter hears only of changes, so the ages in that reason are old.
+		lab, _ := s.Client.ShortStatus(ctx, max(1, w.Position))
+		if i := slices.IndexFunc(lab.Queue, func(q protocol.Queued) bool { return q.ID == r.ID }); i >= 0 {
+			report.Reason, report.EstimatedStart = lab.Queue[i].Reason, lab.Queue[i].EstimatedStart
+		}
 		if report.Blockers, _ = s.blockers(ctx, want); len(report.Blockers) > 0 && doubtful(report.Blockers[len(report.Blockers)-1]) {
 			report.Answer = undecidable
 		}
@@ -113,8 +124,8 @@ func doubtful(c protocol.Card) bool {
 	return c.State == lease.CardUndecidable || c.State == lease.CardFault
 }
 
-func (s *session) ask(acquire protocol.Acquire) *request {
-	ctx, withdraw := context.WithCancel(s.life)
+func (s *session) ask(lane string, acquire protocol.Acquire) *request {
+	ctx, withdraw := context.WithCancel(client.As(s.life, s.callerIn(lane), s.hear))
 	r := &request{Acquire: acquire, withdraw: withdraw, done: make(chan struct{})}
 	go func() {
 		defer close(r.done)
@@ -192,13 +203,18 @@ func (s *session) conclude(ctx context.Context, r *request, span time.Duration) 
 		grant.Deadline = *changed.Holds[0].Deadline
 	}
 	s.mu.Lock()
-	s.holds = append(s.holds, grant.Hold)
+	s.holds = append(s.holds, reservation{grant, r.Lane})
 	s.mu.Unlock()
+	return s.withGrant(report, grant), nil
+}
+
+// withGrant adds all that the agent needs to use its cards.
+func (s *session) withGrant(report reserved, grant protocol.Grant) reserved {
 	report.Hold, report.Cards, report.MemoryMiB, report.Deadline, report.Reason = grant.Hold, lease.IDs(grant.Cards), grant.Memory, &grant.Deadline, grant.Notice
 	if grant.Remote {
 		report.Reason = "these cards are on another box, and commands here see no GPU; the hold is for calls to a server there, and submit runs a command there"
 	}
-	report.Environment = map[string]string{"DIBS_LANE": r.Lane}
+	report.Environment = map[string]string{}
 	for _, v := range s.Environment(grant) {
 		if v.Value != "" || v.Blank {
 			report.Environment[v.Name] = v.Value
@@ -206,7 +222,8 @@ func (s *session) conclude(ctx context.Context, r *request, span time.Duration) 
 			report.Unset = append(report.Unset, v.Name)
 		}
 	}
-	return report, nil
+	report.Environment["DIBS_LANE"] = report.Lane
+	return report
 }
 
 // blockers returns a few of the cards of a request that are not free: those that can be judged last. The outcome is undecidable if any of them is.
@@ -215,13 +232,9 @@ func (s *session) blockers(ctx context.Context, want protocol.Want) (cards []pro
 	if err != nil || all.Stale != nil {
 		return nil, undecidable
 	}
-	box := cmp.Or(want.Box, all.Boxes[0].Name)
 	answer = taken
-	for _, c := range all.Cards {
-		names := func(name string) bool {
-			return strings.EqualFold(name, c.ID) || strings.EqualFold(box+"/"+name, c.ID) || c.UUID != nil && strings.EqualFold(name, *c.UUID)
-		}
-		if c.State == lease.CardFree || !slices.ContainsFunc(want.Cards, names) && (len(want.Cards) > 0 || !strings.EqualFold(c.Box, box)) {
+	for _, c := range cardsFor(want, all) {
+		if c.State == lease.CardFree {
 			continue
 		}
 		if cards = append(cards, c); doubtful(c) {
@@ -232,4 +245,15 @@ func (s *session) blockers(ctx context.Context, want protocol.Want) (cards []pro
 	sure := slices.DeleteFunc(slices.Clone(cards), doubtful)
 	cards = slices.DeleteFunc(cards, func(c protocol.Card) bool { return !doubtful(c) })
 	return withoutRemedies(slices.Concat(cards[:min(len(cards), mostListed)], sure[:min(len(sure), mostListed)])), answer
+}
+
+// cardsFor returns those that a request names, or else all of its box.
+func cardsFor(want protocol.Want, all protocol.Status) []protocol.Card {
+	box := cmp.Or(want.Box, all.Boxes[0].Name)
+	return slices.DeleteFunc(slices.Clone(all.Cards), func(c protocol.Card) bool {
+		names := func(name string) bool {
+			return strings.EqualFold(name, c.ID) || strings.EqualFold(box+"/"+name, c.ID) || c.UUID != nil && strings.EqualFold(name, *c.UUID)
+		}
+		return !slices.ContainsFunc(want.Cards, names) && (len(want.Cards) > 0 || !strings.EqualFold(c.Box, box))
+	})
 }

@@ -44,10 +44,10 @@ func TestAgentThatNeverComesBackLosesItsPlaceAndItsGrant(t *testing.T) {
 		}
 	}
 	acquire := protocol.Acquire{Want: protocol.Want{Lane: "first"}, Kind: lease.Reservation, For: time.Hour}
-	first := s.ask(acquire)
+	first := s.ask("", acquire)
 	await("the first has the card", 1, 0)
 	acquire.Lane = "second"
-	second := s.ask(acquire)
+	second := s.ask("", acquire)
 	await("the second waits", 1, 1)
 
 	s.park(second)

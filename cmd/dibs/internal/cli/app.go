@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +22,13 @@ type App struct {
 
 	Config config.Config
 	Client *client.Client
+	// Caller is in the command's context too.
+	Caller protocol.Caller
+
+	overruling overruling
+	// agentLane is set if dibs has made up the caller's lane.
+	agentLane string
+	said      sync.Map
 }
 
 // SetUp reads the config and makes the client. Nothing is sent yet.
@@ -29,7 +38,7 @@ func (a *App) SetUp(command *cobra.Command) (err error) {
 	}
 	self, err := os.Executable()
 	a.Client = client.New(client.Options{Home: a.Config.Home, Program: self, NoAutostart: !a.Config.Autostart, Notice: func(message string) { Say(message) }})
-	return err
+	return cmp.Or(err, a.identify(command))
 }
 
 // Action wraps the work of a command that needs the config and the client.

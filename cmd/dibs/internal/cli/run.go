@@ -155,6 +155,9 @@ func (a *App) Environment(grant protocol.Grant) []lease.Variable {
 		// A relative one would name another box as soon as the command changed its folder.
 		env = append(env, lease.Variable{Name: "DIBS_HOME", Value: a.Config.Home})
 	}
+	if a.agentLane != "" {
+		env = append(env, lease.Variable{Name: laneVariable, Value: a.agentLane})
+	}
 	return env
 }
 
@@ -195,7 +198,7 @@ func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protoc
 			select {
 			case <-ctx.Done():
 			case <-time.After(100 * time.Millisecond):
-				Say(news.Message)
+				a.SayOnce(news.Message)
 			}
 		})
 	})

@@ -28,6 +28,7 @@ If a job's box is silent, it is ended when the box speaks again.`,
 		}),
 	}
 	jobs.addTo(command)
+	a.AddForceFlags(command)
 	return command
 }
 

@@ -60,8 +60,19 @@ func (a *app) diagnose(command *cobra.Command) (diagnosis protocol.Diagnosis, co
 			Remedies: []string{"to restart it (running jobs carry on):  dibs stop && dibs serve --detach"},
 		})
 	}
+	diagnosis.Findings = append(diagnosis.Findings, a.guardFinding())
 	if slices.ContainsFunc(diagnosis.Findings, func(f protocol.Finding) bool { return f.Level == protocol.Problem }) {
 		code = cli.ExitFailed
 	}
 	return diagnosis, code
+}
+
+func (a *app) guardFinding() protocol.Finding {
+	if a.Config.Agents.Guard {
+		return protocol.Finding{Subject: "lanes", Level: protocol.Fine, Detail: "lanes.guard is on, so a lane acts only on its own work"}
+	}
+	return protocol.Finding{
+		Subject: "lanes", Level: protocol.Fine, Detail: "lanes.guard is off, so any of your lanes can end the work of another",
+		Remedies: []string{"if coding agents work as your user, set lanes.guard: true in the config, or set each up:  dibs agent install NAME"},
+	}
 }

@@ -35,5 +35,6 @@ func (a *app) extendCommand() *cobra.Command {
 	}
 	command.Flags().Var(&period, "for", "the time to add")
 	cli.AddLaneFlag(command.Flags())
+	a.AddForceFlags(command)
 	return command
 }

@@ -13,13 +13,14 @@ import (
 )
 
 func (a *app) mcpCommand() *cobra.Command {
+	var brief bool
 	command := &cobra.Command{
-		Use:   "mcp [--lane NAME]",
+		Use:   "mcp [--brief] [--lane NAME]",
 		Short: "Serve a coding agent over the Model Context Protocol, on stdio",
 		Long: `Serve a coding agent over the Model Context Protocol, on stdio. The agent starts this command.
 
 Its reservations end when the agent and the work that it started on them have. Its jobs carry on.`,
-		Example: "  claude mcp add dibs -- dibs mcp",
+		Example: "  dibs agent install claude-code\n  claude mcp add dibs -- dibs mcp --brief",
 		Args:    cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {
 			holder.RestoreFileLimit()
@@ -35,9 +36,11 @@ Its reservations end when the agent and the work that it started on them have. I
 			}
 			return agent.Serve(ctx, agent.Options{
 				Client: a.Client, Release: a.release(), Lane: a.Config.Lane, Within: cli.EnclosingHold(), Submit: a.queue, Environment: a.Environment,
+				Guard: a.Config.Agents.Guard, Brief: brief,
 			})
 		}),
 	}
+	command.Flags().BoolVar(&brief, "brief", false, "give short summaries, and the whole of a result only when the agent asks for it")
 	cli.AddLaneFlag(command.Flags())
 	command.Flags().Lookup("lane").Usage = "the `NAME` of the agent's line of work (default: DIBS_LANE, else its own name and a number)"
 	return command

@@ -26,8 +26,8 @@ func (a *app) releaseCommand() *cobra.Command {
 		Short: "Give a reservation back, or force a hold off its card",
 		Long: `Give back a hold or, with no HOLD, this lane's reservations. The first four digits of an id are enough.
 
-A run whose processes live, a holder that dibs cannot judge, and another user's
-hold need --force. A force kills nothing, and its reason goes into the history.`,
+A run whose processes live, a holder that dibs cannot judge, another user's hold and, under lanes.guard,
+another lane's need --force. A force kills nothing, and its reason goes into the history.`,
 		Args:              optionalHold,
 		ValidArgsFunction: cli.Completing(holdIDs),
 		RunE: a.Action(func(command *cobra.Command, args []string) error {

@@ -18,5 +18,6 @@ Jobs that were cancelled because they waited for those are queued again too.`,
 		}),
 	}
 	jobs.addTo(command)
+	a.AddForceFlags(command)
 	return command
 }

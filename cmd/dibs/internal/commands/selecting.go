@@ -39,16 +39,28 @@ func (s *selecting) addTo(command *cobra.Command) {
 			return errors.New("--state is empty")
 		}
 		s.Jobs, s.States = args, statesOf(s.states)
-		if command.Name() == "cancel" {
-			return s.ForCancel().Validate()
+		chosen := s.Selection
+		// That depends on the config, so onJobs looks at it.
+		if len(args) > 0 {
+			chosen.Lane = ""
 		}
-		return s.Validate()
+		if command.Name() == "cancel" {
+			chosen = chosen.ForCancel()
+		}
+		return chosen.Validate()
 	}
 }
 
 // onJobs is Action for a command that chooses jobs. It expands lists of tasks first, but a job's own key may look like one.
 func (a *app) onJobs(s *selecting, act func(*cobra.Command) error) func(*cobra.Command, []string) error {
 	return a.Action(func(command *cobra.Command, names []string) error {
+		// Beside the names of jobs, --lane only says which lane the guard takes the caller for.
+		if len(names) > 0 && s.Lane != "" {
+			if !a.Config.Agents.Guard {
+				return cli.Usage("name jobs or give a filter, not both")
+			}
+			s.Lane = ""
+		}
 		s.Jobs = nil
 		for _, name := range names {
 			tasks, err := cli.ParseTasks(name)

@@ -48,6 +48,7 @@ func (a *app) updateCommand() *cobra.Command {
 		}),
 	}
 	jobs.addTo(command)
+	a.AddForceFlags(command)
 	flags := command.Flags()
 	flags.Var((*cli.Number)(&priority), "priority", "go before requests with a lower `N`; above 0 is for administrators")
 	flags.Var(&timeout, "timeout", "end it after it has run this long in all, or never for 0")

@@ -112,10 +112,22 @@ func (a *app) awaitAll(ctx context.Context, jobs []protocol.Job, limit cli.Durat
 		jobs[i] = job
 		bar.Draw(jobs)
 		if last || job.State.Finished() {
+			a.sayIfDisturbed(job, bar)
 			i++
 		}
 	}
 	return err
+}
+
+// sayIfDisturbed tells of strangers, which spoil a benchmark that has succeeded.
+func (a *app) sayIfDisturbed(job protocol.Job, bar *render.Bar) {
+	if job.StrangerCount == 0 {
+		return
+	}
+	bar.Clear()
+	for _, notice := range job.Notices {
+		a.SayOnce(notice)
+	}
 }
 
 // awaitJob returns the job as it is when it has finished, or when the limit has passed.

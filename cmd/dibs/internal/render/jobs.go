@@ -56,13 +56,7 @@ func spanOf(j protocol.Job, now time.Time) string {
 	return lease.Span(cmp.Or(j.Ended, &now).Sub(*cmp.Or(j.Started, &j.Submitted)))
 }
 
-func commandOf(j protocol.Job) string {
-	words := make([]string, len(j.Command))
-	for i, word := range j.Command {
-		words[i] = ShellWord(word)
-	}
-	return cmp.Or(strings.Join(words, " "), j.Program)
-}
+func commandOf(j protocol.Job) string { return cmp.Or(CommandLine(j.Command), j.Program) }
 
 // tally counts checks by status: "2 pass, 1 fail".
 func tally(checks []lease.Check) string {
@@ -142,8 +136,15 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	}
 	line("peak RAM", amount(used.PeakRAMMiB))
 	line("peak GPU", amount(used.PeakGPUMiB))
+	for _, stranger := range strangers(j.Disturbed) {
+		line("stranger", stranger)
+	}
 	for _, edit := range cmp.Or(j.Edits, &lease.Edits{}).Log {
-		line("changed", fmt.Sprintf("%s by %s: %s", moment(&edit.At), edit.By, edit.What))
+		text := fmt.Sprintf("%s by %s: %s", moment(&edit.At), lease.Actor{User: edit.By, Lane: edit.Lane}, edit.What)
+		if edit.Reason != "" {
+			text += fmt.Sprintf("; forced: %q", edit.Reason)
+		}
+		line("changed", text)
 	}
 	if j.Fingerprint != "" {
 		line("fingerprint", fmt.Sprintf("%s (protocol %d)", j.Fingerprint, j.ProtocolVersion))

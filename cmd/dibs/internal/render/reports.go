@@ -230,11 +230,32 @@ func History(history protocol.History, style Style) string {
 		for _, c := range e.Checks {
 			t.note(strings.TrimSuffix(fmt.Sprintf("it reported %s: %s: %s", c.Name, c.Status, brief(c.Detail)), ": "))
 		}
-		if e.ForcedBy != nil && e.ForceReason != nil {
-			t.note(fmt.Sprintf("forced by %s while %s: %s", *e.ForcedBy, e.Verdict, *e.ForceReason))
+		t.note(strangers(e.Disturbed)...)
+		switch by := cmp.Or(e.EndedBy, &lease.Actor{}); {
+		case e.ForcedBy != nil && e.ForceReason != nil:
+			t.note(fmt.Sprintf("forced by %s while %s: %s", lease.Actor{User: *e.ForcedBy, Lane: by.Lane}, e.Verdict, *e.ForceReason))
+		case by.User != "" && e.Kind == lease.JobKind:
+			t.note(by.Did("cancelled it"))
+		case by.User != "" && (by.User != e.User || by.Lane != e.Lane):
+			t.note(by.Did("released it"))
 		}
 	}
 	return t.render(style)
+}
+
+// strangers has a line for each.
+func strangers(d protocol.Disturbed) (lines []string) {
+	for _, s := range d.Strangers {
+		line := fmt.Sprintf("%s, seen from %s to %s", s, s.First.Local().Format(time.DateTime), s.Last.Local().Format(time.DateTime))
+		if s.Peak > 0 {
+			line += ", with up to " + s.Peak.String()
+		}
+		lines = append(lines, line)
+	}
+	if more := d.StrangerCount - len(d.Strangers); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more processes", more))
+	}
+	return lines
 }
 
 // Diagnosis lists the doctor's findings.

@@ -36,10 +36,10 @@ func Usage(usage protocol.Usage, groups []Group, style Style) string {
 		return lease.Span(time.Duration(*seconds * float64(time.Second)))
 	}
 	for _, group := range groups {
-		t := newTable(noColumn, "LANE", "USER", "CARD", "HOLDS", "GPU HOURS", "WATCHED", "IDLE", "MEDIAN WAIT", "P95 WAIT", "LONGEST WAIT")
+		t := newTable(noColumn, "LANE", "USER", "CARD", "HOLDS", "GPU HOURS", "WATCHED", "IDLE", "MEDIAN WAIT", "P95 WAIT", "LONGEST WAIT", "WITH STRANGERS")
 		for _, r := range group.Rows {
 			t.add(r.Lane, r.User, r.Card, strconv.Itoa(r.Holds), hours(&r.GPUHours), hours(r.WatchedHours), hours(r.IdleHours),
-				wait(r.WaitMedianSeconds), wait(r.WaitP95Seconds), wait(r.WaitMaxSeconds))
+				wait(r.WaitMedianSeconds), wait(r.WaitP95Seconds), wait(r.WaitMaxSeconds), number(protocol.OrNull(r.WithStrangers)))
 		}
 		page += "\n" + t.render(style)
 	}
@@ -53,7 +53,7 @@ func Usage(usage protocol.Usage, groups []Group, style Style) string {
 
 // UsageCSV writes the groups as one table. An unknown value is an empty cell.
 func UsageCSV(w io.Writer, groups []Group) error {
-	records := [][]string{{"by", "user", "lane", "card", "holds", "gpu_hours", "watched_hours", "idle_hours", "waits", "wait_median_seconds", "wait_p95_seconds", "wait_max_seconds"}}
+	records := [][]string{{"by", "user", "lane", "card", "holds", "gpu_hours", "watched_hours", "idle_hours", "waits", "wait_median_seconds", "wait_p95_seconds", "wait_max_seconds", "holds_with_strangers"}}
 	figure := func(x *float64) string {
 		if x == nil {
 			return ""
@@ -64,7 +64,7 @@ func UsageCSV(w io.Writer, groups []Group) error {
 		for _, r := range group.Rows {
 			records = append(records, []string{
 				group.By, cell(r.User), cell(r.Lane), cell(r.Card), strconv.Itoa(r.Holds), figure(&r.GPUHours), figure(r.WatchedHours), figure(r.IdleHours),
-				strconv.Itoa(r.Waits), figure(r.WaitMedianSeconds), figure(r.WaitP95Seconds), figure(r.WaitMaxSeconds),
+				strconv.Itoa(r.Waits), figure(r.WaitMedianSeconds), figure(r.WaitP95Seconds), figure(r.WaitMaxSeconds), strconv.Itoa(r.WithStrangers),
 			})
 		}
 	}

@@ -30,9 +30,9 @@ func Ended(j Job, f Files, e lease.Ending, now time.Time) lease.Job {
 func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 	var state lease.JobState
 	var reason string
-	switch cancel := job.Hold.Cancel.Name; {
-	case cancel != "" && (result.Terminated || result.ExitCode == nil):
-		state, reason = lease.Cancelled, CancelledBy(cancel)
+	switch {
+	case job.Hold.Cancel.Name != "" && (result.Terminated || result.ExitCode == nil):
+		state, reason = lease.Cancelled, WhyCancelled(job.Hold)
 	case !result.Started:
 		state, reason = lease.Failed, "its keeper ended before it could start the command; its stderr may say why"
 	case result.ExitCode == nil:
@@ -55,7 +55,12 @@ func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 }
 
 // CancelledBy is the reason of a job that a person has cancelled.
-func CancelledBy(user string) string { return user + " cancelled it" }
+func CancelledBy(by lease.Actor) string { return by.Did("cancelled it") }
+
+// WhyCancelled is CancelledBy for a hold with a Cancel.
+func WhyCancelled(h lease.Hold) string {
+	return CancelledBy(cmp.Or(h.Canceller, lease.Actor{User: h.Cancel.Name}))
+}
 
 // A stored job has only the text of its reason, and another release may have written that.
 const waitRanOut = "the wait ran out: "

@@ -3,6 +3,7 @@ package harness
 import (
 	"encoding/json"
 	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -74,4 +75,17 @@ func (a Agent) Refused(tool, arguments string, parts ...string) {
 	text, failed := a.Send(tool, arguments)
 	Equal(a.Box.T, "the failure of "+tool+" ("+text+")", failed, true)
 	Contains(a.Box.T, text, parts...)
+}
+
+// Text calls a tool, which must succeed, and returns all that a model would read.
+func (a Agent) Text(tool, arguments string) string {
+	a.Box.T.Helper()
+	reply, err := a.CallTool(a.Box.T.Context(), &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage("{" + arguments + "}")})
+	Must(a.Box.T, err)
+	var parts []string
+	for _, content := range reply.Content {
+		parts = append(parts, content.(*mcp.TextContent).Text)
+	}
+	Equal(a.Box.T, "the failure of "+tool+" ("+parts[0]+")", reply.IsError, false)
+	return strings.Join(parts, "\n")
 }

@@ -389,7 +389,7 @@ func (b *Box) Order() string { return strings.Join(strings.Fields(b.Read("jobs/o
 // RefusesRelease has the coordinator judge a run afresh, and checks that it is found alive.
 func (b *Box) RefusesRelease(id lease.HoldID) {
 	b.T.Helper()
-	b.Dibs(ExitNotNow, "release", string(id)).Says("whose processes live", "--force")
+	b.Dibs(ExitNotNow, "release", string(id)).Says("whose processes live", "wait: ")
 }
 
 // NoAutostart keeps a command from starting a coordinator.
