@@ -28,11 +28,13 @@ const (
 	CardDrains Feature = "card-drains"
 	// Lanes heeds a Caller, and keeps notices for lanes.
 	Lanes Feature = "lanes"
+	// Holdings has RouteHolding.
+	Holdings Feature = "holdings"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

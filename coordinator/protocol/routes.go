@@ -42,6 +42,7 @@ var routes = map[Route]Terms{
 	RouteReportCheck: {},
 
 	RouteCheck:    {Repeatable: true},
+	RouteHolding:  {Repeatable: true},
 	RouteStatus:   {Repeatable: true},
 	RouteWatch:    {Repeatable: true},
 	RouteUsage:    {Repeatable: true},

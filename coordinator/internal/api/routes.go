@@ -34,6 +34,7 @@ func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 		protocol.RouteReportCheck: call(p.Holds.ReportCheck),
 
 		protocol.RouteCheck:    steady(box, p.Report.Check),
+		protocol.RouteHolding:  call(p.Report.Holding),
 		protocol.RouteStatus:   call(p.Report.Status),
 		protocol.RouteWatch:    clients.lasts(forNews, stream(p.Report.Watch), turnAway),
 		protocol.RouteUsage:    steady(box, p.Report.Usage),
