@@ -7,4 +7,6 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/e2e/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, map[string]func(){"hog": hogMain}) }
+func TestMain(m *testing.M) {
+	harness.Main(m, map[string]func(){"hog": hogMain, "call": callMain, "time-calls": timeCallsMain})
+}

@@ -31,18 +31,45 @@ func (f *finder) find(from, to netip.AddrPort) (lease.PID, bool) {
 		return 0, false
 	}
 	link := fmt.Sprintf("socket:[%d]", inode)
-	f.mu.Lock()
-	recent := slices.Clone(f.recent)
-	f.mu.Unlock()
+	for pid := range f.candidates {
+		if hasOpen(pid, link) {
+			f.remember(pid)
+			return pid, true
+		}
+	}
+	return 0, false
+}
 
-	pid, found := search(recent, link)
-	if !found {
-		pid, found = search(newestFirst(), link)
+// candidates yields the last callers, then the newest processes, and then all. A list of a thousand takes over a millisecond.
+func (f *finder) candidates(yield func(lease.PID) bool) {
+	const newest = 32
+	f.mu.Lock()
+	tried := slices.Clone(f.recent)
+	f.mu.Unlock()
+	for _, pid := range tried {
+		if !yield(pid) {
+			return
+		}
 	}
-	if found {
-		f.remember(pid)
+
+	last := lastPID()
+	for thread := last; thread > max(0, last-newest); thread-- {
+		pid, running := processOf(thread)
+		if !running || slices.Contains(tried, pid) {
+			continue
+		}
+		if !yield(pid) {
+			return
+		}
+		tried = append(tried, pid)
 	}
-	return pid, found
+
+	all, _ := holder.PIDs() // without them, the caller is not seen
+	for _, pid := range slices.Backward(all) {
+		if !yield(pid) {
+			return
+		}
+	}
 }
 
 func (f *finder) remember(pid lease.PID) {
@@ -53,25 +80,18 @@ func (f *finder) remember(pid lease.PID) {
 	f.recent = slices.Insert(others[:min(len(others), most-1)], 0, pid)
 }
 
-// newestFirst lists the processes, going down from the last pid that was given out. Pids wrap around.
-func newestFirst() []lease.PID {
-	pids, _ := holder.PIDs() // without them, the caller is not seen
-	slices.Sort(pids)
+// lastPID is the last one that was given to a process or a thread, or zero.
+func lastPID() lease.PID {
 	load, _ := os.ReadFile("/proc/loadavg")
 	last, _ := strconv.Atoi(strings.TrimSpace(string(load[bytes.LastIndexByte(load, ' ')+1:])))
-	older, _ := slices.BinarySearch(pids, lease.PID(last+1))
-	slices.Reverse(pids[:older])
-	slices.Reverse(pids[older:])
-	return pids
+	return lease.PID(last)
 }
 
-func search(pids []lease.PID, link string) (lease.PID, bool) {
-	for _, pid := range pids {
-		if hasOpen(pid, link) {
-			return pid, true
-		}
-	}
-	return 0, false
+func processOf(thread lease.PID) (pid lease.PID, running bool) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	_, rest, _ := bytes.Cut(status, []byte("\nTgid:"))
+	_, err := fmt.Sscan(string(rest), &pid)
+	return pid, err == nil
 }
 
 func hasOpen(pid lease.PID, link string) bool {
