@@ -9,6 +9,9 @@ import (
 	"math/rand/v2"
 )
 
+// width is that of every tensor.
+const width = 64
+
 // gguf builds a file of that format, version 3, whose tensors are all of float32.
 type gguf struct {
 	keys, tensors      uint64
@@ -34,9 +37,9 @@ func (g *gguf) set(key string, value ...any) {
 	encode(&g.meta, value...)
 }
 
-func (g *gguf) add(name string, width, rows int, weight func(row int) float32) {
+func (g *gguf) add(name string, rows int, weight func(row int) float32) {
 	g.tensors++
-	shape := []uint64{uint64(width), uint64(rows)}
+	shape := []uint64{width, uint64(rows)}
 	if rows == 1 {
 		shape = shape[:1]
 	}
@@ -57,7 +60,7 @@ func (g *gguf) bytes() []byte {
 
 // tinyModel is a llama of one layer with random weights. It says words such as "w7", and never stops by itself.
 func tinyModel() []byte {
-	const width, words = 64, 100
+	const words = 100
 	const normal, unknown, control, oneByte int32 = 1, 2, 3, 6
 	tokens, kinds := []any{"<unk>", "<s>", "</s>"}, []int32{unknown, control, control}
 	for value := range 256 {
@@ -85,14 +88,14 @@ func tinyModel() []byte {
 
 	source := rand.New(rand.NewPCG(1, 2))
 	random := func(int) float32 { return float32(source.NormFloat64()) / 10 }
-	g.add("token_embd", width, len(tokens), random)
+	g.add("token_embd", len(tokens), random)
 	for _, name := range []string{"attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"} {
-		g.add("blk.0."+name, width, width, random)
+		g.add("blk.0."+name, width, random)
 	}
 	for _, name := range []string{"blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"} {
-		g.add(name, width, 1, func(int) float32 { return 1 })
+		g.add(name, 1, func(int) float32 { return 1 })
 	}
-	g.add("output", width, len(tokens), func(token int) float32 {
+	g.add("output", len(tokens), func(token int) float32 {
 		if token < firstWord {
 			return 0
 		}

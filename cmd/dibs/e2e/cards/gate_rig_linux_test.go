@@ -18,9 +18,9 @@ import (
 func callMain() {
 	response, err := http.Post(os.Args[1], "application/json", strings.NewReader("{}"))
 	if err == nil {
-		defer response.Body.Close()
 		fmt.Println(response.StatusCode)
 		_, err = io.Copy(os.Stdout, response.Body)
+		_ = response.Body.Close()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
