@@ -65,8 +65,9 @@ func (c *client) call(to *machine, patience time.Duration, request func(context.
 	ctx, cancel := context.WithTimeout(state.WithTask(coordinator.Box.Life, "client "+string(c.id)), patience)
 	defer cancel()
 	err := request(ctx, coordinator, peer.Peer{User: user, PID: c.process.PID, Admin: true})
-	unheard := coordinator.crashed() || err != nil && ctx.Err() != nil
+	// The goroutine that answered may still be running, and may crash. So this one waits to be chosen before it looks.
 	c.sleep(0)
+	unheard := coordinator.crashed() || err != nil && ctx.Err() != nil
 	if !unheard && c.flaky() {
 		c.note(LostReply, "client "+string(c.id))
 		unheard = true
