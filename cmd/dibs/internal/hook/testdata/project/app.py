@@ -1,0 +1,4 @@
+from fastapi import FastAPI
+from lmkit.model import load
+app = FastAPI()
+model = load()

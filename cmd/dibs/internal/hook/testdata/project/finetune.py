@@ -1,0 +1,4 @@
+from accelerate import Accelerator
+from transformers import AutoModelForCausalLM
+acc = Accelerator()
+model = acc.prepare(AutoModelForCausalLM.from_pretrained("gpt2"))

@@ -1,0 +1,2 @@
+from .model import load
+print(load())

@@ -1,0 +1,3 @@
+from lmkit.text import clean
+def test_clean():
+    assert clean("A  b") == "a b"
