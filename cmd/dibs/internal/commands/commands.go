@@ -27,7 +27,8 @@ func (a *app) root() *cobra.Command {
 		a.reserveCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(), a.reportCommand(),
 		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.updateCommand(),
 		a.reportCheckCommand(), a.drainCommand(), a.resumeCommand(),
-		a.webCommand(), a.mcpCommand(), a.gateCommand(), a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
+		a.webCommand(), a.agentCommand(), a.mcpCommand(), a.gateCommand(),
+		a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
 	)
 	return root
 }
