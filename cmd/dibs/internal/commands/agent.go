@@ -86,29 +86,38 @@ func (a *app) agentSetUpCommand(work func(install.Request) (install.Result, erro
 	var request install.Request
 	command.ValidArgs = harnessNames()
 	command.Flags().StringVar(&request.Project, "project", ".", "the project's `DIR`")
-	command.RunE = a.Action(func(command *cobra.Command, args []string) (err error) {
+	installing := command.Name() == "install"
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		if request.Harness, err = harnessIn(args); err != nil {
 			return err
 		}
-		if request.Record, err = config.InstallsFile(a.Config.Home); err != nil {
+		// A mistake in the config must not keep the hook from being removed.
+		if err := a.SetUp(command); err != nil && installing {
 			return err
 		}
-		if request.Launch, err = install.OwnLaunch(a.Config.Home); err != nil {
+		home, err := config.Home()
+		if err != nil {
+			return err
+		}
+		if request.Record, err = config.InstallsFile(home); err != nil {
+			return err
+		}
+		if request.Launch, err = install.OwnLaunch(home); err != nil {
 			return err
 		}
 		result, err := work(request)
 		if err != nil {
 			return protocol.Errorf(protocol.Failed, "%w", err).With("nothing was changed; put that right, and try again")
 		}
-		return a.showAgentSetUp(agentSetUp{Agent: request.Harness, Result: result}, command.Name() == "install")
-	})
+		return a.showAgentSetUp(agentSetUp{Agent: request.Harness, Result: result}, installing)
+	}
 	return command
 }
 
 func (a *app) showAgentSetUp(report agentSetUp, installed bool) error {
 	now, err := config.Load(nil)
 	if err != nil {
-		return err
+		report.Notices = append(report.Notices, err.Error())
 	}
 	report.Guard = now.Agents.Guard
 	report.Stamp()

@@ -63,12 +63,9 @@ func (l *line) call(c call) *use {
 		return nil
 	}
 	// A shell script can set or clear the variables itself, so it is read whatever they are now.
-	found, known := l.shell(c)
+	found := l.shell(c)
 	if found == nil && !c.scope.excused() {
-		found = cmp.Or(listed, l.direct(c))
-		if found == nil && c.choosesCards && !known && !oneOf(c.program(), harmless) {
-			found = &use{what: c.program(), why: "is given a card by hand"}
-		}
+		found = cmp.Or(listed, l.direct(c), givenCard(c))
 	}
 	if found != nil {
 		found.cards = cmp.Or(found.cards, cardsAskedFor(c.args()), c.scope.chosenCards())
@@ -80,6 +77,13 @@ func (l *line) call(c call) *use {
 	return found
 }
 
+func givenCard(c call) *use {
+	if !c.choosesCards || oneOf(c.program(), harmless) {
+		return nil
+	}
+	return &use{what: c.program(), why: "is given a card by hand"}
+}
+
 func onlyAsks(args []string) bool {
 	// Before a value, --version is a script's own setting.
 	endsInVersion := len(args) > 0 && args[len(args)-1] == "--version"
@@ -87,12 +91,10 @@ func onlyAsks(args []string) bool {
 }
 
 func keepsToCPU(args []string) bool {
-	switch {
-	case flagValue(args, "--device --accelerator") == "cpu", flagValue(args, "-ngl --n-gpu-layers") == "0":
+	if flagValue(args, "--device --accelerator") == "cpu" || flagValue(args, "-ngl --n-gpu-layers") == "0" {
 		return true
-	default:
-		return slices.ContainsFunc(args, func(arg string) bool { return oneOf(arg, "--cpu --no-cuda --no_cuda") })
 	}
+	return slices.ContainsFunc(args, func(arg string) bool { return oneOf(arg, "--cpu --no-cuda --no_cuda") })
 }
 
 // listed matches the patterns of agents.gpu_commands against the command's first words.
@@ -165,16 +167,18 @@ func (l *line) interpreterOf(c call) string {
 	return ""
 }
 
-// shell looks into the text that a shell or tmux is to run. known says that the line itself has that text.
-func (l *line) shell(c call) (found *use, known bool) {
+// shell looks into the text that a shell, make or tmux is to run.
+func (l *line) shell(c call) *use {
 	name := c.program()
 	switch {
 	case name == "tmux":
-		return l.tmux(c), true
+		return l.tmux(c)
+	case name == "make":
+		return l.makeGoals(c)
 	case strings.HasSuffix(name, ".sh"), oneOf(l.interpreterOf(c), shells):
-		return l.shellFile(c), false
+		return l.shellFile(c)
 	case !oneOf(name, shells):
-		return nil, false
+		return nil
 	}
 
 	start := 1 + skipFlags(c.args(), "-o -O -eo -euo -euxo -xo --rcfile")
@@ -182,16 +186,16 @@ func (l *line) shell(c call) (found *use, known bool) {
 	rest := c.from(start)
 	switch {
 	case strings.Contains(letters, "n"):
-		return nil, true
+		return nil
 	case len(rest.words) == 0, strings.Contains(letters, "s"):
-		return l.script("the command", c.stdin, c.scope), false
+		return l.script("the command", c.stdin, c.scope)
 	case strings.Contains(letters, "c"):
 		if len(rest.words) > 1 {
 			c.scope.args = rest.args()
 		}
-		return l.quotedLine(rest.words[:1], c.scope), false
+		return l.quotedLine(rest.words[:1], c.scope)
 	default:
-		return l.shellFile(rest), false
+		return l.shellFile(rest)
 	}
 }
 

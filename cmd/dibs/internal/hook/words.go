@@ -57,9 +57,9 @@ func (l *line) expansion(sc *scope) *expand.Config {
 			return err
 		},
 		ProcSubst: func(sub *syntax.ProcSubst) (string, error) {
-			path := within(sc.dir, "process substitution at "+sub.Pos().String())
-			l.files.written[path] = l.statements(sub.Stmts, sc.child())
-			return path, nil
+			name := "substitution-" + sub.Pos().String()
+			l.files.written[within(sc.dir, name)] = l.statements(sub.Stmts, sc.child())
+			return name, nil
 		},
 	}
 }

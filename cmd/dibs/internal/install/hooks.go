@@ -105,7 +105,7 @@ func (s *setup) removeHook(file *draft) error {
 }
 
 // Cursor wants its file of hooks to have a version. These note that an existing file had one, or lacked one.
-func foundVersion(d document) place { return place{d.path, "#/version"} }
+func foundVersion(d document) place   { return place{d.path, "#/version"} }
 func missingVersion(d document) place { return place{d.path, "#/version (missing)"} }
 
 func (s *setup) addVersion(d document) error {

@@ -58,8 +58,9 @@ func indentAt(text string, offset int) string {
 // stepOf returns the indentation of a text's first indented line.
 func stepOf(text string) string {
 	for line := range strings.Lines(text) {
-		if indent := indentAt(line, len(line)); indent != "" && strings.HasPrefix(line[len(indent):], `"`) {
-			return indent
+		rest := strings.TrimLeft(line, " \t")
+		if rest != line && strings.HasPrefix(rest, `"`) {
+			return strings.TrimSuffix(line, rest)
 		}
 	}
 	return "  "
