@@ -50,7 +50,8 @@ func TestInstalledHookNeedsNoEnvironment(t *testing.T) {
 	b.Write("my home/config.yaml", "agents:\n  gpu_commands: [blender]\n")
 	self, err := exec.LookPath("dibs")
 	harness.Must(t, err)
-	offPath := b.With("PATH=/nowhere", "DIBS_HOME="+b.Path("my home"))
+	b.Write("older/dibs", "#!/bin/sh\nexit 2\n")
+	offPath := b.With("PATH="+b.Path("older"), "DIBS_HOME="+b.Path("my home"))
 	b.Spawn(offPath.Command(self, "agent", "install", "cursor")).Exits(0).Says("not on your PATH")
 	harness.Contains(t, b.Read(".cursor/mcp.json"), `"command": "`+self, `"DIBS_HOME": "`+b.Path("my home"))
 

@@ -50,7 +50,7 @@ func inProject(t testing.TB, command string) *line {
 }
 
 func TestCorpusHasOnlyTheKnownMistakes(t *testing.T) {
-	for _, set := range []string{"tuning"} {
+	for _, set := range []string{"tuning", "held-out"} {
 		var misses, refusals []string
 		gpu, all := 0, samples(t, set)
 		for _, s := range all {

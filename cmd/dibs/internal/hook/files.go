@@ -23,27 +23,27 @@ type files struct {
 	lookups, bytes int
 }
 
-// read returns the start of a regular text file.
-func (f *files) read(path string) (text string, ok bool) {
+// read returns the start of a regular text file, or nothing.
+func (f *files) read(path string) string {
 	if text, ok := f.written[path]; ok {
-		return text, true
+		return text
 	}
 	// To open a FIFO or a device can itself have an effect.
 	if !f.stat(path).IsRegular() {
-		return "", false
+		return ""
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return "", false
+		return ""
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, largestFile))
 	f.bytes += len(data)
-	text = strings.TrimPrefix(string(data), "\ufeff")
+	text := strings.TrimPrefix(string(data), "\ufeff")
 	if err != nil || strings.Contains(text, "\x00") {
-		return "", false
+		return ""
 	}
-	return text, true
+	return text
 }
 
 func (f *files) stat(path string) fs.FileMode {

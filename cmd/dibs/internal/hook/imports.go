@@ -82,7 +82,7 @@ func (im *importer) file(path string) *use {
 		return nil
 	}
 	im.seen[path] = true
-	source, _ := im.files.read(path)
+	source := im.files.read(path)
 	return im.source(source, filepath.Dir(path))
 }
 

@@ -47,7 +47,7 @@ func parseMakefile(text string) makefile {
 func (l *line) makeGoals(c call) *use {
 	args := c.args()
 	c.scope.dir = c.path(flagValue(args, "-C --directory"))
-	text, _ := l.files.read(c.path(cmp.Or(flagValue(args, "-f --file"), "Makefile")))
+	text := l.files.read(c.path(cmp.Or(flagValue(args, "-f --file"), "Makefile")))
 	m := parseMakefile(text)
 	var goals []string
 	for i, arg := range args {

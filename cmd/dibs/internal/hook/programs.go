@@ -154,7 +154,7 @@ func (l *line) interpreterOf(c call) string {
 	if !strings.Contains(path, "/") {
 		return ""
 	}
-	text, _ := l.files.read(c.path(path))
+	text := l.files.read(c.path(path))
 	head, _, _ := strings.Cut(text, "\n")
 	if !strings.HasPrefix(head, "#!") {
 		return ""
@@ -210,7 +210,7 @@ func shortFlags(flags []string) (letters string) {
 
 func (l *line) shellFile(c call) *use {
 	name := c.words[0].text
-	text, _ := l.files.read(c.path(name))
+	text := l.files.read(c.path(name))
 	sc := c.scope.child()
 	sc.args = texts(c.words)
 	return l.script(name, text, sc)

@@ -188,7 +188,7 @@ func (l *line) simple(command *syntax.CallExpr, sc *scope, stdin string) (output
 	case name == "eval":
 		found = l.quotedLine(c.words[1:], sc)
 	case name == "source" || name == ".":
-		text, _ := l.files.read(c.path(first(args)))
+		text := l.files.read(c.path(first(args)))
 		found = l.script(first(args), text, sc)
 	default:
 		found = l.call(c)

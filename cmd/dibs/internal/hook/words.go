@@ -103,7 +103,7 @@ func (l *line) input(stmt *syntax.Stmt, sc *scope, piped string) string {
 		case r.Op == syntax.WordHdoc:
 			piped = l.value(r.Word, sc)
 		case r.Op == syntax.RdrIn:
-			piped, _ = l.files.read(within(sc.dir, l.value(r.Word, sc)))
+			piped = l.files.read(within(sc.dir, l.value(r.Word, sc)))
 		}
 	}
 	l.work += len(piped)
@@ -120,7 +120,7 @@ func (l *line) noteWrites(stmt *syntax.Stmt, sc *scope, output string) {
 		path := within(sc.dir, l.value(r.Word, sc))
 		var before string
 		if r.Op == syntax.AppOut {
-			before, _ = l.files.read(path)
+			before = l.files.read(path)
 		}
 		l.files.written[path] = before + output
 	}
@@ -137,7 +137,7 @@ func (l *line) output(c call) string {
 		if len(operands) == 0 {
 			return c.stdin
 		}
-		text, _ := l.files.read(c.path(operands[0]))
+		text := l.files.read(c.path(operands[0]))
 		return text
 	case "tee":
 		for _, name := range operands {

@@ -82,7 +82,7 @@ func Install(r Request) (Result, error) {
 	}
 	if r.Launch.OffPath {
 		dir := filepath.Dir(r.Launch.Program)
-		result.Notices = append(result.Notices, "dibs is not on your PATH; add "+dir+" to it, so that the agent's shell finds dibs")
+		result.Notices = append(result.Notices, "this dibs is not on your PATH; put "+dir+" first in it, for the agent's shell")
 	}
 	result.Notices = append(result.Notices, s.layout.next)
 	return result, nil

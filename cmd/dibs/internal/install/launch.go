@@ -16,7 +16,7 @@ import (
 type Launch struct {
 	Program string
 	Env     Environment
-	// OffPath says that a shell does not find dibs by its name.
+	// OffPath says that a shell does not find this dibs by its name.
 	OffPath bool
 }
 
@@ -39,15 +39,30 @@ func OwnLaunch(home string) (launch Launch, err error) {
 		}
 	}
 
-	// The path on the PATH outlasts an upgrade, which the target of its link may not.
-	launch.Program, err = exec.LookPath("dibs")
-	if err != nil {
-		launch.OffPath = true
-		launch.Program, err = os.Executable()
-	} else if slices.Contains([]string{"/usr/bin", "/bin", "/usr/local/bin"}, filepath.Dir(launch.Program)) {
-		launch.Program = "dibs"
+	if launch.Program, err = os.Executable(); err != nil {
+		return launch, err
 	}
-	return launch, err
+	// Another dibs may be an older one, whose exit code for an unknown command would refuse every command of the agent's.
+	found, _ := exec.LookPath("dibs")
+	switch {
+	case !sameFile(found, launch.Program):
+		launch.OffPath = true
+	case slices.Contains([]string{"/usr/bin", "/bin", "/usr/local/bin"}, filepath.Dir(found)):
+		launch.Program = "dibs"
+	case filepath.IsAbs(found):
+		// A link outlasts an upgrade, which its target may not.
+		launch.Program = found
+	}
+	return launch, nil
+}
+
+func sameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
 }
 
 func (l Launch) portable() bool { return l.Program == "dibs" && l.Env == Environment{} }
