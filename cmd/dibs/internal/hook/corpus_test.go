@@ -84,7 +84,7 @@ func TestCorpusHasOnlyTheKnownMistakes(t *testing.T) {
 
 // FuzzCorrections checks that a corrected command is valid shell, and is not refused in its turn.
 func FuzzCorrections(f *testing.F) {
-	for _, s := range samples(f, "tuning") {
+	for _, s := range slices.Concat(samples(f, "tuning"), samples(f, "held-out")) {
 		f.Add(s.Command)
 	}
 	f.Fuzz(func(t *testing.T, command string) {
