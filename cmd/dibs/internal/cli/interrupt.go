@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/keeper"
 )
@@ -22,11 +23,16 @@ func Interruptible(parent context.Context, signals <-chan os.Signal, keeperGone 
 	}()
 	return ctx, func() error {
 		cancel()
-		if err := <-result; !errors.Is(err, errKeeperKilled) || len(signals) == 0 {
+		if err := <-result; !errors.Is(err, errKeeperKilled) {
 			return err
 		}
 		// Ctrl-C reaches the keeper too, and it may have been quicker.
-		return killedBy(<-signals)
+		select {
+		case sig := <-signals:
+			return killedBy(sig)
+		case <-time.After(time.Second / 4):
+			return errKeeperKilled
+		}
 	}
 }
 
