@@ -244,5 +244,7 @@ func (s *spot) vacantFor(h *Held) bool {
 func (b *board) related(w *Waiter, h *Held) bool {
 	// A reservation for a process is that process's own: a run from elsewhere in the lane would land beside it.
 	related := h.Kind.Kept() && h.ID == w.Within || !h.Kind.Kept() && w.Kind.Kept() && h.Lane == w.Lane && (h.Timed() || h.ID == w.Within)
-	return related && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
+	// To name another's lane does not make its reservation one's own.
+	intrudes := w.Maker != "" && !h.OfLane(w.Maker) && h.ID != w.Within
+	return related && !intrudes && h.BelongsTo(w.User, w.Box) && !h.Overdue(b.now)
 }

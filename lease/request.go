@@ -31,8 +31,10 @@ type Request struct {
 	Lane    string `json:"lane"`
 	Note    string `json:"note,omitempty"`
 	Program string `json:"program,omitempty"`
-	// Maker is the caller's own lane, where that has named another for this request.
+	// Maker is a guarded caller's own lane, where that has named another for this request.
 	Maker string `json:"maker,omitempty"`
+	// ByAgent says that a coding agent has made it.
+	ByAgent bool `json:"by_agent,omitempty"`
 	// Target is the box whose cards are asked for, and From the name of Box. Both are set only if the two boxes differ.
 	Target BoxID  `json:"target,omitempty"`
 	From   string `json:"from,omitempty"`

@@ -18,6 +18,8 @@ type Caller struct {
 	Lane string
 	// Guard has the coordinator refuse to act on another lane's work, and keep this lane's keys apart. It needs the feature Lanes.
 	Guard bool
+	// Agent says that it is a coding agent, which is told to set a reservation's variable for all its work.
+	Agent bool
 	// Reason goes on record with whatever the call ends or changes.
 	Reason string
 	// Listens asks for the lane's notices, which are given out only once.
@@ -26,7 +28,11 @@ type Caller struct {
 
 // Header is the value of CallerHeader.
 func (c Caller) Header() string {
-	return url.Values{"lane": {c.Lane}, "guard": {strconv.FormatBool(c.Guard)}, "reason": {c.Reason}, "listens": {strconv.FormatBool(c.Listens)}}.Encode()
+	values := url.Values{"lane": {c.Lane}, "reason": {c.Reason}}
+	for name, set := range map[string]bool{"guard": c.Guard, "agent": c.Agent, "listens": c.Listens} {
+		values.Set(name, strconv.FormatBool(set))
+	}
+	return values.Encode()
 }
 
 // ParseCaller reads one.
@@ -35,7 +41,8 @@ func ParseCaller(header string) (Caller, error) {
 	if err != nil {
 		return Caller{}, Errorf(InvalidRequest, "cannot read the header %s: %w", CallerHeader, err)
 	}
-	c := Caller{Lane: strings.TrimSpace(values.Get("lane")), Guard: values.Get("guard") == "true", Reason: values.Get("reason"), Listens: values.Get("listens") == "true"}
+	c := Caller{Lane: strings.TrimSpace(values.Get("lane")), Reason: values.Get("reason")}
+	c.Guard, c.Agent, c.Listens = values.Get("guard") == "true", values.Get("agent") == "true", values.Get("listens") == "true"
 	if len(c.Reason) > LongestNote {
 		return c, Errorf(InvalidRequest, "the reason has %d bytes, and the limit is %d: shorten it", len(c.Reason), LongestNote)
 	}

@@ -14,7 +14,7 @@ func (m *Manager) draft(who peer.Peer, a *protocol.Acquire) (lease.Request, erro
 		return lease.Request{}, err
 	}
 	r := lease.Request{
-		ID: a.ID, Kind: a.Kind, User: who.User, Lane: who.Lane(a.Lane), Maker: who.Maker(a.Lane), Note: a.Note, Program: a.Program,
+		ID: a.ID, Kind: a.Kind, User: who.User, Lane: who.Lane(a.Lane), Maker: who.Maker(a.Lane), ByAgent: who.Caller.Agent, Note: a.Note, Program: a.Program,
 		Count: a.Count, Cardless: a.Cardless, DespiteBusy: a.DespiteBusy, Within: a.Within, For: a.For, Priority: a.Priority,
 		Memory: a.Memory, Demands: a.Demands, Timeout: a.Timeout, Grace: a.Grace,
 	}

@@ -58,6 +58,10 @@ func (m *Manager) tendRequest(tx *state.Tx, c *store.Change, id lease.HoldID) {
 	switch presence, _ := m.Presence(tx.View, &r, "", nil); {
 	case m.isAbandoned(&r):
 		c.Drop(id)
+		// Its process may live on, and the next coordinator would then queue it again. If this fails, the next tick tries again.
+		if !r.Remote() {
+			_ = m.Unrecord(tx, id)
+		}
 	case presence == lease.Present && !tx.Store().Attended(id):
 		c.Attend(id)
 	case presence < lease.Returning && r.Remote() && tx.Present[id]:

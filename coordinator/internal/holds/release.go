@@ -91,9 +91,14 @@ func (m *Manager) choose(tx *state.Tx, who peer.Peer, prefix, lane string) (ids 
 	}
 	for id, h := range state.InOrder(tx.Claims) {
 		here := h.Box == tx.Self || h.Granter() == tx.Self
-		if h.Kind == lease.Reservation && h.BelongsTo(who.User, tx.Self) && h.Lane == who.Lane(lane) && here {
+		if h.Kind == lease.Reservation && h.BelongsTo(who.User, tx.Self) && h.OfLane(who.Lane(lane)) && here {
 			ids = append(ids, id)
 		}
+	}
+	// Two agents may have named the same lane. The guard refuses only one that has none of these.
+	others := func(id lease.HoldID) bool { return who.CheckLane(tx.Claims[id].Request, tx.Self, "") != nil }
+	if own := slices.DeleteFunc(slices.Clone(ids), others); len(own) > 0 {
+		return own, nil
 	}
 	return ids, nil
 }

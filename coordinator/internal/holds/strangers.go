@@ -70,7 +70,7 @@ func (m *Manager) isStranger(tx *state.Tx, card lease.CardStatus, use lease.Use)
 	byHand := func(o lease.Occupant) bool {
 		// An agent is told to set the variable. A person may not, unless their other work shows that they do.
 		a := m.activities[o.ID]
-		marks := a != nil && (len(a.marked) > 0 || !o.Tether.IsZero())
+		marks := a != nil && (len(a.marked) > 0 || o.ByAgent)
 		return o.Kind == lease.Legacy || o.Remote() || o.Timed() && o.User.Name == use.User && !marks
 	}
 	// One that ended during the probe may have been a holder's, whose parents could no longer be read.

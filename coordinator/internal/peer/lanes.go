@@ -14,7 +14,7 @@ func (p Peer) Actor() lease.Actor {
 
 // Maker is lease.Request.Maker, for a request that names this lane.
 func (p Peer) Maker(named string) string {
-	if p.Caller.Lane == p.Lane(named) {
+	if !p.Caller.Guard || p.Caller.Lane == p.Lane(named) {
 		return ""
 	}
 	return p.Caller.Lane
@@ -32,5 +32,5 @@ func (p Peer) CheckLane(r lease.Request, here lease.BoxID, verb string) error {
 	}
 	// An agent would follow a remedy that overrules the guard.
 	return protocol.Errorf(protocol.NotAllowed, "%s %s belongs to lane %s (%s), and you are lane %s, so lanes.guard does not let you %s it", r.Kind, r.JobName(), r.Lane, r.User.Name, p.Caller.Lane, verb).
-		With(fmt.Sprintf("leave it to that lane, or ask %s; only a person may overrule the guard", r.User.Name))
+		With(fmt.Sprintf("leave it to that lane, or ask %s; only a person may overrule the guard, as --help says", r.User.Name))
 }

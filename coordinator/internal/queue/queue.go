@@ -34,7 +34,7 @@ func (l Line) First(n int) Line { return l[:min(n, len(l))] }
 type likeness struct {
 	box, target                              lease.BoxID
 	user                                     lease.User
-	lane, named, among                       string
+	lane, maker, named, among                string
 	count, priority                          int
 	memory                                   lease.MiB
 	demands                                  lease.Demands
@@ -45,13 +45,13 @@ type likeness struct {
 
 // anyLane is the likeness where lanes make no difference.
 func (l likeness) anyLane() likeness {
-	l.lane = ""
+	l.lane, l.maker = "", ""
 	return l
 }
 
 func likenessOf(r *lease.Request) likeness {
 	return likeness{
-		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
+		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, maker: r.Maker, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
 		count: r.Count, priority: r.Priority, memory: r.Memory, demands: r.Demands, within: r.Within, timeout: r.Timeout, grace: r.Grace,
 		despiteBusy: r.DespiteBusy, cardless: r.Cardless, deferred: deferred(r), expires: !r.Expires.IsZero(), array: r.Lineage.Array,
 	}

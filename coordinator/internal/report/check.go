@@ -32,7 +32,7 @@ func (r *Reporter) Check(ctx context.Context, who peer.Peer, c *protocol.Check) 
 		if h.Kind == lease.Legacy {
 			return false // a line's lane is only its writer's word
 		}
-		return inside && h.Kind.Kept() && h.Box == here || h.BelongsTo(who.User, here) && h.Lane == who.Lane(c.Lane)
+		return inside && h.Kind.Kept() && h.Box == here || h.BelongsTo(who.User, here) && h.Lane == who.Lane(c.Lane) && who.CheckLane(h.Request, here, "use") == nil
 	}
 	// With no card or box named it is about this box, as a run would be: a free card elsewhere is no leave to use one here.
 	find := func(v *state.View) (store.Box, error) { return v.FindBox(c.Box, strings.Fields(c.Card)) }

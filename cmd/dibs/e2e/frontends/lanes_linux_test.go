@@ -155,3 +155,40 @@ func TestDoctorSuggestsTheGuard(t *testing.T) {
 	harness.Contains(t, b.Line(0, "doctor").Stdout(), "lanes.guard is off", "dibs agent install")
 	harness.Contains(t, b.With(guard).Line(0, "doctor").Stdout(), "lanes.guard is on")
 }
+
+func TestNamingALaneGivesAGuardedAgentNoneOfItsReservations(t *testing.T) {
+	b := harness.NewBox(t, guard, "DIBS_CARDS=2")
+	first, second := inLane(b, "first"), inLane(b, "second")
+	first.Reserve("--for", "1h", "--gpu", "0", "--lane", "judge")
+	for _, line := range []string{"check --gpu 0 --lane judge", "run --no-wait --gpu 0 --lane judge -- true", "submit --no-wait --gpu 0 --lane judge -- true"} {
+		second.Line(harness.ExitNotNow, line)
+		first.Line(0, line)
+	}
+	b.Await("the job has ended", func() bool { return len(b.Card(0).Holders) == 1 })
+	second.Reserve("--for", "1h", "--lane", "judge")
+	second.Line(0, "release --lane judge").Says("released atlas/1")
+	first.Line(0, "release").Says("released atlas/0")
+}
+
+func TestLaterAgentIsToldWhoseJobAKeyNames(t *testing.T) {
+	b := harness.NewBox(t, guard)
+	earlier, later := b.With("CODEX_THREAD_ID=a"), b.With("CODEX_THREAD_ID=b")
+	id := printed(earlier.Line(0, "submit --id train -- true"))
+	for _, line := range []string{"wait train", "show train", "logs train"} {
+		later.Line(0, line).Says("so this is job " + id + " of lane codex-")
+		harness.Equal(t, "what its own lane hears", earlier.Line(0, line).Stderr(), "")
+	}
+}
+
+func TestRefusedRequestOfAProcessThatLivesOnIsNotQueuedAgainByARestart(t *testing.T) {
+	b := harness.NewBox(t)
+	b.Reserve("--for", "1h")
+	a := b.Agent()
+	for range 3 {
+		harness.Equal(t, "the answer", a.Call("reserve", `"wait":"0s"`).Answer, "taken")
+		harness.Equal(t, "the answer", a.Call("reserve", `"wait":"50ms"`).Answer, "waiting")
+		a.Call("release", "")
+		b.Line(0, "stop")
+		harness.Equal(t, "the queue", b.Queue(), "")
+	}
+}

@@ -3,6 +3,7 @@ package frontends
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -112,7 +113,7 @@ func TestLongCallReportsProgressAndThenAFreshReason(t *testing.T) {
 	b.Await("progress has come twice", func() bool { return len(progress) >= 2 })
 	harness.Equal(t, "that it rises", <-progress < <-progress, true)
 	cancel()
-	<-gaveUp
+	harness.Equal(t, "that the call was given up", errors.Is(<-gaveUp, context.Canceled), true)
 
 	a := harness.Agent{ClientSession: session, Box: b}
 	harness.Equal(t, "that the age is one of now", regexp.MustCompile(`^waiting, .* for ([3-9]|\d\d)s`).MatchString(a.Text("reserve", `"wait":"1s"`)), true)

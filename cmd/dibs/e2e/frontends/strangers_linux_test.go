@@ -94,3 +94,10 @@ func TestAgentHearsOfAStrangerOnItsReservation(t *testing.T) {
 	b.Await("it is told", func() bool { return strings.Contains(a.Text("jobs", ""), "notice: reservation") })
 	harness.Contains(t, a.Text("release", ""), "released atlas/0", "it was not yours alone")
 }
+
+func TestForgetfulAgentIsAStrangerOnTheReservationOfAnotherWithOnlyAShell(t *testing.T) {
+	b := harness.NewProbedBox(t, guard)
+	b.With("CODEX_THREAD_ID=a").Reserve("--for", "1h", "--gpu", "0")
+	onCard(b, idler(b.With("CODEX_THREAD_ID=b")))
+	b.Await("it is seen", func() bool { return b.Card(0).Holders[0].StrangerCount == 1 })
+}

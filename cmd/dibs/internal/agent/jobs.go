@@ -136,6 +136,9 @@ func (s *session) wait(ctx context.Context, by call, q waitQuery) (job, error) {
 	if waiting.Err() != nil {
 		report, err = jobOf(s.Client.Job(ctx, q.Job))
 	}
+	if notice := cli.AnothersKey(q.Job, report.Job, by.lane); notice != "" && s.Guard {
+		report.Notices = append(report.Notices, notice)
+	}
 	if report.Finished && report.Job.State != lease.Succeeded {
 		tail, _ := s.logs(ctx, by, logQuery{jobQuery: q.jobQuery, Stream: protocol.Stderr, Limit: 2 << 10}) // it may be another's, or gone
 		report.StderrTail = tail.Text

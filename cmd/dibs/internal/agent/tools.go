@@ -132,7 +132,7 @@ func (s *session) laneOf(request *mcp.CallToolRequest) string {
 }
 
 func (s *session) callerIn(lane string) protocol.Caller {
-	return protocol.Caller{Lane: lane, Guard: s.Guard, Listens: true}
+	return protocol.Caller{Lane: lane, Guard: s.Guard, Agent: true, Listens: true}
 }
 
 func (s *session) hear(notice string) {

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -85,6 +87,7 @@ func (a *App) identify(command *cobra.Command) error {
 		}
 	}
 	a.Caller = protocol.Caller{Lane: cmp.Or(own, a.Config.Lane), Guard: a.Config.Agents.Guard && !a.overruling.force, Reason: a.overruling.reason}
+	a.Caller.Agent = a.agentLane != ""
 	// Nobody reads a server's stderr, and a notice is given out only once.
 	a.Caller.Listens = command.Name() != "web" && command.Name() != "gate" && command.Name() != "mcp"
 	command.SetContext(client.As(command.Context(), a.Caller, a.SayOnce))
@@ -95,5 +98,24 @@ func (a *App) identify(command *cobra.Command) error {
 func (a *App) SayOnce(message string) {
 	if _, said := a.said.LoadOrStore(message, true); !said {
 		Say(message)
+	}
+}
+
+// AnothersKey is a notice if a name is the key of another lane's job, whose result a later agent might take for its own. Otherwise it is empty.
+func AnothersKey(name string, job protocol.Job, lane string) string {
+	if job.Key == "" || job.Key != name || job.Lane == lane {
+		return ""
+	}
+	return fmt.Sprintf("lane %s has no job with the --id %q, so this is job %s of lane %s, submitted %s", lane, name, job.ID, job.Lane, job.Submitted.Local().Format(time.DateTime))
+}
+
+// SayIfAnothers looks only for an agent, whose lane changes without its knowing.
+func (a *App) SayIfAnothers(ctx context.Context, name string) {
+	if !a.Caller.Agent {
+		return
+	}
+	reply, _ := a.Client.Job(ctx, name) // the command itself meets any failure
+	if notice := AnothersKey(name, reply.Job, a.Config.Lane); notice != "" {
+		Say(notice)
 	}
 }

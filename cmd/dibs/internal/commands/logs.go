@@ -24,6 +24,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Args:              oneJob,
 		ValidArgsFunction: cli.Completing(jobIDs),
 		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			a.SayIfAnothers(command.Context(), args[0])
 			if query.Job, query.Stream = args[0], protocol.Stdout; stderr {
 				query.Stream = protocol.Stderr
 			}

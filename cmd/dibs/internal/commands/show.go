@@ -37,6 +37,7 @@ func (a *app) showCommand() *cobra.Command {
 		Args:              oneJob,
 		ValidArgsFunction: cli.Completing(jobIDs),
 		RunE: a.Action(func(command *cobra.Command, args []string) error {
+			a.SayIfAnothers(command.Context(), args[0])
 			ask := a.Client.Job
 			if withLogs {
 				ask = a.Client.JobWithLogs

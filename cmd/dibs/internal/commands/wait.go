@@ -38,6 +38,7 @@ An array, several jobs or a filter give 0 if all succeeded, and otherwise 1. A f
 }
 
 func (a *app) waitForOne(ctx context.Context, name string, limit cli.Duration) error {
+	a.SayIfAnothers(ctx, name)
 	reply, err := a.Client.Job(ctx, name)
 	err = a.orArchived(ctx, err, name, func(found archived) (err error) {
 		reply.Job, err = found.finished()
