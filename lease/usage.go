@@ -17,6 +17,8 @@ type Reading struct {
 	// Fault says why the card cannot be used.
 	Fault       string
 	Total, Used *MiB
+	// Utilization is the percentage of the tool's last sample period in which the card computed, if the tool says.
+	Utilization *int
 	// Pooled says that the memory is other MIG slices' too.
 	Pooled bool
 	// Group is the same for MIG slices that one process cannot use together.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,6 +29,10 @@ type amdEntry struct {
 		Total optional[amount] `json:"total_vram"`
 		Used  optional[amount] `json:"used_vram"`
 	}] `json:"mem_usage"`
+
+	Usage optional[struct {
+		Graphics optional[amount] `json:"gfx_activity"`
+	}] `json:"usage"`
 
 	Processes []struct {
 		Info optional[amdProcess] `json:"process_info"`
@@ -72,6 +77,14 @@ func (a amount) mib() *lease.MiB {
 	return new(lease.MiB(a.Value.value * float64(int64(1)<<(10*power)) / (1 << 20)))
 }
 
+// percent rounds up, so that only no work at all reads 0.
+func (a amount) percent() *int {
+	if !a.Value.known || a.Value.value < 0 || a.Value.value > 100 {
+		return nil
+	}
+	return new(int(math.Ceil(a.Value.value)))
+}
+
 // largestIdleGTT is more than a process maps on a GPU that it has only opened.
 const largestIdleGTT lease.MiB = 256
 
@@ -80,7 +93,7 @@ func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 	if err != nil {
 		return nil, err
 	}
-	metrics, err := p.queryAMD(ctx, "metric", "-m")
+	metrics, err := p.queryAMD(ctx, "metric", "-m", "-u")
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +111,7 @@ func (p *Prober) probeAMD(ctx context.Context) ([]device, error) {
 		for _, m := range metrics {
 			if m.GPU == gpu.GPU {
 				d.total, d.used = m.Memory.value.Total.value.mib(), m.Memory.value.Used.value.mib()
+				d.utilization = m.Usage.value.Graphics.value.percent()
 			}
 		}
 		for _, entry := range processes {

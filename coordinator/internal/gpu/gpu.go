@@ -83,6 +83,7 @@ type device struct {
 	card        lease.Card
 	fault       string
 	total, used *lease.MiB
+	utilization *int
 	pooled      bool
 	group       string
 	processes   []process

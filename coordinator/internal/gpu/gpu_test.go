@@ -63,6 +63,9 @@ func summary(result gpu.Result) string {
 				line += "next-door"
 			}
 		}
+		if r.Utilization != nil {
+			line += fmt.Sprintf(" %d%%", *r.Utilization)
+		}
 		if r.Pooled {
 			line += " pooled"
 		}
@@ -90,11 +93,11 @@ func slice(index, gpuInstance, computeInstance int) string {
 }
 
 const (
-	idleCard  = "0, GPU-a, 24564, 3, P8, [N/A], RTX 4090"
+	idleCard  = "0, GPU-a, 24564, 3, P8, [N/A], [N/A], RTX 4090"
 	processes = "GPU 00000000:01:00.0\n    GPU UUID : GPU-a\n    Processes"
 	lost      = "echo 'Unable to determine the device handle for GPU0000:03:00.0: Unknown Error'; exit 15"
 	amdList   = `[{"gpu":0,"bdf":"0000:03:00.0","uuid":"u0","hip_id":1,"hip_uuid":"GPU-h1"},{"gpu":1,"bdf":"0000:04:00.0","uuid":"u1","hip_id":0,"hip_uuid":"GPU-h0"}]`
-	amdMemory = `[{"gpu":0,"mem_usage":{"total_vram":{"value":24560,"unit":"MB"},"used_vram":{"value":300,"unit":"MB"}}},{"gpu":1,"mem_usage":"N/A"}]`
+	amdMemory = `[{"gpu":0,"mem_usage":{"total_vram":{"value":24560,"unit":"MB"},"used_vram":{"value":300,"unit":"MB"}}},{"gpu":1,"mem_usage":"N/A","usage":"N/A"}]`
 	amdApps   = `[{"gpu":0,"process_list":[{"process_info":"No running processes detected"}]},
 		{"gpu":1,"process_list":[{"process_info":{"pid":4120,"name":"python3","memory_usage":{"vram_mem":{"value":1048576,"unit":"B"}}}}]}]`
 	amdWant = "0 u0 device=1 300/24560\n1 u1 device=0 <nil>/<nil> python3(4120)"
@@ -131,92 +134,100 @@ func TestProbe(t *testing.T) {
 			want: "0 unprobed-0 device=0 <nil>/<nil>\n1 unprobed-1 device=1 <nil>/<nil>",
 		},
 		{
-			name: "a comma in a name, CRLF and a warning", replies: []reply{gpus("WARNING: infoROM is corrupted\r\n0, GPU-a, 24564, 3, P8, [N/A], Tesla, rev 2\r")},
+			name: "a comma in a name, CRLF and a warning", replies: []reply{gpus("WARNING: infoROM is corrupted\r\n0, GPU-a, 24564, 3, P8, [N/A], [N/A], Tesla, rev 2\r")},
 			want: "0 GPU-a device=0 3/24564",
 		},
 		{
-			name: "no memory figures", replies: []reply{gpus("0, GPU-a, [N/A], [Not Supported], P0, [N/A], GB10"), apps("GPU-a, 7, [N/A], [Insufficient Permissions]")},
+			name: "utilisation", want: "0 GPU-a device=0 3/24564 0%\n1 GPU-b device=1 3/24564 100%\n2 GPU-c device=2 3/24564",
+			replies: []reply{gpus("0, GPU-a, 24564, 3, P8, [N/A], 0, RTX\n1, GPU-b, 24564, 3, P0, [N/A], 100, RTX\n2, GPU-c, 24564, 3, P0, [N/A], [Unknown Error], RTX")},
+		},
+		{
+			name: "utilisation on AMD", want: "0 u0 device=1 <nil>/<nil> 47%\n1 u1 device=0 <nil>/<nil> python3(4120)",
+			replies: append([]reply{{"amd-smi", `"metric -m -u"*`, prints(`[{"gpu":0,"usage":{"gfx_activity":{"value":47,"unit":"%"}}},{"gpu":1,"usage":{"gfx_activity":"N/A"}}]`)}}, amd("%s")...),
+		},
+		{
+			name: "no memory figures", replies: []reply{gpus("0, GPU-a, [N/A], [Not Supported], P0, [N/A], [N/A], GB10"), apps("GPU-a, 7, [N/A], [Insufficient Permissions]")},
 			want: "0 GPU-a device=0 <nil>/<nil> ?(7)",
 		},
 		{
-			name: "gigabytes with no process", replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], RTX")},
+			name: "gigabytes with no process", replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], [N/A], RTX")},
 			want: "0 GPU-a device=0 9000/24564 unexplained=9000",
 		},
 		{
-			name: "a baseline for one card", replies: []reply{gpus("0, GPU-a, 24564, 3000, P0, [N/A], RTX\n1, GPU-b, 24564, 3000, P0, [N/A], RTX")},
+			name: "a baseline for one card", replies: []reply{gpus("0, GPU-a, 24564, 3000, P0, [N/A], [N/A], RTX\n1, GPU-b, 24564, 3000, P0, [N/A], [N/A], RTX")},
 			config: config.Config{IdleMemory: []config.Baseline{{Card: "GPU-b", Memory: 4 * config.GiB}}},
 			want:   "0 GPU-a device=0 3000/24564 unexplained=3000\n1 GPU-b device=1 3000/24564",
 		},
 		{
 			name: "a Linux desktop", want: "0 GPU-a device=0 2300/24564",
 			replies: []reply{
-				gpus("0, GPU-a, 24564, 2300, P5, [N/A], RTX"), apps("GPU-a, 5, 300, /usr/bin/kwin_wayland"),
+				gpus("0, GPU-a, 24564, 2300, P5, [N/A], [N/A], RTX"), apps("GPU-a, 5, 300, /usr/bin/kwin_wayland"),
 				details(processes + listed(5, "C+G", "/usr/bin/kwin_wayland", "300 MiB") + listed(6, "G", "firefox", "1800 MiB")),
 			},
 		},
 		{
 			name: "a Windows desktop and one job", want: "0 GPU-a device=0 3300/8192 python.exe(9)",
 			replies: []reply{
-				gpus("0, GPU-a, 8192, 3300, P5, [N/A], RTX"), apps(`GPU-a, 8, [N/A], C:\Program Files\Chat, Inc\chat.exe` + "\n" + `GPU-a, 9, [N/A], C:\Python\python.exe`),
+				gpus("0, GPU-a, 8192, 3300, P5, [N/A], [N/A], RTX"), apps(`GPU-a, 8, [N/A], C:\Program Files\Chat, Inc\chat.exe` + "\n" + `GPU-a, 9, [N/A], C:\Python\python.exe`),
 				details(processes + listed(8, "C+G", "chat.exe", "Not available") + listed(9, "C", "python.exe", "Not available")),
 			},
 		},
 		{
 			name: "an idle desktop under WSL", want: "0 GPU-a device=0 7000/24564",
-			replies: []reply{gpus("0, GPU-a, 24564, 7000, P5, [N/A], RTX"), xwayland},
+			replies: []reply{gpus("0, GPU-a, 24564, 7000, P5, [N/A], [N/A], RTX"), xwayland},
 		},
 		{
 			name: "a mostly full card under WSL", want: "0 GPU-a device=0 22000/24564 unexplained=22000",
-			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], RTX"), xwayland},
+			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], [N/A], RTX"), xwayland},
 		},
 		{
 			name: "a small card that is mostly full", want: "0 GPU-a device=0 3300/8192\n1 GPU-b device=1 4200/8192 unexplained=4200",
-			replies: []reply{gpus("0, GPU-a, 8192, 3300, P5, [N/A], RTX\n1, GPU-b, 8192, 4200, P5, [N/A], RTX"), apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 8, [N/A], dwm.exe")},
+			replies: []reply{gpus("0, GPU-a, 8192, 3300, P5, [N/A], [N/A], RTX\n1, GPU-b, 8192, 4200, P5, [N/A], [N/A], RTX"), apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 8, [N/A], dwm.exe")},
 		},
 		{
 			name: "idle desktops that are large for their cards", want: "0 GPU-a device=0 3300/6144\n1 GPU-b device=1 1150/2048\n2 GPU-c device=2 2200/24564",
 			replies: []reply{
-				gpus("0, GPU-a, 6144, 3300, P5, [N/A], RTX\n1, GPU-b, 2048, 1150, P5, [N/A], GT\n2, GPU-c, 24564, 2200, P5, [N/A], RTX"),
+				gpus("0, GPU-a, 6144, 3300, P5, [N/A], [N/A], RTX\n1, GPU-b, 2048, 1150, P5, [N/A], [N/A], GT\n2, GPU-c, 24564, 2200, P5, [N/A], [N/A], RTX"),
 				apps("GPU-a, 8, [N/A], dwm.exe\nGPU-b, 5, 1100, gnome-shell\nGPU-c, 5, 2100, gnome-shell"),
 			},
 		},
 		{
 			name: "a large desktop with a baseline", want: "0 GPU-a device=0 11000/24564", config: config.Config{IdleMemory: []config.Baseline{{Memory: 12 * config.GiB}}},
-			replies: []reply{gpus("0, GPU-a, 24564, 11000, P5, [N/A], RTX"), xwayland},
+			replies: []reply{gpus("0, GPU-a, 24564, 11000, P5, [N/A], [N/A], RTX"), xwayland},
 		},
 		{
 			name: "a program that only draws, and fills the card", want: "0 GPU-a device=0 20100/24564 unexplained=20100",
-			replies: []reply{gpus("0, GPU-a, 24564, 20100, P0, [N/A], RTX"), details(processes + listed(6, "G", "simulator", "20000 MiB"))},
+			replies: []reply{gpus("0, GPU-a, 24564, 20100, P0, [N/A], [N/A], RTX"), details(processes + listed(6, "G", "simulator", "20000 MiB"))},
 		},
 		{
 			name: "work that is named like a desktop, beside a large one", want: "0 GPU-a device=0 7000/24564 x(7)",
 			replies: []reply{
-				gpus("0, GPU-a, 24564, 7000, P0, [N/A], RTX"), apps("GPU-a, 7, 4000, ./x\nGPU-a, 5, 2900, gnome-shell"),
+				gpus("0, GPU-a, 24564, 7000, P0, [N/A], [N/A], RTX"), apps("GPU-a, 7, 4000, ./x\nGPU-a, 5, 2900, gnome-shell"),
 				details(processes + listed(7, "C", "./x", "4000 MiB") + listed(5, "C+G", "gnome-shell", "2900 MiB")),
 			},
 		},
 		{
 			name: "a runtime with no figure", config: config.Config{Runtime: config.Runtime{Command: "x", Programs: []string{"ollama*"}}}, models: 18000,
-			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], RTX"), apps("GPU-a, 7, [N/A], ollama.exe")},
+			replies: []reply{gpus("0, GPU-a, 24564, 22000, P0, [N/A], [N/A], RTX"), apps("GPU-a, 7, [N/A], ollama.exe")},
 			want:    "0 GPU-a device=0 22000/24564",
 		},
 		{
 			name: "an exempt program and its memory", config: config.Config{Exempt: []string{"ollama*"}},
-			replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], RTX"), apps("GPU-a, 7, 8900, /usr/bin/ollama_runner")},
+			replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], [N/A], RTX"), apps("GPU-a, 7, 8900, /usr/bin/ollama_runner")},
 			want:    "0 GPU-a device=0 9000/24564",
 		},
 		{
 			name: "a runtime's process", config: config.Config{Runtime: config.Runtime{Command: "x", Programs: []string{"ollama*"}}}, models: 8000,
-			replies: []reply{gpus("0, GPU-a, 24564, 15000, P0, [N/A], RTX"), apps("GPU-a, 7, 8900, /usr/bin/ollama")},
+			replies: []reply{gpus("0, GPU-a, 24564, 15000, P0, [N/A], [N/A], RTX"), apps("GPU-a, 7, 8900, /usr/bin/ollama")},
 			want:    "0 GPU-a device=0 15000/24564 unexplained=6100",
 		},
 		{
 			name: "a runtime whose process is not listed", config: config.Config{Runtime: config.Runtime{Command: "x", Cards: []string{"0"}}}, models: 8500,
-			replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], RTX\n1, GPU-b, 24564, 9000, P0, [N/A], RTX")},
+			replies: []reply{gpus("0, GPU-a, 24564, 9000, P0, [N/A], [N/A], RTX\n1, GPU-b, 24564, 9000, P0, [N/A], [N/A], RTX")},
 			want:    "0 GPU-a device=0 9000/24564\n1 GPU-b device=1 9000/24564 unexplained=9000",
 		},
 		{
-			name: "a card that needs a reset", replies: []reply{gpus("0, GPU-a, 24564, 1, [GPU requires reset], [N/A], RTX")},
+			name: "a card that needs a reset", replies: []reply{gpus("0, GPU-a, 24564, 1, [GPU requires reset], [N/A], [N/A], RTX")},
 			want: "0 GPU-a device=GPU-a 1/24564 fault: nvidia-smi reports [GPU requires reset]",
 		},
 		{
@@ -239,21 +250,21 @@ func TestProbe(t *testing.T) {
 		{
 			name: "MIG with no details", want: "0:0 MIG-x device=MIG-x <nil>/<nil> train(7)\n0:1 MIG-y device=MIG-y <nil>/<nil> train(7)",
 			replies: []reply{
-				gpus("0, GPU-a, 81559, 900, P0, Enabled, H100"), apps("GPU-a, 7, 800, train"),
+				gpus("0, GPU-a, 81559, 900, P0, Enabled, 0, H100"), apps("GPU-a, 7, 800, train"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)\n  MIG 1g.10gb Device 1: (UUID: MIG-y)")},
 			},
 		},
 		{
 			name: "two slices of one GPU instance", want: "0:0 MIG-x device=MIG-x 13/9984 pooled group=GPU-a/1\n0:1 MIG-y device=MIG-y 13/9984 pooled group=GPU-a/1\n0:2 MIG-z device=MIG-z 13/9984",
 			replies: []reply{
-				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100"), details("GPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 1, 1) + slice(2, 2, 0) + "\n    GPU UUID : GPU-a"),
+				gpus("0, GPU-a, 81559, 26, P0, Enabled, [N/A], H100"), details("GPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 1, 1) + slice(2, 2, 0) + "\n    GPU UUID : GPU-a"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1c.2g.10gb Device 0: (UUID: MIG-x)\n  MIG 1c.2g.10gb Device 1: (UUID: MIG-y)\n  MIG 1g.10gb Device 2: (UUID: MIG-z)")},
 			},
 		},
 		{
 			name: "a MIG GPU that fills during a slow call", want: "0:0 MIG-x device=MIG-x 9000/9984 unexplained=9000",
 			replies: []reply{
-				{"nvidia-smi", "--query-gpu=*", `read used <"$0.used"; echo "0, GPU-a, 81559, ${used:-13}, P0, Enabled, H100"`},
+				{"nvidia-smi", "--query-gpu=*", `read used <"$0.used"; echo "0, GPU-a, 81559, ${used:-13}, P0, Enabled, [N/A], H100"`},
 				{"nvidia-smi", "-q*", `echo 9000 >"$0.used"; sleep 0.6; ` + prints("GPU 00000000:01:00.0"+slice(0, 1, 0)+"\n    GPU UUID : GPU-a")},
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)")},
 			},
@@ -261,19 +272,19 @@ func TestProbe(t *testing.T) {
 		{
 			name: "slices beside a whole GPU, under a driver that lets a process use one", want: "0:0 MIG-x device=MIG-x 13/9984 group=MIG\n0:1 MIG-y device=MIG-y 13/9984 group=MIG\n1 GPU-b device=GPU-b 3/81559",
 			replies: []reply{
-				gpus("0, GPU-a, 81559, 26, P0, Enabled, H100\n1, GPU-b, 81559, 3, P0, Disabled, H100"),
+				gpus("0, GPU-a, 81559, 26, P0, Enabled, [N/A], H100\n1, GPU-b, 81559, 3, P0, Disabled, [N/A], H100"),
 				details("Driver Version : 550.54.15\nGPU 00000000:01:00.0" + slice(0, 1, 0) + slice(1, 2, 0) + "\n    GPU UUID : GPU-a"),
 				{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)\n  MIG 1g.10gb Device 1: (UUID: MIG-y)")},
 			},
 		},
 		{
-			name: "a container that has only some GPUs", replies: []reply{gpus("2, GPU-a, 24564, 3, P8, [N/A], RTX\n5, GPU-b, 24564, 3, P8, [N/A], RTX")},
+			name: "a container that has only some GPUs", replies: []reply{gpus("2, GPU-a, 24564, 3, P8, [N/A], [N/A], RTX\n5, GPU-b, 24564, 3, P8, [N/A], [N/A], RTX")},
 			want: "2 GPU-a device=GPU-a 3/24564\n5 GPU-b device=GPU-b 3/24564",
 		},
 		{
 			name: "MPS servers: idle, with a client, and with its client's memory", want: "0 GPU-a device=0 33/24564\n1 GPU-b device=1 933/24564 python(9)\n2 GPU-c device=2 933/24564 nvidia-cuda-mps-server(7)",
 			replies: []reply{
-				gpus("0, GPU-a, 24564, 33, P0, [N/A], RTX\n1, GPU-b, 24564, 933, P0, [N/A], RTX\n2, GPU-c, 24564, 933, P0, [N/A], RTX"),
+				gpus("0, GPU-a, 24564, 33, P0, [N/A], [N/A], RTX\n1, GPU-b, 24564, 933, P0, [N/A], [N/A], RTX\n2, GPU-c, 24564, 933, P0, [N/A], [N/A], RTX"),
 				apps("GPU-a, 7, 30, nvidia-cuda-mps-server\nGPU-b, 7, 30, nvidia-cuda-mps-server\nGPU-b, 9, 900, python\nGPU-c, 7, 930, nvidia-cuda-mps-server"),
 			},
 		},

@@ -18,7 +18,7 @@ import (
 // Fields are never quoted, so a name, which may hold a comma, is asked for last.
 const (
 	nvidiaTool = "nvidia-smi"
-	queryGPUs  = "--query-gpu=index,uuid,memory.total,memory.used,pstate,mig.mode.current,name"
+	queryGPUs  = "--query-gpu=index,uuid,memory.total,memory.used,pstate,mig.mode.current,utilization.gpu,name"
 	queryApps  = "--query-compute-apps=gpu_uuid,pid,used_memory,process_name"
 	asCSV      = "--format=csv,noheader,nounits"
 
@@ -195,7 +195,7 @@ func rows(out string, n int) ([][]string, error) {
 }
 
 func parseGPUs(out string) ([]nvidiaGPU, error) {
-	table, err := rows(out, 7)
+	table, err := rows(out, 8)
 	var gpus []nvidiaGPU
 	for _, row := range table {
 		index, err := strconv.Atoi(row[0])
@@ -208,10 +208,11 @@ func parseGPUs(out string) ([]nvidiaGPU, error) {
 		if uuid := row[1]; !isNonValue(uuid) {
 			g.card.Key, g.card.UUID, g.card.DeviceUUID = lease.CardKey(uuid), uuid, uuid
 		}
-		if !isNonValue(row[6]) {
-			g.card.Name = row[6]
+		if !isNonValue(row[7]) {
+			g.card.Name = row[7]
 		}
 		g.total, g.used = parseMiB(row[2]), parseMiB(row[3])
+		g.utilization = parsePercent(row[6])
 		for _, field := range row {
 			if field == "[GPU requires reset]" || field == "[GPU is lost]" {
 				g.fault = nvidiaTool + " reports " + field
@@ -239,6 +240,14 @@ func addApps(gpus []nvidiaGPU, out string) error {
 
 func isNonValue(field string) bool {
 	return field == "" || field == "N/A" || strings.HasPrefix(field, "[")
+}
+
+func parsePercent(field string) *int {
+	n, err := strconv.Atoi(strings.TrimSuffix(field, " %"))
+	if err != nil || n < 0 || n > 100 {
+		return nil
+	}
+	return &n
 }
 
 func parseMiB(field string) *lease.MiB {

@@ -23,7 +23,7 @@ func topo(text string) reply {
 func idleCards(indices ...int) reply {
 	var rows []string
 	for _, i := range indices {
-		rows = append(rows, fmt.Sprintf("%d, GPU-%[1]d, 24564, 3, P8, [N/A], RTX 4090", i))
+		rows = append(rows, fmt.Sprintf("%d, GPU-%[1]d, 24564, 3, P8, [N/A], [N/A], RTX 4090", i))
 	}
 	return gpus(strings.Join(rows, "\n"))
 }
@@ -75,7 +75,7 @@ func TestTopologyIsReadInEveryShape(t *testing.T) {
 		"exit 255":           {none, []reply{two, {"nvidia-smi", "topo*", topo(pair).code + "\nexit 255"}}},
 		"a hang":             {none, []reply{two, {"nvidia-smi", "topo*", "exec sleep 600"}}},
 		"MIG": {"- - -/0-7,16-23/0; - - -/0-7,16-23/0; - - -/8-15/1", []reply{
-			gpus("0, GPU-a, 81559, 26, P0, Enabled, H100\n1, GPU-b, 81559, 3, P0, Disabled, H100"), topo(pair),
+			gpus("0, GPU-a, 81559, 26, P0, Enabled, [N/A], H100\n1, GPU-b, 81559, 3, P0, Disabled, [N/A], H100"), topo(pair),
 			{"nvidia-smi", "-L", prints("GPU 0: H100 (UUID: GPU-a)\n  MIG 1g.10gb Device 0: (UUID: MIG-x)\n  MIG 1g.10gb Device 1: (UUID: MIG-y)")},
 		}},
 	} {

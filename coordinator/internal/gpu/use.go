@@ -101,7 +101,7 @@ func (p process) isIdleMPS() bool {
 
 // read decides which of a device's processes and memory count as use. models is memory that a runtime may have there unlisted.
 func (p *Prober) read(d device, models lease.MiB) lease.Reading {
-	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Pooled: d.pooled, Group: d.group}
+	r := lease.Reading{Fault: d.fault, Total: d.total, Used: d.used, Utilization: d.utilization, Pooled: d.pooled, Group: d.group}
 	var listed, drawn, resident lease.MiB
 	unmeasured := false
 	for _, proc := range d.processes {

@@ -4,25 +4,38 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/dibs-gpu/dibs/lease"
 )
 
 // NvidiaSMI answers from the files beside it, and notes each call.
+// The rows in the file gpus have no utilisation, which the released dibs does not ask for.
 const NvidiaSMI = `#!/bin/sh
 cd "${0%/*}"
 echo "$*" >>calls
+gpus() {
+	case $1 in *utilization.gpu*) ;; *) cat gpus; return ;; esac
+	percents=
+	[ ! -e utilization ] || read -r percents <utilization
+	set -- $percents
+	while IFS=, read -r index uuid total used pstate mig name; do
+		echo "$index,$uuid,$total,$used,$pstate,$mig, ${1:-[N/A]},$name"
+		[ $# = 0 ] || shift
+	done <gpus
+}
 case $* in *-lms*)
 	echo $$ >>loops
-	while [ -e loop ]; do case $1 in --query-gpu=*) cat gpus ;; *) cat apps ;; esac; sleep 0.25; done
+	while [ -e loop ]; do case $1 in --query-gpu=*) gpus "$1" ;; *) cat apps ;; esac; sleep 0.25; done
 	exit 2
 esac
 [ -e hang ] && exec sleep 600
 while [ -e slow ]; do sleep 0.01; done
 [ -e error ] && { cat error; exit 18; }
 case $1 in
---query-gpu=*) cat gpus ;;
+--query-gpu=*) gpus "$1" ;;
 --query-compute-apps=*) cat apps ;;
 topo) [ ! -e topo ] || cat topo ;;
 esac
@@ -52,6 +65,13 @@ func NewProbedBox(t *testing.T, env ...string) *Box {
 // Computes has the stand-in list one process, on the card with that UUID.
 func (b *Box) Computes(uuid string, p lease.Process) {
 	b.Write("tools/apps", fmt.Sprintf("%s, %d, 9000, /usr/bin/python3\n", uuid, p.PID))
+}
+
+// Utilizes has the stand-in give each card's utilisation, in order. That of any further card is unknown.
+func (b *Box) Utilizes(percents ...int) {
+	folder, err := filepath.Rel(b.Dir, filepath.SplitList(b.Variable("PATH"))[0])
+	Must(b.T, err)
+	b.Write(filepath.Join(folder, "utilization"), strings.Trim(fmt.Sprint(percents), "[]")+"\n")
 }
 
 // Parts of the warnings that a card is in use already.
