@@ -49,6 +49,8 @@ type Activity struct {
 	Peak MiB `json:"peak_mib,omitempty"`
 	// Strangers counts the processes on its cards that had no hold there.
 	Strangers int `json:"strangers,omitempty"`
+	// IdleSince is since when neither its cards nor its processes have worked. It is zero wherever that is in doubt.
+	IdleSince time.Time `json:"idle_since,omitzero"`
 }
 
 func (h *Hold) parents() []HoldID {

@@ -63,6 +63,9 @@ func (b *board) describeHold(h *Held) string {
 	if h.Holder.PID != 0 {
 		text += fmt.Sprintf(", pid %d", h.Holder.PID)
 	}
+	if since := h.Activity.IdleSince; !since.IsZero() {
+		text += ", idle for " + Span(b.now.Sub(since))
+	}
 	if h.Stale {
 		text += ", stale (old, and no model is loaded)"
 	}

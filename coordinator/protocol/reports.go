@@ -106,6 +106,8 @@ type Card struct {
 	State         lease.CardState `json:"state"`
 	Reason        string          `json:"reason"`
 	Holders       []Holder        `json:"holders"`
+	// Utilization is how much of the time it computed at the last probe, from 0 to 100.
+	Utilization *int `json:"utilization"`
 	// Draining is set while the card itself is taken out, also if it still has a holder.
 	Draining *Because `json:"draining,omitempty"`
 	// NUMANode is its own, and Cores are those near it, where its tool says.
@@ -142,6 +144,8 @@ type Holder struct {
 	Inside lease.HoldID `json:"inside,omitempty"`
 	// TimeLimit is when a run or a job is sent TERM.
 	TimeLimit *time.Time `json:"time_limit"`
+	// IdleSince is since when neither its cards nor its processes have worked.
+	IdleSince *time.Time `json:"idle_since"`
 	// MemoryMiB is its portion of each card, or nil if it has them whole. MemoryUsedMiB is what its processes use of this card or, in the history, the most that they did.
 	MemoryMiB     *lease.MiB `json:"memory_mib"`
 	MemoryUsedMiB *lease.MiB `json:"memory_used_mib"`

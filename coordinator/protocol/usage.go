@@ -33,7 +33,7 @@ type UsageRow struct {
 	WithStrangers int `json:"holds_with_strangers,omitempty"`
 	// GPUHours counts a share as its part of the card, and a run inside a reservation not at all.
 	GPUHours float64 `json:"gpu_hours"`
-	// WatchedHours is how much of that a probe has seen, and IdleHours how much of that had no process on the card. Both are nil if none was seen.
+	// WatchedHours is how much of that a probe has seen, and IdleHours how much of that had no work on the card. Both are nil if none was seen.
 	WatchedHours *float64 `json:"watched_hours"`
 	IdleHours    *float64 `json:"idle_hours"`
 	// Waits counts the grants. The times in the queue are nil if there was none.

@@ -16,7 +16,7 @@ func Card(c lease.CardStatus) protocol.Card {
 		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
 		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, MemoryRoomMiB: c.Room, State: c.State, Reason: c.Reason,
 		Holders: []protocol.Holder{}, Kept: c.Kept, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
-		Draining: Because(c.Drain), NUMANode: c.Wiring.Node, Cores: c.Wiring.Cores,
+		Draining: Because(c.Drain), NUMANode: c.Wiring.Node, Cores: c.Wiring.Cores, Utilization: c.Reading.Utilization,
 	}
 	for _, o := range c.Holders {
 		h := Holder(o.Held)
@@ -35,6 +35,7 @@ func Holder(h lease.Held) protocol.Holder {
 	}
 	report.Job, report.MemoryMiB = h.Lineage.Name, protocol.OrNull(h.Portion)
 	report.Resources, report.Cores, report.Disturbed = h.Resources, h.Cores, Disturbed(h.Hold)
+	report.IdleSince = protocol.OrNull(h.Activity.IdleSince.UTC())
 	if h.Timeout > 0 {
 		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}

@@ -21,9 +21,11 @@ type activity struct {
 	unlisted, marked map[lease.PID]bool
 }
 
+// longestGap is the most time that one probe stands for.
+const longestGap = 15 * time.Second
+
 // Observe takes note of the probe that has just landed. It stands for the time since the one before.
 func (m *Manager) Observe(tx *state.Tx) {
-	const longestGap = 15 * time.Second
 	now := time.Now()
 	maps.DeleteFunc(m.activities, func(id lease.HoldID, _ *activity) bool { return !tx.Live(id) })
 	var seen []*activity
@@ -40,7 +42,7 @@ func (m *Manager) Observe(tx *state.Tx) {
 			gap := min(max(now.Sub(a.seen), 0), longestGap)
 			a.Watched += gap
 			seen = append(seen, a)
-			if o.Idle {
+			if o.Idle || computesNothing(card.Reading) {
 				a.Idle += gap
 			}
 			if o.Using != nil {
@@ -59,12 +61,15 @@ func (m *Manager) Observe(tx *state.Tx) {
 	for _, a := range seen {
 		a.seen = now
 	}
+	m.noteLulls(tx, now)
+	m.sampleCPU(tx, now)
 }
 
 // WithActivity adds what probes have seen since the claim was last written.
-func (m *Manager) WithActivity(_ *state.View, h lease.Hold) lease.Hold {
+func (m *Manager) WithActivity(v *state.View, h lease.Hold) lease.Hold {
 	if a := m.activities[h.ID]; a != nil {
 		h.Activity, h.Strangers = a.Activity, a.strangers
 	}
+	h.Activity.IdleSince = m.idleSince(v, &h)
 	return h
 }

@@ -140,6 +140,9 @@ func (m *Manager) Amend(tx *state.Tx, c *store.Change) {
 			return
 		}
 	}
+	if m.retractIdleness(tx, c) {
+		return
+	}
 	for id, a := range m.activities {
 		h, held := tx.Claims[id]
 		due := a.Watched-h.Activity.Watched > saveEvery*time.Duration(len(h.Cards)) || a.Strangers > h.Activity.Strangers

@@ -96,6 +96,10 @@ type Manager struct {
 	watches    map[lease.HoldID]*watch
 	activities map[lease.HoldID]*activity
 	followers  map[*follower]struct{}
+	// lulls are of the holds whose cards show no work. sampled is when their CPU time was last asked for.
+	lulls    map[lease.HoldID]*lull
+	sampled  time.Time
+	sampling bool
 	// noticed is the box's notice as each user has last had it.
 	noticed map[lease.UserID]string
 }
@@ -134,6 +138,7 @@ func (m *Manager) Open(tx *state.Tx, journal Journal) (err error) {
 // Held gives a claim the best word that there is on its holder.
 func (m *Manager) Held(v *state.View, h lease.Hold) lease.Held {
 	held := v.Held(h)
+	held.Activity.IdleSince = m.idleSince(v, &h)
 	_, vouched := v.Vouches[h.ID]
 	_, released := m.postponed[h.ID]
 	switch finding := m.watches[h.ID].finding(); {

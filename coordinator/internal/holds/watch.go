@@ -65,6 +65,7 @@ func (m *Manager) Living(_ *state.View, id lease.HoldID) []lease.Process {
 func (m *Manager) Track(tx *state.Tx) {
 	for _, h := range tx.Claims {
 		m.startWatch(tx, &h)
+		m.endLullsAround(&h)
 	}
 	for _, force := range tx.Forced {
 		m.startWatch(tx, &force.Hold)

@@ -32,6 +32,8 @@ type Host interface {
 	AwaitExit(context.Context, lease.Process) bool
 	// Examiner returns a function that judges a hold's whole tree, and remembers what it has seen.
 	Examiner(lease.Hold) func() holder.Finding
+	// CPUTimes lists all processes, so it is not for whoever has the box's lock.
+	CPUTimes([]holder.Workload) map[lease.HoldID]holder.CPUSample
 
 	MarkAdopted(lease.Process)
 	Signal(lease.Process, syscall.Signal) error
@@ -66,6 +68,10 @@ func (local) MarkAdopted(p lease.Process)                            { holder.Ma
 func (local) Signal(p lease.Process, sig syscall.Signal) error       { return holder.Signal(p, sig) }
 
 func (local) FreeMemory() { go debug.FreeOSMemory() }
+
+func (local) CPUTimes(loads []holder.Workload) map[lease.HoldID]holder.CPUSample {
+	return holder.CPUTimes(loads)
+}
 
 func (l local) Examiner(h lease.Hold) func() holder.Finding {
 	return holder.NewWatch(h, l.layout.LifelinesOf(h.ID), l.ignored).Examine

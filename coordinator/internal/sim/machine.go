@@ -227,3 +227,5 @@ func (processes) MarkAdopted(lease.Process)                           {}
 func (processes) RemoveLifeline(lease.HoldID)                         {}
 func (processes) SweepLifelines(func(lease.HoldID) bool)              {}
 func (processes) FreeMemory()                                         {}
+
+func (processes) CPUTimes([]holder.Workload) map[lease.HoldID]holder.CPUSample { return nil }

@@ -183,6 +183,19 @@ func TestBrowserShowsTheLabLiveInLightAndDarkAndOnAPhone(t *testing.T) {
 	harness.Equal(t, "the cards that pass it now", page.count(".card.doubtful:not([hidden])"), "4")
 }
 
+func TestBrowserShowsUtilisationAndIdleness(t *testing.T) {
+	b := harness.NewProbedBox(t)
+	b.Utilizes(0, 85)
+	b.Reserve("--gpu", "0", "--for", "1h")
+	_, address := web(b)
+	page := browse(b, address)
+	page.shows(`[id="card-atlas/1"]`, "85% utilised")
+	page.shows(`[id="card-atlas/0"]`, " 0% utilised", "idle for ")
+	page.picture("idle", 375, 3000)
+	page.do(chromedp.Navigate(address + "metrics"))
+	page.shows("body", `dibs_card_utilization_ratio{box="atlas",card="atlas/1"} 0.85`)
+}
+
 func TestBrowserKeepsUsersTextAsText(t *testing.T) {
 	b := harness.NewBox(t)
 	long := hostile + strings.Repeat("W", 900)

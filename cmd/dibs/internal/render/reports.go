@@ -17,9 +17,9 @@ const LongestQueue = 100
 
 // Status lists the cards, with one row for each holder, and then the queue.
 func Status(status protocol.Status, now time.Time, style Style) string {
-	cards := newTable(3, "CARD", "NAME", "MEMORY", "STATE", "HOLD", "LANE", "USER", "FOR", "PID", "WHAT", "NOTE")
+	cards := newTable(4, "CARD", "NAME", "MEMORY", "UTIL", "STATE", "HOLD", "LANE", "USER", "FOR", "PID", "WHAT", "NOTE")
 	for _, c := range status.Cards {
-		about := []string{c.ID, *cmp.Or(c.Name, new("")), memory(c), string(c.State)}
+		about := []string{c.ID, *cmp.Or(c.Name, new("")), memory(c), utilization(c), string(c.State)}
 		if len(c.Holders) == 0 {
 			cards.add(about...)
 		}
@@ -40,7 +40,7 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 		}
 	}
 	for _, h := range status.Cardless {
-		cards.add(h.Box+", no card", "", "", h.Verdict.String(), string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, false, now), brief(h.Note))
+		cards.add(h.Box+", no card", "", "", "", h.Verdict.String(), string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, false, now), brief(h.Note))
 	}
 	page := staleness(status.Stale)
 	if len(status.Cards)+len(status.Cardless) > 0 {
@@ -163,10 +163,19 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	if len(h.Checks) > 0 {
 		facts = append(facts, "reports "+tally(h.Checks))
 	}
-	if idle {
+	if h.IdleSince != nil {
+		facts = append(facts, "idle for "+lease.Span(now.Sub(*h.IdleSince)))
+	} else if idle {
 		facts = append(facts, "idle")
 	}
 	return strings.Join(facts, ", ")
+}
+
+func utilization(c protocol.Card) string {
+	if c.Utilization == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d%%", *c.Utilization)
 }
 
 // portion says how much of a shared card a holder has.

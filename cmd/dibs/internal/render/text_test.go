@@ -45,16 +45,16 @@ func TestUsersTextStaysText(t *testing.T) {
 func TestStatusLinesUp(t *testing.T) {
 	now := time.Date(2026, 9, 5, 18, 30, 0, 0, time.UTC)
 	status := protocol.Status{Cards: []protocol.Card{
-		{ID: "atlas/0", Name: new("RTX 4090"), Probed: true, MemoryUsedMiB: new(lease.MiB(9000)), MemoryTotalMiB: new(lease.MiB(24564)), State: lease.CardHeld, Holders: []protocol.Holder{
+		{ID: "atlas/0", Name: new("RTX 4090"), Probed: true, MemoryUsedMiB: new(lease.MiB(9000)), MemoryTotalMiB: new(lease.MiB(24564)), Utilization: new(97), State: lease.CardHeld, Holders: []protocol.Holder{
 			{Hold: "7f3a", Kind: lease.Reservation, Lane: "評価", User: "ana", Since: now.Add(-192 * time.Minute), Deadline: new(now.Add(time.Hour)), Verdict: lease.Alive},
 			{Hold: "c0de", Kind: lease.Run, Program: "python", Lane: "評価", User: "ana", Note: "200 rows", Since: now, PID: new(lease.PID(4120)), Verdict: lease.Alive},
 		}},
 		{ID: "atlas/1", Probed: true, State: lease.CardFault, Reason: "faulty: lost", Remedies: []string{"see:  dibs doctor"}},
 	}}
-	const want = `CARD     NAME      MEMORY          STATE  HOLD  LANE  USER  FOR    PID   WHAT                     NOTE
-atlas/0  RTX 4090  9000/24564 MiB  held   7f3a  評価  ana   3h12m        reservation, 1h00m left
-                                          c0de  評価  ana   0s     4120  run python               200 rows
-atlas/1            unknown         fault
+	const want = `CARD     NAME      MEMORY          UTIL  STATE  HOLD  LANE  USER  FOR    PID   WHAT                     NOTE
+atlas/0  RTX 4090  9000/24564 MiB  97%   held   7f3a  評価  ana   3h12m        reservation, 1h00m left
+                                                c0de  評価  ana   0s     4120  run python               200 rows
+atlas/1            unknown               fault
     faulty: lost
     see:  dibs doctor
 `

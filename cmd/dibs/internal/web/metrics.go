@@ -63,6 +63,7 @@ func (g gauges) ofCards(cards []protocol.Card) {
 	idle := g.add("card_held_idle", "Whether the card is held and has no process on it.", "box", "card")
 	total := g.add("card_memory_total_bytes", "The card's memory, where it is known.", "box", "card")
 	used := g.add("card_memory_used_bytes", "How much of it is in use, where that is known.", "box", "card")
+	utilization := g.add("card_utilization_ratio", "How much of the time the card computes, from 0 to 1, where that is known.", "box", "card")
 	for _, c := range cards {
 		for _, each := range cardStates() {
 			state.WithLabelValues(c.Box, c.ID, string(each)).Set(truth(c.State == each))
@@ -77,6 +78,9 @@ func (g gauges) ofCards(cards []protocol.Card) {
 			excessive.Add(truth(h.OverMemory))
 		}
 		idle.WithLabelValues(c.Box, c.ID).Set(truth(c.Idle))
+		if c.Utilization != nil {
+			utilization.WithLabelValues(c.Box, c.ID).Set(float64(*c.Utilization) / 100)
+		}
 		for gauge, amount := range map[*prometheus.GaugeVec]*lease.MiB{total: c.MemoryTotalMiB, used: c.MemoryUsedMiB} {
 			if amount != nil {
 				gauge.WithLabelValues(c.Box, c.ID).Set(float64(*amount) * bytesInMiB)

@@ -119,6 +119,7 @@ type cardView struct {
 	// Doubtful is also true of a held card with one undecidable holder among others.
 	Doubtful, Idle bool
 	Memory         string
+	Utilization    *int
 	// Used and Portions are in percent. Gauged says that there is a bar at all.
 	Gauged             bool
 	Used               int
@@ -163,6 +164,7 @@ func viewBox(box protocol.Box, cards []protocol.Card, now time.Time) boxView {
 
 func viewCard(c protocol.Card, now time.Time) cardView {
 	v := cardView{ID: c.ID, Name: *cmp.Or(c.Name, new("")), State: c.State, Doubtful: c.State == lease.CardUndecidable, Idle: c.Idle, Warnings: c.Warnings, Memory: "memory unknown"}
+	v.Utilization = c.Utilization
 	if c.Kept {
 		v.State = kept
 	}
@@ -201,6 +203,9 @@ func viewHolder(h protocol.Holder, now time.Time) holderView {
 		v.Facts = append(v.Facts, span(h.Deadline.Sub(now))+" left")
 	} else if h.TimeLimit != nil {
 		v.Facts = append(v.Facts, "at most "+span(h.TimeLimit.Sub(now))+" left")
+	}
+	if h.IdleSince != nil {
+		v.Facts = append(v.Facts, "idle for "+span(now.Sub(*h.IdleSince)))
 	}
 	if h.MemoryMiB != nil && h.MemoryUsedMiB != nil {
 		v.Facts = append(v.Facts, fmt.Sprintf("%s of its %s GiB", gib(*h.MemoryUsedMiB), gib(*h.MemoryMiB)))
