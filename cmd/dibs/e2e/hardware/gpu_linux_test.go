@@ -38,6 +38,7 @@ func TestHardware(t *testing.T) {
 		{"a card is chosen by its kind", (*rig).choosesByKind},
 		{"a job has its cores, and its use is measured", (*rig).measuresAJob},
 		{"a command with no card sees none", (*rig).hidesTheCards},
+		{"a sleeping process is idle", (*rig).seesIdleness},
 		{"how long memory lingers", (*rig).timesLingering},
 		{"how long a probe takes", (*rig).timesProbes},
 	} {
@@ -205,6 +206,31 @@ func (r *rig) measuresAJob() {
 func (r *rig) hidesTheCards() {
 	seen := r.Dibs(0, "run", "--gpus", "0", "--", *python, "-c", "import torch; print(torch.cuda.device_count())").Stdout()
 	harness.Equal(r.T, "the number of devices", seen, "0\n")
+}
+
+func (r *rig) seesIdleness() {
+	sleeper := r.work("sleeper", plenty)
+	sleeper.ready()
+	if r.awaitFirst("its memory shows", func(c protocol.Card) bool { return usedOf(c) >= plenty }).Utilization == nil {
+		r.T.Skip("NOT SHOWN: nvidia-smi gives no utilisation for this card, as under MIG")
+	}
+	began := time.Now()
+	card := r.awaitFirst("it is idle", func(c protocol.Card) bool { return c.Holders[0].IdleSince != nil })
+	r.T.Logf("MEASURED a sleeping process with %s is seen idle after %v", usedOf(card), time.Since(began).Round(time.Second))
+	harness.Equal(r.T, "its utilisation", *card.Utilization, 0)
+	r.End("sleeper")
+	sleeper.Exits(0)
+
+	r.work("busy", plenty).ready()
+	var readings []int
+	// That is the time of three samples of its CPU time.
+	r.Throughout(16*time.Second, func() {
+		card := r.awaitFirst("it is held", inState(lease.CardHeld))
+		harness.Equal(r.T, "since when a computing process is idle", card.Holders[0].IdleSince, nil)
+		readings = append(readings, *card.Utilization)
+	})
+	r.T.Logf("MEASURED a computing process reads from %d%% to %d%%", slices.Min(readings), slices.Max(readings))
+	harness.Equal(r.T, "that its work shows", slices.Max(readings) > 0, true)
 }
 
 func (r *rig) timesLingering() {

@@ -1,10 +1,14 @@
-"""worker.py FOLDER NAME MIB: computes on one card with so much memory, until FOLDER/NAME.end appears or the folder goes."""
+"""worker.py FOLDER NAME MIB: computes on one card with so much memory, until FOLDER/NAME.end appears or the folder goes.
+
+One whose NAME is "sleeper" computes once, and then only keeps its memory.
+"""
 import os
 import sys
 import time
 
 folder, name, mib = sys.argv[1], sys.argv[2], int(sys.argv[3])
 path = os.path.join(folder, name)
+sleeps = name == "sleeper"
 
 
 def mark(event):
@@ -22,7 +26,7 @@ ledger = os.environ.get("STAND_IN_LEDGER")
 if ledger:
     visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     device, devices, uuid = "cpu", len(visible), "stand-in-" + visible[0][-1]
-    with open(os.path.join(ledger, f"{os.getpid()} {uuid[-1]} {mib + 400}"), "w"):
+    with open(os.path.join(ledger, f"{os.getpid()} {uuid[-1]} {mib + 400} {0 if sleeps else 60}"), "w"):
         pass
 else:
     device, devices = "cuda", torch.cuda.device_count()
@@ -41,8 +45,14 @@ with open(path + ".draft", "w") as draft:
 os.rename(path + ".draft", path + ".ready")
 
 while os.path.isdir(folder) and not os.path.exists(path + ".end"):
-    compute()
-    time.sleep(0.01)
+    if sleeps:
+        time.sleep(0.2)
+    else:
+        compute()
+        # So small a product alone would round to 0% of a large card.
+        if device == "cuda":
+            memory.add_(1)
+        time.sleep(0.01)
 mark("end")
 # Python's own clean-up takes a while, and is no part of a hand-off.
 os._exit(0)
