@@ -51,6 +51,7 @@ type Config struct {
 	Sharing      Sharing
 	Webhook      Webhook
 	Agents       Agents
+	Times        Times
 
 	// Files are the config files that were read.
 	Files []string

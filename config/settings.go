@@ -55,7 +55,7 @@ func (c *Config) settings() []setting {
 		{key: "gpu.exempt", list: true, coordinator: true, parse: into(&c.Exempt, parseList)},
 		{key: "gpu.exclude", list: true, coordinator: true, parse: into(&c.Exclude, ParseCards)},
 		{key: "gpu.idle_memory", list: true, coordinator: true, parse: into(&c.IdleMemory, parseBaselines)},
-	}, c.Agents.settings(), c.Lab.settings(), c.Jobs.settings(), c.Sharing.settings(), c.Webhook.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
+	}, c.Agents.settings(), c.Lab.settings(), c.Jobs.settings(), c.Sharing.settings(), c.Times.settings(), c.Webhook.settings(), c.Runtime.settings(), c.Legacy.Dialect.settings("legacy."), []setting{
 		{key: "legacy.locks", records: true, coordinator: true, parse: c.Legacy.parseLocks},
 	})
 }

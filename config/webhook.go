@@ -40,7 +40,7 @@ func parseWebhookFormat(text string) (WebhookFormat, error) {
 	}
 }
 
-const allEvents = "job_finished,conflict,card_undecidable,stranger"
+const allEvents = "job_finished,conflict,card_undecidable,stranger,reminder"
 
 func (w *Webhook) settings() []setting {
 	return []setting{

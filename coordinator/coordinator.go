@@ -108,7 +108,7 @@ func occupy(ctx context.Context, options Options) (*coordinator, error) {
 	c := &coordinator{options: options, folders: locked}
 	resources, cores := host.Resources(options.Config)
 	c.Daemon = daemon.New(state.Options{
-		Config: options.Config, Policy: engine.PolicyOf(options.Config.Sharing), Log: options.Log, Release: options.Release,
+		Config: options.Config, Policy: engine.PolicyOf(options.Config.Sharing, options.Config.Times), Log: options.Log, Release: options.Release,
 		Host: host.Local(layout, options.Config.IgnoredLeftovers), Intact: locked.Intact, Resources: resources, Cores: cores,
 		Unusable: func(err error) error { return advice.OnStore(layout, err) },
 	})

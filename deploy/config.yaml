@@ -28,12 +28,21 @@ queue:
   limit: 10000 # the most requests that may wait
   order: arrival # or fair: first the user, and then the lane, with the least GPU time
   fair_window: 1d # how far back that time is counted
-limits: # the most cards held at once
-  user: [] # for example [2, "ana=4", "root=none"]
+limits:
+  user: [] # the most cards held at once, for example [2, "ana=4", "root=none"]
   lane: []
+  # Each is a list such as [8h, "ana=2d", "lane:serving=none"].
+  default_time: [] # the time limit of work that gives none
+  max_time: [] # the longest that work may ask for
+  idle_time: [] # end a hold that has idled this long while somebody waits
+preempt:
+  grace: 1m # from the warning of preemptible work to its KILL
+  min_runtime: 0s # how long it runs before it can be preempted
+bookings:
+  lapse: 30m # how long a booking keeps its cards without being taken up
 webhook:
   url: ""
-  events: [job_finished, conflict, card_undecidable, stranger]
+  events: [job_finished, conflict, card_undecidable, stranger, reminder]
   format: auto # or json, slack, discord, teams, google-chat, ntfy
 history:
   keep: 100000 # ended holds, and as many finished jobs

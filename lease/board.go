@@ -22,6 +22,9 @@ type Snapshot struct {
 	// DrainedCards says the same of single cards.
 	DrainedCards map[CardKey]Explanation
 
+	// Bookings are those that have not become reservations yet, by their starts. One whose window is open is in the Queue too.
+	Bookings []Booking
+
 	// Cores and RAM are what requests may ask for in all. The box also takes at most Cores holds with no card at once.
 	Cores int
 	RAM   MiB
@@ -39,13 +42,15 @@ type Snapshot struct {
 
 // board is the working state of one scheduling pass.
 type board struct {
-	now       time.Time
-	partial   bool
-	foreign   bool
-	silence   string
-	drain     Explanation
-	spots     []*spot
-	holds     []*Held
+	now     time.Time
+	partial bool
+	foreign bool
+	silence string
+	drain   Explanation
+	spots   []*spot
+	holds   []*Held
+	// guests are the holders that could be preempted, the oldest first.
+	guests    []*Held
 	policy    Policy
 	quota     *quota
 	elsewhere []Hold
@@ -66,10 +71,20 @@ func newBoard(s Snapshot, now time.Time) *board {
 		drain := s.DrainedCards[slot.Card.Key]
 		b.spots = append(b.spots, &spot{Slot: slot, usage: slot.usage(now), drain: drain, closed: s.Silence != "" || s.Drain.Reason != "" || drain.Reason != ""})
 	}
+	for _, booking := range s.Bookings {
+		for _, s := range b.where(func(s *spot) bool { return booking.Covers(s.Card) }) {
+			s.bookings = append(s.bookings, booking)
+		}
+	}
 	holds := slices.Clone(s.Holds)
 	slices.SortFunc(holds, func(a, b Held) int { return cmp.Or(a.Granted.Compare(b.Granted), cmp.Compare(a.ID, b.ID)) })
 	for i := range holds {
 		b.add(&holds[i])
+	}
+	for _, h := range b.holds {
+		if h.Preemptible && b.isGuest(h) {
+			b.guests = append(b.guests, h)
+		}
 	}
 	return b
 }

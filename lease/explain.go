@@ -28,7 +28,7 @@ func (p Plan) Explain(w Wait) Explanation {
 	switch {
 	case w.Cause == Impossible:
 		return plainly(cmp.Or(w.excuse, CannotMeet(w.Request, p.board.slots(), Policy{})))
-	case w.Cause == Limited, w.Cause == Taken && len(w.spots) == 0 && w.excuse != "":
+	case w.Cause == Limited, (w.Cause == Taken || w.Cause == Preempting) && len(w.spots) == 0 && w.excuse != "":
 		return plainly(w.excuse)
 	case w.Cause == PassedOver && w.Request.After != "" && w.excuse == "":
 		return plainly(fmt.Sprintf("it waits for job %s to succeed", w.Request.After))

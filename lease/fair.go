@@ -133,7 +133,7 @@ func takeTurns(queue []*Waiter, s Snapshot, now time.Time) {
 			}
 		}
 		slices.SortFunc(turns, func(a, b turn) int {
-			if c := cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.had, b.had)); c != 0 {
+			if c := cmp.Or(a.rank(&b.Request), cmp.Compare(a.had, b.had)); c != 0 {
 				return c
 			}
 			return a.Compare(&b.Request)

@@ -54,7 +54,7 @@ func (o *outlook) compare(other *outlook) int {
 // outlook is nil if the box could keep no cards for the job now.
 func (b *board) outlook(job *Request, others []*Request) *outlook {
 	r := new(job.sized(b.spots))
-	usable := r.linkable(slices.DeleteFunc(slices.Clone(r.wanted(b.spots)), func(s *spot) bool { return s.hopeless(r) }))
+	usable := r.linkable(slices.DeleteFunc(slices.Clone(r.wanted(b.spots)), func(s *spot) bool { return s.hopeless(r) || s.bookingAgainst(r, b.now) != nil }))
 	if len(usable) < r.Needs() || CannotFeed(*r, b.pool.total) != "" || b.policy.forbids(r, r.Needs()) != "" {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (b *board) outlook(job *Request, others []*Request) *outlook {
 	}
 	brief := max(b.now.Sub(job.Since)/2, 1)
 	likelyEnd := func(h *Held) time.Duration {
-		if ends := h.end(b.now, time.Minute); ends != never || b.now.Sub(h.Granted) > brief {
+		if ends := b.leaves(h, time.Minute); ends != never || b.now.Sub(h.Granted) > brief {
 			return max(ends, 1)
 		}
 		return brief

@@ -10,17 +10,18 @@ import (
 // Times in a forecast count from now. What has no limit ends never.
 const never time.Duration = math.MaxInt64
 
-// booking is a tenant's, or a waiter's expected, use of a card. A portion of zero is all of it.
-type booking struct {
+// stay is a tenant's, or a waiter's expected, use of a card. A portion of zero is all of it.
+type stay struct {
 	ends    time.Duration
 	portion MiB
 }
 
-// calendar is a card's bookings, the last to end first. No later waiter starts before opens.
+// calendar is a card's stays, the last to end first. No later waiter starts before opens.
 type calendar struct {
 	*spot
-	bookings []booking
-	opens    time.Duration
+	stays []stay
+	opens time.Duration
+	now   time.Time
 }
 
 // limit is when a hold ends at the latest, or would have, if that is known.
@@ -44,29 +45,41 @@ func (h *Held) end(now time.Time, patience time.Duration) time.Duration {
 	return max(limit, 0)
 }
 
-func (s *spot) calendar(now time.Time, patience time.Duration) *calendar {
-	c := &calendar{spot: s}
+func (s *spot) calendar(on *board, patience time.Duration) *calendar {
+	c := &calendar{spot: s, now: on.now}
 	d := s.division()
 	for _, t := range d.tenants {
-		var b booking
+		var b stay
 		if d.divisible {
 			b.portion = t.claim()
 		}
 		for _, h := range t.holds {
-			b.ends = max(b.ends, h.end(now, patience))
+			b.ends = max(b.ends, on.leaves(h, patience))
 		}
 		c.book(b)
 	}
 	return c
 }
 
-func (c *calendar) book(b booking) {
-	i, _ := slices.BinarySearchFunc(c.bookings, b, func(a, b booking) int { return cmp.Compare(b.ends, a.ends) })
-	c.bookings = slices.DeleteFunc(slices.Insert(c.bookings, i, b), func(b booking) bool { return b.ends <= c.opens })
+func (c *calendar) book(b stay) {
+	i, _ := slices.BinarySearchFunc(c.stays, b, func(a, b stay) int { return cmp.Compare(b.ends, a.ends) })
+	c.stays = slices.DeleteFunc(slices.Insert(c.stays, i, b), func(b stay) bool { return b.ends <= c.opens })
 }
 
-// earliest is when a request would have room on the card.
+// earliest is when a request would have room on the card, and be in no booking's way.
 func (c *calendar) earliest(r *Request) time.Duration {
+	at := c.vacancy(r)
+	for at != never {
+		booking := c.bookingAgainst(r, c.now.Add(at))
+		if booking == nil {
+			break
+		}
+		at = booking.Until.Sub(c.now)
+	}
+	return at
+}
+
+func (c *calendar) vacancy(r *Request) time.Duration {
 	if c.hopeless(r) {
 		return never
 	}
@@ -75,7 +88,7 @@ func (c *calendar) earliest(r *Request) time.Duration {
 	if d := c.division(); d.divisible && !r.DespiteBusy {
 		room -= d.unmanaged
 	}
-	for _, b := range c.bookings {
+	for _, b := range c.stays {
 		if room -= b.portion; portion == 0 || b.portion == 0 || room < 0 {
 			return max(b.ends, c.opens)
 		}
@@ -116,7 +129,7 @@ func (r *Request) firstOpenings(openings []opening) []opening {
 func (b *board) slack(r *Request, hopes []*spot) time.Duration {
 	var calendars []*calendar
 	for _, s := range hopes {
-		calendars = append(calendars, s.calendar(b.now, never))
+		calendars = append(calendars, s.calendar(b, never))
 	}
 	if at := soonest(r, calendars, nil)[r.Needs()-1].at; at != never {
 		return at
@@ -144,10 +157,10 @@ func (p Plan) forecast() []time.Duration {
 	const patience, horizon = time.Minute, 100 * 365 * 24 * time.Hour
 	all := map[*spot]*calendar{}
 	for _, s := range p.board.spots {
-		all[s] = s.calendar(p.board.now, patience)
+		all[s] = s.calendar(p.board, patience)
 	}
 	ceilings := p.ceilings(patience)
-	larder := p.board.larder(func(h *Held) time.Duration { return h.end(p.board.now, patience) })
+	larder := p.board.larder(func(h *Held) time.Duration { return p.board.leaves(h, patience) })
 	starts, open := make([]time.Duration, 0, len(p.Waits)), len(all)
 	var calendars []*calendar
 	var openings []opening
@@ -166,6 +179,10 @@ func (p Plan) forecast() []time.Duration {
 		if length := max(r.Timeout, r.For); length > 0 && start < horizon {
 			ends = start + length
 		}
+		starts[i] = start
+		if w.aside {
+			continue
+		}
 		// Any card that it could use is kept for it until then.
 		for _, c := range calendars {
 			if start == never && c.opens != never {
@@ -174,11 +191,10 @@ func (p Plan) forecast() []time.Duration {
 			c.opens = max(c.opens, start)
 		}
 		for _, o := range openings {
-			o.book(booking{ends, o.portion(r)})
+			o.book(stay{ends, o.portion(r)})
 		}
 		ceilings.book(r, r.Needs(), ends)
 		larder.book(ends, r.Resources)
-		starts[i] = start
 	}
 	return starts
 }
@@ -210,7 +226,7 @@ func (p Plan) ceilings(patience time.Duration) ceilings {
 
 func (c ceilings) book(r *Request, cards int, ends time.Duration) {
 	for _, a := range r.accounts() {
-		if limit, _ := c.limit(a); limit < math.MaxInt32 {
+		if limit, _ := c.limit(a); limit < math.MaxInt32 && !r.Preemptible {
 			all := slices.Concat(c.ends[a], slices.Repeat([]time.Duration{ends}, cards))
 			slices.SortFunc(all, func(a, b time.Duration) int { return cmp.Compare(b, a) })
 			c.ends[a] = all[:min(len(all), limit)]

@@ -36,7 +36,10 @@ type Hold struct {
 	Conflict bool    `json:"conflict,omitempty"`
 	Checks   []Check `json:"reported_checks,omitempty"`
 	// Cancel is who has asked for a running job to be ended.
-	Cancel User `json:"cancel,omitzero"`
+	Cancel   User     `json:"cancel,omitzero"`
+	Eviction Eviction `json:"eviction,omitzero"`
+	// Reminded is the deadline that its owner has been reminded of.
+	Reminded time.Time `json:"reminded,omitzero"`
 	// StandIn marks no hold of its own, but all that Box may hold on a box that has lost its records. It goes when Box has told the store of them.
 	StandIn bool `json:"stand_in,omitempty"`
 }

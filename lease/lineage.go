@@ -47,7 +47,7 @@ func (j Job) Next() Job {
 	r.Lineage.Name, r.Lineage.Seed = r.JobName(), cmp.Or(r.Lineage.Seed, r.Order)
 	r.Lineage.Serial++
 	r.ID, r.Holder, r.Expires, r.Begin = r.Lineage.ID(), Process{}, time.Time{}, j.Spec.Begin
-	r.Canceller = Actor{}
+	r.Canceller, r.NoWait = Actor{}, false
 	if j.Ran() {
 		r.Lineage.Ran++
 		r.After, r.Awaits = "", nil

@@ -23,6 +23,8 @@ type offer struct {
 	keep []*spot
 	// hopes are the cards that it could use. They are nil unless its turn is sure to come.
 	hopes []*spot
+	// outlook takes their place for a request that waits for a booking to pass, and keeps nothing meanwhile.
+	outlook []*spot
 
 	// need is what it would take of the box's resources. first says that it lacks nothing else, and that no earlier waiter does.
 	need  Resources
@@ -45,6 +47,10 @@ func (b *board) offer(w *Waiter) offer {
 	}
 	if b.silence != "" {
 		return offer{blockers: wanted}
+	}
+	wanted, refusal := b.aroundBookings(w, wanted)
+	if refusal != nil {
+		return *refusal
 	}
 	hand := b.workByHand(w, wanted)
 	if hand.unseen != nil {

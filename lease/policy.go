@@ -13,6 +13,7 @@ type Policy struct {
 	Window time.Duration `json:"window_ns,omitempty"`
 	Users  []Limit       `json:"users,omitempty"`
 	Lanes  []Limit       `json:"lanes,omitempty"`
+	Times  Times         `json:"times,omitzero"`
 }
 
 // Limit is the most cards that a user or a lane may hold at once, in the whole lab. With no Name it is for all those that have none of their own.
@@ -29,7 +30,7 @@ func (p Policy) Limited() bool { return len(p.Users)+len(p.Lanes) > 0 }
 
 // Equal reports whether two policies are the same.
 func (p Policy) Equal(other Policy) bool {
-	return p.Window == other.Window && slices.Equal(p.Users, other.Users) && slices.Equal(p.Lanes, other.Lanes)
+	return p.Window == other.Window && slices.Equal(p.Users, other.Users) && slices.Equal(p.Lanes, other.Lanes) && p.Times.Equal(other.Times)
 }
 
 // Account is a user's lane or, with no Lane, all of their lanes. Users go by name, because boxes number them differently.
@@ -65,7 +66,7 @@ func (p Policy) limit(a Account) (cards int, key string) {
 
 func (p Policy) forbids(r *Request, cards int) string {
 	for _, a := range r.accounts() {
-		if limit, key := p.limit(a); cards > limit {
+		if limit, key := p.limit(a); cards > limit && !r.Preemptible {
 			return fmt.Sprintf("it needs %s, and %s allows %s only %d", countCards(cards), key, a, limit)
 		}
 	}
@@ -117,7 +118,7 @@ func (s Snapshot) footprints(yield func(*Hold, int) bool) {
 }
 
 func (q *quota) count(r *Request, cards int) {
-	if q != nil {
+	if q != nil && !r.Preemptible {
 		for _, a := range r.accounts() {
 			q.held[a] += cards
 		}
@@ -126,7 +127,7 @@ func (q *quota) count(r *Request, cards int) {
 
 // allows reports whether the waiter could have so many more cards now. Unlike apply, it changes nothing.
 func (q *quota) allows(w *Waiter, cards int) bool {
-	if q == nil || cards <= 0 {
+	if q == nil || cards <= 0 || w.Preemptible {
 		return true
 	}
 	for _, a := range w.accounts() {
@@ -140,7 +141,7 @@ func (q *quota) allows(w *Waiter, cards int) bool {
 // apply takes an offer back if it would put the waiter over a limit.
 func (q *quota) apply(w *Waiter, o offer) offer {
 	cards := w.Needs() - o.own
-	if q == nil || cards <= 0 {
+	if q == nil || cards <= 0 || w.Preemptible {
 		return o
 	}
 	if reason := q.forbids(&w.Request, cards); reason != "" {

@@ -49,6 +49,16 @@ type Request struct {
 	// Memory asks for so much of each card, beside others who do the same. Zero asks for whole cards.
 	Memory MiB `json:"memory_mib,omitempty"`
 	Demands
+	Consent
+	Imposed Imposed `json:"imposed,omitzero"`
+	// NoWait says that it leaves unless it is granted at once, so nothing is preempted for it.
+	NoWait bool `json:"no_wait,omitempty"`
+	// Brief says that it has no time limit, but lasts only minutes.
+	Brief bool `json:"brief,omitempty"`
+	// Heeds says that a run's keeper knows the signals for an eviction.
+	Heeds bool `json:"heeds,omitempty"`
+	// Terminal leads the session of the terminal that a reservation was made from.
+	Terminal Process `json:"terminal,omitzero"`
 	// Within names the hold that the request was made from, whose cards it may share.
 	Within HoldID `json:"within,omitempty"`
 
@@ -69,7 +79,7 @@ type Request struct {
 	Among []BoxID `json:"among,omitempty"`
 	// Awaits are the dependencies that are left, where After cannot say them. After then names the first.
 	Awaits []Dependency `json:"awaits,omitempty"`
-	// Begin is when the job may start, until that time has come.
+	// Begin is when the job may start, until that time has come. A reservation has one if it was booked.
 	Begin   time.Time `json:"begin,omitzero"`
 	Paused  bool      `json:"paused,omitempty"`
 	Lineage Lineage   `json:"lineage,omitzero"`
@@ -115,7 +125,8 @@ func (r Request) Remote() bool { return r.Granter() != r.Box }
 
 // BelongsTo reports whether a user of some box made the request. Boxes number their accounts differently, so between them the name counts.
 func (r Request) BelongsTo(user User, box BoxID) bool {
-	if box == r.Box {
+	// A booking may know only the name.
+	if box == r.Box && r.User.ID != "" {
 		return user.ID == r.User.ID
 	}
 	return user.Name == r.User.Name
@@ -167,9 +178,25 @@ type Waiter struct {
 
 func (w *Waiter) away() bool { return w.Presence == Absent || w.Presence == Stopped }
 
-// Compare orders requests by priority, and then by arrival. Unless turns are fair, they are served so.
+// rank orders bookings first and preemptible requests last, and otherwise by priority.
+func (r *Request) rank(other *Request) int {
+	return cmp.Or(cmp.Compare(r.tier(), other.tier()), cmp.Compare(other.Priority, r.Priority))
+}
+
+func (r *Request) tier() int {
+	switch {
+	case r.Booked():
+		return -1
+	case r.Preemptible:
+		return 1
+	default:
+		return 0
+	}
+}
+
+// Compare orders requests by rank, and then by arrival. Unless turns are fair, they are served so.
 func (r *Request) Compare(other *Request) int {
-	if c := cmp.Or(cmp.Compare(other.Priority, r.Priority), cmp.Compare(r.Order, other.Order)); c != 0 {
+	if c := cmp.Or(r.rank(other), cmp.Compare(r.Order, other.Order)); c != 0 {
 		return c
 	}
 	return cmp.Compare(r.ID, other.ID)

@@ -143,7 +143,7 @@ func (b *board) keepResources(w *Waiter, o offer) {
 	}
 	if o.first {
 		p.first, p.pledged = w, o.need
-		if due := b.larder(func(h *Held) time.Duration { return h.end(b.now, never) }).earliest(o.need); due != never {
+		if due := b.larder(func(h *Held) time.Duration { return b.leaves(h, never) }).earliest(o.need); due != never {
 			p.loan = due
 		}
 	}

@@ -14,6 +14,8 @@ type Plan struct {
 	Waits []Wait
 	// Expired are the reservations whose scheduled release is due. Their cards are granted in the next pass.
 	Expired []HoldID
+	// Preemptions are the holders to end, so that a waiter fits.
+	Preemptions []Preemption
 	// Probe says that a decision waits for a new probe.
 	Probe bool
 	// Head is the waiter for whom cards have begun to be kept. It goes into the next Snapshot, so that fair turns do not take them from it.
@@ -30,7 +32,9 @@ type Wait struct {
 
 	// spots are what blocks it, and hopes what it could use.
 	spots, hopes []*spot
-	excuse       string
+	// aside says that it keeps none of those while it waits.
+	aside  bool
+	excuse string
 }
 
 // Cause is what keeps a request waiting.
@@ -45,6 +49,8 @@ const (
 	Impossible
 	Due
 	Limited
+	// Preempting is one that has its cards once preemptible work has left them.
+	Preempting
 )
 
 // Schedule decides who gets which cards now. Requests are served by priority, and then in order of arrival or in fair turns,
@@ -82,20 +88,30 @@ func Schedule(s Snapshot, now time.Time) Plan {
 		} else if o.granted != nil {
 			o.cause = PassedOver
 		}
+		o, victims := b.overGuests(w, o)
+		for _, h := range victims {
+			// So a later waiter does not count on it too.
+			h.Eviction = Eviction{Cause: Preempted, At: now}
+			plan.Preemptions = append(plan.Preemptions, Preemption{Hold: h.ID, For: w.Request})
+		}
 		if w.Elsewhere && o.cause == Taken {
 			o.keep, o.need, o.first = nil, Resources{}, false
 		}
 		b.keep(w, o)
-		if o.cause != Limited && o.hopes != nil && (w.ID == s.Head || o.cause == Taken && len(o.keep) > 0) {
+		if o.cause != Limited && o.hopes != nil && !w.Preemptible && !w.Booked() && (w.ID == s.Head || (o.cause == Taken || o.cause == Preempting) && len(o.keep) > 0) {
 			plan.Head = cmp.Or(plan.Head, w.ID)
 		} else if w.ID == s.Head {
 			hindered = w.ID
 		}
-		if o.own > 0 {
-			o.hopes = nil // a forecast does not follow what is inside a reservation
+		if o.outlook != nil {
+			o.hopes = o.outlook
+		}
+		// A forecast follows neither what is inside a reservation, nor work that any later request would pass.
+		if o.own > 0 || w.Preemptible {
+			o.hopes = nil
 		}
 		plan.Probe = plan.Probe || o.cause == Probing
-		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, spots: o.blockers, hopes: o.hopes, excuse: o.excuse})
+		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, spots: o.blockers, hopes: o.hopes, aside: o.outlook != nil, excuse: o.excuse})
 	}
 	plan.Head = cmp.Or(plan.Head, hindered)
 	return plan
@@ -131,7 +147,7 @@ func (b *board) keep(w *Waiter, o offer) {
 	}
 	var loan time.Duration
 	// One that has its cards must not lend them, or it would lose its claim on the resources that it waits for.
-	if o.own == 0 && !o.first && slices.ContainsFunc(o.keep, func(s *spot) bool { return !s.barred }) {
+	if o.own == 0 && !o.first && !w.Preemptible && slices.ContainsFunc(o.keep, func(s *spot) bool { return !s.barred }) {
 		loan = b.slack(&w.Request, o.hopes)
 	}
 	for _, s := range o.keep {
@@ -146,7 +162,7 @@ func (b *board) grant(w *Waiter, o offer) Hold {
 	} else if h.Share = shareOf(&w.Request, o.granted); h.Share > 0 {
 		h.Portion = w.Memory
 	}
-	if i := slices.IndexFunc(o.granted, func(s *spot) bool { return s.barred }); i >= 0 && o.own == 0 {
+	if i := slices.IndexFunc(o.granted, func(s *spot) bool { return s.barred }); i >= 0 && o.own == 0 && !w.Preemptible {
 		h.Passed = o.granted[i].promised.ID
 	} else if p := &b.pool; p.first != nil && o.parent == nil && !o.need.FitBeside(p.held.plus(p.pledged), p.total) {
 		h.Passed = p.first.ID

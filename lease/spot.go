@@ -21,6 +21,9 @@ type spot struct {
 	// barred keeps the whole card, except from a request that would be over within loan.
 	barred bool
 	loan   time.Duration
+	// firm keeps it from preemptible work too.
+	firm     bool
+	bookings []Booking
 
 	// These are caches, which a grant or a promise clears.
 	described *CardStatus
@@ -59,7 +62,7 @@ func (s *spot) portion(r *Request) MiB {
 // taken reports whether holds or earlier waiters leave no room for a request.
 func (s *spot) taken(r *Request) bool {
 	switch portion := s.portion(r); {
-	case s.closed, s.barred && !r.overWithin(s.loan):
+	case s.closed, r.Preemptible && s.firm, !r.Preemptible && s.barred && !r.overWithin(s.loan):
 		return true
 	case portion == 0:
 		return len(s.holders) > 0 || s.pledged > 0
@@ -130,13 +133,15 @@ func (s *spot) pledge(w *Waiter, whole bool) {
 	if portion := s.portion(&w.Request); portion > 0 && !whole {
 		s.pledged += portion
 	} else {
-		s.barred, s.loan = true, 0
+		s.barred, s.firm, s.loan = true, true, 0
 	}
 	s.promised, s.described = cmp.Or(s.promised, w), nil
 }
 
 // bar keeps the card for a waiter that needs more than there is now, and is sure to get that within loan.
 func (s *spot) bar(w *Waiter, loan time.Duration) {
+	// Nothing would end a later guest for this one.
+	s.firm = s.firm || w.Preemptible
 	if !s.barred {
 		s.promised, s.barred, s.loan, s.described = w, true, loan, nil
 	}

@@ -106,6 +106,9 @@ func (b *board) describe(s *spot) CardStatus {
 	default:
 		c.State, c.Reason = CardFree, "free"
 	}
+	if len(s.bookings) > 0 && c.State == CardFree {
+		c.Reason += ", and " + s.bookings[0].String()
+	}
 	if s.division().divisible && s.usage.fault == "" && !s.closed && !s.Unloading && !s.Reading.stale(b.now) {
 		if c.Room = new(s.room(&Request{})); s.barred {
 			*c.Room = 0

@@ -66,6 +66,11 @@ func (b *board) describeHold(h *Held) string {
 	if since := h.Activity.IdleSince; !since.IsZero() {
 		text += ", idle for " + Span(b.now.Sub(since))
 	}
+	if h.Evicted() {
+		text += ", being ended (" + string(h.Eviction.Cause) + ")"
+	} else if h.Preemptible {
+		text += ", preemptible"
+	}
 	if h.Stale {
 		text += ", stale (old, and no model is loaded)"
 	}

@@ -25,7 +25,7 @@ func (c *Client) Acquire(ctx context.Context, request protocol.Acquire, waiting 
 	if err := request.Validate(); err != nil {
 		return protocol.Grant{}, err
 	}
-	if request.Cardless || request.Demanding() {
+	if request.Cardless || request.Demanding() || request.Consent != (lease.Consent{}) {
 		if err := c.connectForWant(ctx, request.Want); err != nil {
 			return protocol.Grant{}, err
 		}
@@ -92,7 +92,7 @@ func (c *Client) await(ctx context.Context, request *protocol.Acquire, mayStart 
 	if err := c.connect(ctx, mayStart && !c.options.NoAutostart); err != nil {
 		return protocol.Grant{}, err
 	}
-	body, err := c.post(ctx, protocol.RouteAcquire, request)
+	body, err := c.post(ctx, protocol.RouteAcquire, c.understood(*request))
 	if err != nil {
 		return protocol.Grant{}, err
 	}

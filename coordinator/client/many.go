@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 // connectFor is Connect for a call that may need a feature.
@@ -20,6 +21,9 @@ func (c *Client) connectFor(ctx context.Context, feature protocol.Feature, neede
 }
 
 func (c *Client) connectForWant(ctx context.Context, want protocol.Want) error {
+	if want.Consent != (lease.Consent{}) {
+		return c.connectFor(ctx, protocol.Time, true)
+	}
 	if want.Demanding() {
 		return c.connectFor(ctx, protocol.Demands, true)
 	}

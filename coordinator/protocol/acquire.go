@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ type Want struct {
 	Memory lease.MiB `json:"memory_mib,omitempty"`
 	// Demands need the feature of that name.
 	lease.Demands
+	// Consent needs the feature Time.
+	lease.Consent
 	// Box is the one whose cards are wanted. The default is this one, or the one that Cards are on.
 	Box string `json:"box,omitempty"`
 	// Priority goes before order of arrival. Only an administrator may go above zero.
@@ -53,6 +56,9 @@ type Acquire struct {
 	// Timeout and Grace are when a run's keeper sends TERM, and how much later KILL.
 	Timeout time.Duration `json:"timeout_ns,omitempty"`
 	Grace   time.Duration `json:"grace_ns,omitempty"`
+	// Brief and Heeds are as in lease.Request. The Go client leaves them out for a coordinator that lacks the feature Time.
+	Brief bool `json:"brief,omitempty"`
+	Heeds bool `json:"heeds,omitempty"`
 }
 
 const (
@@ -87,10 +93,12 @@ func (a Acquire) Validate() error {
 		return Errorf(InvalidRequest, "only a timed reservation can be tethered, and only a run has a time limit, of at most 3650d")
 	case a.Cardless && (a.Kind != lease.Run || a.Box != ""):
 		return Errorf(InvalidRequest, "with no card there is nothing to reserve, or to hold on another box").With("to run a command on that box:  dibs submit --gpus 0 --box NAME -- ...")
+	case a.Kind == lease.Reservation && (a.Preemptible || a.Warn != lease.Warning{}):
+		return Errorf(InvalidRequest, "--preemptible and --warn are for a run or a job, whose processes dibs knows")
 	case len(a.Program)+len(a.Within)+len(a.Holder.Namespace) > LongestNote:
 		return Errorf(InvalidRequest, "the request's program, outer hold or namespace is too long")
 	}
-	return a.Want.Validate()
+	return cmp.Or(a.Want.Validate(), validateWarning(a.Warn, a.Timeout))
 }
 
 // Validate checks the limits, and that the cards are chosen in one way.
@@ -121,7 +129,7 @@ func (w Want) Validate() error {
 	case w.Linked && !w.All && max(w.Count, len(w.Cards)) < 2:
 		return Errorf(InvalidRequest, "--linked is about the links between cards, so it needs --gpus 2 or more")
 	}
-	return validateDemands(w.Demands)
+	return cmp.Or(validateDemands(w.Demands), validateConsent(w))
 }
 
 func validateDemands(d lease.Demands) error {
@@ -171,6 +179,10 @@ type Grant struct {
 	Remote bool `json:"remote,omitempty"`
 	// Notice is something that the user should be told.
 	Notice string `json:"notice,omitempty"`
+	// Timeout and Grace are set if the lab has given a run its time limit. SaveTime is as in lease.Imposed.
+	Timeout  time.Duration `json:"timeout_ns,omitempty"`
+	Grace    time.Duration `json:"grace_ns,omitempty"`
+	SaveTime time.Duration `json:"save_time_ns,omitempty"`
 }
 
 // Withdraw takes back a request, whether or not it has just been granted.
@@ -203,6 +215,8 @@ type News struct {
 	Over bool `json:"over,omitempty"`
 	// Crowded says that the caller and another run inside the same hold have a card in common. It may come more than once.
 	Crowded bool `json:"crowded,omitempty"`
+	// Evicted says that the holder is being ended, and why. It may come more than once.
+	Evicted lease.EvictionCause `json:"evicted,omitempty"`
 }
 
 // Release ends holds.

@@ -28,13 +28,15 @@ const (
 	CardDrains Feature = "card-drains"
 	// Lanes heeds a Caller, and keeps notices for lanes.
 	Lanes Feature = "lanes"
+	// Time has preemption, idle timeouts, the lab's time limits, bookings, and cancels of runs.
+	Time Feature = "time"
 	// Holdings has RouteHolding.
 	Holdings Feature = "holdings"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings, Time})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

@@ -90,6 +90,9 @@ func Fingerprint(j lease.Job) string {
 	add(terms.All, "all_gpus", scalar(true))
 	add(terms.CPUs > 0, "cpus", scalar(terms.CPUs))
 	add(terms.RAM > 0, "ram_mib", scalar(int64(terms.RAM)))
+	add(r.Preemptible, "preemptible", scalar(true))
+	add(r.Warn != lease.Warning{}, "warn", text(fmt.Sprint(r.Warn.Signal, "@", r.Warn.Before.Milliseconds())))
+	add(r.IdleTimeout > 0, "idle_timeout_millis", scalar(r.IdleTimeout.Milliseconds()))
 	add(len(needs) > 0, "needs", texts(needs))
 	add(spec.Retries > 0, "retries", scalar(spec.Retries))
 	// The time is left out, so that "+2h" can be submitted again.

@@ -128,7 +128,7 @@ func (s Submit) Validate() error {
 	case s.Anywhere && (s.Box != "" || len(s.Cards) > 0):
 		return errAnywhere()
 	}
-	return cmp.Or(s.Want.Validate(), s.validateExtended())
+	return cmp.Or(s.Want.Validate(), s.validateExtended(), validateWarning(s.Warn, s.Timeout))
 }
 
 func errAnywhere() error {
@@ -175,6 +175,7 @@ type Job struct {
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
 	lease.Demands
+	lease.Consent
 	// Cores are those that it is tied to.
 	Cores lease.CoreSet `json:"cores,omitempty"`
 	// Used is what a finished job has used, if anything of that is known.

@@ -34,8 +34,9 @@ type Status struct {
 	// Cardless lists the runs and jobs that hold no card.
 	Cardless []Holder `json:"cardless,omitempty"`
 	// Groups lists the cards that are well connected, and Excluded the IDs of those that gpu.exclude leaves out.
-	Groups   []Group  `json:"groups,omitempty"`
-	Excluded []string `json:"excluded,omitempty"`
+	Groups   []Group   `json:"groups,omitempty"`
+	Excluded []string  `json:"excluded,omitempty"`
+	Bookings []Booking `json:"bookings,omitempty"`
 	// Legacy lists the lock files that this box watches.
 	Legacy []Lock `json:"legacy,omitempty"`
 	// Stale is set if the store cannot be reached, and the rest is the last known state.
@@ -163,6 +164,9 @@ type Holder struct {
 	// Checks are the holder's own claims.
 	Checks []lease.Check `json:"reported_checks,omitempty"`
 	Disturbed
+	lease.Consent
+	// Eviction is set once dibs has begun to end it.
+	Eviction *lease.Eviction `json:"eviction,omitempty"`
 }
 
 // Disturbed lists the first few processes that probes saw on a hold's cards with no hold there, and counts them all.
@@ -191,6 +195,7 @@ type Queued struct {
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
 	lease.Demands
+	lease.Consent
 	// EstimatedStart takes every hold and earlier request to last as long as its limit allows. It is nil where one has none.
 	EstimatedStart *time.Time `json:"estimated_start"`
 }

@@ -40,6 +40,8 @@ var routes = map[Route]Terms{
 	RouteRelease:     {Guarded: true},
 	RouteExtend:      {Guarded: true},
 	RouteReportCheck: {},
+	RouteBook:        {Repeatable: true, Timeout: 2 * callTimeout},
+	RouteCancelRun:   {Guarded: true, Repeatable: true},
 
 	RouteCheck:    {Repeatable: true},
 	RouteHolding:  {Repeatable: true},

@@ -58,6 +58,8 @@ type Timeline struct {
 	Since time.Time `json:"since"`
 	Until time.Time `json:"until"`
 	Cards []Track   `json:"cards"`
+	// Bookings are those whose windows have not closed.
+	Bookings []Booking `json:"bookings,omitempty"`
 }
 
 // Track is one card's spans, in the order of their starts. Those of sharers overlap.
@@ -87,7 +89,9 @@ const (
 	JobFinished     EventKind = "job_finished"
 	Conflict        EventKind = "conflict"
 	CardUndecidable EventKind = "card_undecidable"
-	StrangerSeen    EventKind = "stranger"
+	// Reminder says that a reservation's deadline is near, or that a hold is idle or being ended.
+	Reminder     EventKind = "reminder"
+	StrangerSeen EventKind = "stranger"
 )
 
 // Event is what a coordinator posts to a webhook. One that is sent again has the same ID.
@@ -102,6 +106,6 @@ type Event struct {
 	Text string `json:"text"`
 	Job  *Job   `json:"job,omitempty"`
 	Card *Card  `json:"card,omitempty"`
-	// Holder is the one on whose card a stranger was seen.
+	// Holder is the one that a stranger or a reminder concerns.
 	Holder *Holder `json:"holder,omitempty"`
 }

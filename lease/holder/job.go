@@ -41,9 +41,12 @@ type Order struct {
 	Cores lease.CoreSet
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration
-	KillLeftovers  bool
-	Ignored        []string
-	LogLimit       int64
+	// Warn comes before that limit, or SaveTime before the KILL that ends a preempted job.
+	Warn          lease.Warning
+	SaveTime      time.Duration
+	KillLeftovers bool
+	Ignored       []string
+	LogLimit      int64
 	// Lifelines is the folder of the job's lifeline, in the run folder.
 	Lifelines string
 	// Script, if there is one, is run in place of the command's first word.
@@ -68,6 +71,9 @@ type Result struct {
 	Signal int `json:"signal,omitempty"`
 	// Terminated says that the keeper was told to end the job while some process of it lived.
 	Terminated bool `json:"terminated,omitempty"`
+	// Yielded says that its command was warned of a preemption, and Evicted that it was ended for another eviction.
+	Yielded bool `json:"yielded,omitempty"`
+	Evicted bool `json:"evicted,omitempty"`
 	// Failure says why the command could not be run.
 	Failure string            `json:"failure,omitempty"`
 	Used    lease.Consumption `json:"used,omitzero"`

@@ -68,6 +68,9 @@ type Drain struct {
 	// Cards are those that are taken out singly. An older box leaves them out when it rewrites the record, so they have a serial of their own.
 	Cards       []DrainedCard `json:"cards,omitempty"`
 	CardsSerial int64         `json:"cards_serial,omitempty"`
+	// Bookings keep cards from some grants too, and have a serial for the same reason. They are in the order of their starts.
+	Bookings       []lease.Booking `json:"bookings,omitempty"`
+	BookingsSerial int64           `json:"bookings_serial,omitempty"`
 	// Stores are the host stores of protocol 6 that the box knows of.
 	Stores []HostStore `json:"stores,omitempty"`
 }
@@ -94,6 +97,9 @@ func (d Drain) Merged(other Drain) Drain {
 	if d.CardsSerial < other.CardsSerial {
 		d.Cards, d.CardsSerial, d.Serial = other.Cards, other.CardsSerial, d.Serial+1
 	}
+	if d.BookingsSerial < other.BookingsSerial {
+		d.Bookings, d.BookingsSerial, d.Serial = other.Bookings, other.BookingsSerial, d.Serial+1
+	}
 	return d
 }
 
@@ -115,6 +121,13 @@ type HostStore struct {
 func (c *Change) PutDrain(d Drain) {
 	c.unchanged(key(drains, d.Box))
 	put(c, key(drains, d.Box), d, false)
+}
+
+// PutBookings records a box's bookings, beside the rest of its drain.
+func (c *Change) PutBookings(box lease.BoxID, d Drain, bookings []lease.Booking) {
+	now := time.Now().UnixMicro()
+	d.Box, d.Bookings, d.BookingsSerial, d.Serial = box, bookings, max(d.BookingsSerial+1, now), max(d.Serial+1, now)
+	c.PutDrain(d)
 }
 
 // PutBox records a box and its cards.

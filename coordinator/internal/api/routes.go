@@ -29,7 +29,9 @@ func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 		protocol.RouteAcquire:     clients.lasts(forCards, stream(p.Holds.Acquire), turnAway),
 		protocol.RouteWithdraw:    call(p.Holds.Withdraw),
 		protocol.RouteFollow:      clients.lasts(forNews, stream(p.Holds.Follow), turnAway),
-		protocol.RouteRelease:     call(p.Holds.Release),
+		protocol.RouteRelease:     call(p.release),
+		protocol.RouteBook:        steady(box, p.Bookings.Book),
+		protocol.RouteCancelRun:   steady(box, p.Holds.CancelRun),
 		protocol.RouteExtend:      call(p.Holds.Extend),
 		protocol.RouteReportCheck: call(p.Holds.ReportCheck),
 
@@ -102,6 +104,13 @@ func (p Parts) setDrain(draining bool) func(context.Context, peer.Peer, *protoco
 		}
 		return p.Report.Drain(ctx, who, q)
 	}
+}
+
+func (p Parts) release(ctx context.Context, who peer.Peer, r *protocol.Release) (*protocol.Changed, error) {
+	if changed, err := p.Bookings.CallOff(ctx, who, r); changed != nil || err != nil {
+		return changed, err
+	}
+	return p.Holds.Release(ctx, who, r)
 }
 
 // finishedJob answers a wait that there is no room to keep open.

@@ -2,6 +2,7 @@
 package daemon
 
 import (
+	"github.com/dibs-gpu/dibs/coordinator/internal/bookings"
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
 	"github.com/dibs-gpu/dibs/coordinator/internal/drains"
 	"github.com/dibs-gpu/dibs/coordinator/internal/engine"
@@ -26,14 +27,14 @@ type Daemon struct {
 func New(options state.Options) *Daemon {
 	box := state.New(options)
 	d := &Daemon{Box: box, Webhook: webhook.New(options.Config.Webhook, options.Log)}
-	d.Parts = engine.Parts{Cards: cards.New(box), Holds: holds.New(box), Jobs: jobs.New(box), Locks: lockfiles.New(box), Drains: drains.New(box)}
+	d.Parts = engine.Parts{Cards: cards.New(box), Holds: holds.New(box), Jobs: jobs.New(box), Locks: lockfiles.New(box), Drains: drains.New(box), Bookings: bookings.New(box)}
 	d.Engine = engine.New(box, d.Parts)
 	d.Report = report.New(box, d.Engine, d.Webhook)
 
 	box.Planner, d.Cards.Holders = d.Engine, d.Engine
 	d.Holds.Cards, d.Holds.Locks, d.Holds.Jobs = d.Cards, d.Locks, d.Jobs
 	d.Jobs.Cards, d.Jobs.Holds, d.Jobs.Reporter = d.Cards, d.Holds, d.Report
-	d.Locks.Cards, d.Locks.Holds = d.Cards, d.Holds
+	d.Locks.Cards, d.Locks.Holds, d.Bookings.Cards = d.Cards, d.Holds, d.Cards
 	d.Engine.Alarms, d.Holds.Alarms = d.Report, d.Report
 	return d
 }

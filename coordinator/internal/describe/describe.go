@@ -36,6 +36,7 @@ func Holder(h lease.Held) protocol.Holder {
 	report.Job, report.MemoryMiB = h.Lineage.Name, protocol.OrNull(h.Portion)
 	report.Resources, report.Cores, report.Disturbed = h.Resources, h.Cores, Disturbed(h.Hold)
 	report.IdleSince = protocol.OrNull(h.Activity.IdleSince.UTC())
+	report.Consent, report.Eviction = h.Consent, protocol.OrNull(h.Eviction)
 	if h.Timeout > 0 {
 		report.TimeLimit = new(h.Granted.Add(h.Timeout).UTC())
 	}

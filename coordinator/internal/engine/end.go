@@ -32,7 +32,7 @@ func setAsideIfRefused(tx *state.Tx, id lease.HoldID, err error) error {
 }
 
 func (e *Engine) tryToEnd(tx *state.Tx, ending lease.Ending, granting bool) error {
-	kind, change := e.kindOf(ending.Hold.Kind), tx.Begin()
+	kind, change := e.kindOf(&ending.Hold.Request), tx.Begin()
 	ending.Hold = e.Holds.WithActivity(tx.View, ending.Hold)
 	unstarted, err := kind.Finish(tx, change, &ending)
 	if err != nil {
@@ -71,6 +71,9 @@ func (e *Engine) expiry(tx *state.Tx, id lease.HoldID) lease.Ending {
 	if e.Holds.Untethered(tx.View, id) {
 		judgement.Reason = "the process that made it has ended"
 	}
+	if h := tx.Claims[id]; h.Evicted() {
+		judgement.Reason = h.Eviction.Reason
+	}
 	return lease.Ending{Hold: tx.Claims[id], At: time.Now().UTC(), How: lease.Expired, Judgement: judgement}
 }
 
@@ -87,8 +90,10 @@ func (e *Engine) logEnding(ending lease.Ending) {
 func (e *Engine) restoreDemands(tx *state.Tx) (wrote bool, err error) {
 	c := tx.Begin()
 	for id, before := range e.occupants {
-		if h, held := tx.Claims[id]; held && before.Demanding() && !h.Demanding() && h.Granted.Equal(before.Granted) && c.Roomy() {
-			h.Demands, h.Cores = before.Demands, before.Cores
+		h, held := tx.Claims[id]
+		lost := before.Demanding() && !h.Demanding() || before.Consent != h.Consent || before.Imposed.IdleTime != h.Imposed.IdleTime
+		if held && lost && h.Granted.Equal(before.Granted) && c.Roomy() {
+			h.Demands, h.Cores, h.Consent, h.Imposed, h.Heeds = before.Demands, before.Cores, before.Consent, before.Imposed, before.Heeds
 			c.Amend(h)
 		}
 	}

@@ -6,6 +6,7 @@ package engine
 import (
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/bookings"
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
 	"github.com/dibs-gpu/dibs/coordinator/internal/drains"
 	"github.com/dibs-gpu/dibs/coordinator/internal/folders"
@@ -18,7 +19,7 @@ import (
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
-// Kind is how one kind of request takes part in a pass. Package holds has runs and reservations, and package jobs has jobs.
+// Kind is how one kind of request takes part in a pass. Package holds has runs and reservations, and packages jobs and bookings have the rest.
 type Kind interface {
 	// Presence says whether a request in a box's queue could use a grant now, and may say why not.
 	Presence(v *state.View, r *lease.Request, box lease.BoxID, ending *lease.Ending) (lease.Presence, string)
@@ -50,11 +51,12 @@ type Marks interface {
 
 // Parts are those that a pass goes through.
 type Parts struct {
-	Cards  *cards.Manager
-	Holds  *holds.Manager
-	Jobs   *jobs.Manager
-	Locks  *lockfiles.Manager
-	Drains *drains.Manager
+	Cards    *cards.Manager
+	Holds    *holds.Manager
+	Jobs     *jobs.Manager
+	Locks    *lockfiles.Manager
+	Drains   *drains.Manager
+	Bookings *bookings.Manager
 }
 
 // Engine owns what one pass has to remember for the next. The box's lock guards it.
@@ -95,9 +97,13 @@ func (e *Engine) Open(tx *state.Tx, marks Marks) error {
 	return nil
 }
 
-func (e *Engine) kindOf(kind lease.Kind) Kind {
-	if kind == lease.JobKind {
+func (e *Engine) kindOf(r *lease.Request) Kind {
+	switch {
+	case r.Kind == lease.JobKind:
 		return e.Jobs
+	case r.Booked():
+		return e.Bookings
+	default:
+		return e.Holds
 	}
-	return e.Holds
 }

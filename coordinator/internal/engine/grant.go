@@ -36,6 +36,9 @@ func (e *Engine) addGrant(tx *state.Tx, c *store.Change, plan *queue.Plan, endin
 	if !h.Remote() {
 		e.Locks.Foreshadow(tx, c, ending, h)
 	}
+	if h.Booked() {
+		e.Bookings.Redeem(tx, c, *h)
+	}
 	if e.box.Policy.Limited() {
 		c.Ration(h.ID)
 	}
@@ -44,7 +47,7 @@ func (e *Engine) addGrant(tx *state.Tx, c *store.Change, plan *queue.Plan, endin
 
 func (e *Engine) prepare(tx *state.Tx, h *lease.Hold, ending *lease.Ending) (ready bool, err error) {
 	if !h.Remote() {
-		return e.kindOf(h.Kind).Prepare(tx, h)
+		return e.kindOf(&h.Request).Prepare(tx, h)
 	}
 	// The journal makes the grant even if the write is lost. It cannot ride with an ending that might then not hold.
 	if ending != nil && (ending.Judgement.Verdict != lease.Dead || ending.How == lease.Expired) {
@@ -74,7 +77,7 @@ func (e *Engine) commit(tx *state.Tx, c *store.Change, grant *lease.Hold) error 
 		_ = e.Holds.Unrecord(tx, grant.ID) // the next tick tries again
 	case grant.Remote():
 	case err != nil:
-		e.kindOf(grant.Kind).Dismiss(tx, *grant)
+		e.kindOf(&grant.Request).Dismiss(tx, *grant)
 	default:
 		e.start(tx, *grant, nil)
 	}
@@ -90,7 +93,7 @@ func (e *Engine) start(tx *state.Tx, h lease.Hold, obstacle error) {
 	if obstacle == nil {
 		obstacle = e.Holds.Record(tx, h)
 	}
-	kind := e.kindOf(h.Kind)
+	kind := e.kindOf(&h.Request)
 	if obstacle == nil {
 		kind.Start(tx, h)
 		runtime.Gosched() // the reply or the order goes out before the log and the tidying up

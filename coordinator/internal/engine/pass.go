@@ -2,8 +2,11 @@ package engine
 
 import (
 	"errors"
+	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/lease"
 	"github.com/dibs-gpu/dibs/lease/store"
 )
 
@@ -114,6 +117,10 @@ func (e *Engine) reconcile(tx *state.Tx) (wrote bool, err error) {
 	if c.Size() > 0 {
 		return true, tx.Commit(c)
 	}
+	e.Bookings.Reconcile(tx, c)
+	if c.Size() > 0 {
+		return true, tx.Commit(c)
+	}
 	if wrote, err := e.Jobs.Reconcile(tx); wrote || err != nil {
 		return wrote, err
 	}
@@ -143,8 +150,23 @@ func (e *Engine) schedule(tx *state.Tx) (wrote bool, err error) {
 	case grant != nil:
 		return true, setAsideIfRefused(tx, grant.ID, e.commit(tx, change, grant))
 	}
+	if wrote, err := preempt(tx, plan); wrote {
+		return true, err
+	}
 	tx.Plan = plan
 	return e.Jobs.Expire(tx)
+}
+
+// preempt only marks the claims. Their own boxes then end the holders, and each hold lasts until its holder is proven gone.
+func preempt(tx *state.Tx, plan *queue.Plan) (wrote bool, err error) {
+	c := tx.Begin()
+	for _, p := range plan.Preemptions {
+		if h, held := tx.Claims[p.Hold]; held && c.Roomy() {
+			h.Eviction = lease.Eviction{Cause: lease.Preempted, At: time.Now().UTC(), Reason: p.Reason()}
+			c.Amend(h)
+		}
+	}
+	return c.Size() > 0, tx.Commit(c)
 }
 
 // publish tells the parts how the pass has come out. It reports whether that has left more to do.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dibs-gpu/dibs/coordinator/internal/bookings"
 	"github.com/dibs-gpu/dibs/coordinator/internal/cards"
 	"github.com/dibs-gpu/dibs/coordinator/internal/queue"
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
@@ -53,7 +54,7 @@ func (e *Engine) front(v *state.View, box lease.BoxID, ending *lease.Ending, q s
 		if v.Resting(r.ID) {
 			return lease.Waiter{Request: *r, Excuse: v.Aside(r.ID).Error()}
 		}
-		presence, excuse := e.kindOf(r.Kind).Presence(v, r, box, ending)
+		presence, excuse := e.kindOf(r).Presence(v, r, box, ending)
 		return lease.Waiter{Request: *r, Presence: presence, Excuse: excuse, Elsewhere: r.Gathers() && v.Favoured[r.ID] != box}
 	}
 	also := queue.Line{v.Index.Request(q.Also), v.Index.Request(e.turns.head), e.Holds.Newcomer(v)}
@@ -64,6 +65,7 @@ func (e *Engine) front(v *state.View, box lease.BoxID, ending *lease.Ending, q s
 		also = append(also, v.Index.Dependents(ending.Hold.ID)...)
 	}
 	f.Also = slices.DeleteFunc(also, func(r *lease.Request) bool { return r == nil || !slices.Contains(r.Queues(), box) })
+	f.Also = append(f.Also, bookings.Due(v, box)...)
 	if v.Outage != nil {
 		f.Omit = func(r *lease.Request) bool { return e.Holds.WasGranted(v, r.ID) }
 	}

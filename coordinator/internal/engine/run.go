@@ -47,6 +47,8 @@ func (e *Engine) pause(v *state.View) time.Duration {
 	switch {
 	case e.Holds.Waiting(v), e.Cards.Unloading(v), e.Locks.Watching(v) && len(e.occupants) > 0, impatient(v):
 		return 200 * time.Millisecond
+	case e.Holds.Evicting(v), v.Plan != nil && slices.ContainsFunc(v.Plan.Waits, func(w lease.Wait) bool { return w.Cause == lease.Preempting }):
+		return 200 * time.Millisecond
 	default:
 		return min(time.Second, e.box.Config.LeaseTTL/4)
 	}

@@ -23,15 +23,15 @@ type turns struct {
 }
 
 // PolicyOf may ask a directory service for a user's name, and so must not have the lock.
-func PolicyOf(c config.Sharing) (p lease.Policy) {
+func PolicyOf(c config.Sharing, times config.Times) (p lease.Policy) {
+	p.Times = lease.Times{
+		Default: timeLimits(times.Default), Max: timeLimits(times.Max), Idle: timeLimits(times.Idle), SaveTime: times.Grace, MinRuntime: times.MinRuntime, Lapse: times.Lapse,
+	}
 	if c.Fair {
 		p.Window = c.Window
 	}
 	for _, l := range c.Users {
-		// A number names a user too.
-		if _, err := strconv.Atoi(l.Name); err == nil {
-			l.Name = peer.Named(lease.UserID(l.Name)).Name
-		}
+		l.Name = userName(l.Name)
 		p.Users = append(p.Users, lease.Limit(l))
 	}
 	for _, l := range c.Lanes {
@@ -40,9 +40,25 @@ func PolicyOf(c config.Sharing) (p lease.Policy) {
 	return p
 }
 
+// userName takes a number too.
+func userName(name string) string {
+	if _, err := strconv.Atoi(name); err == nil {
+		return peer.Named(lease.UserID(name)).Name
+	}
+	return name
+}
+
+func timeLimits(configured []config.TimeLimit) (limits lease.TimeLimits) {
+	for _, l := range configured {
+		l.User = userName(l.User)
+		limits = append(limits, lease.TimeLimit(l))
+	}
+	return limits
+}
+
 // govern adds a box's policy to its snapshot, and what that needs.
 func (e *Engine) govern(v *state.View, s *lease.Snapshot, box lease.BoxID, ending *lease.Ending) {
-	s.Policy = v.PolicyAt(box)
+	s.Policy, s.Bookings = v.PolicyAt(box), v.Bookings(box)
 	if !s.Policy.Fair() && !s.Policy.Limited() {
 		return
 	}

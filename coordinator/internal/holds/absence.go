@@ -26,6 +26,7 @@ func (m *Manager) Review(tx *state.Tx) {
 	if !m.reviewDue.Swap(false) {
 		return
 	}
+	m.timesDue = true
 	for s := range m.standings(tx.View) {
 		if s.wait.Position > frontOfQueue && !s.stopped {
 			continue

@@ -96,6 +96,9 @@ func (m *Manager) join(tx *state.Tx, w *waiter, r lease.Request, lineage []lease
 			w.outcome <- protocol.Update{Grant: grant}
 			return err
 		}
+		if err := m.impose(tx.View, &r); err != nil {
+			return err
+		}
 		if err := m.arrive(tx, r); err != nil {
 			return err
 		}

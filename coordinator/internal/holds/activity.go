@@ -16,6 +16,8 @@ type activity struct {
 	seen time.Time
 	// warning is set once it has used more memory than it declared.
 	warning string
+	// occupied says that a probe has seen a process on its cards.
+	occupied bool
 	// strangers are those of the record, and unlisted the rest. marked are the processes that have had a reservation's variable.
 	strangers        []lease.Stranger
 	unlisted, marked map[lease.PID]bool
@@ -45,6 +47,7 @@ func (m *Manager) Observe(tx *state.Tx) {
 			if o.Idle || computesNothing(card.Reading) {
 				a.Idle += gap
 			}
+			a.occupied = a.occupied || len(card.Reading.Uses) > 0 || card.Reading.Unexplained > 0
 			if o.Using != nil {
 				a.Peak = max(a.Peak, *o.Using)
 			}

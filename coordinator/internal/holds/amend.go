@@ -74,6 +74,14 @@ func (m *Manager) prolong(tx *state.Tx, id lease.HoldID, by time.Duration) (h le
 		if h.Deadline, err = extended(h.Deadline, by); err != nil {
 			return err
 		}
+		if err := tx.CheckLonger(h, h.Deadline); err != nil {
+			return err
+		}
+		// Its owner has shown that it is in use.
+		h.Eviction, h.Imposed.Lapse = lease.Eviction{}, 0
+		if w := m.watches[id]; w != nil {
+			w.timing = timing{extended: time.Now()}
+		}
 		c.Amend(h)
 		return m.Record(tx, h)
 	})
@@ -140,7 +148,7 @@ func (m *Manager) Amend(tx *state.Tx, c *store.Change) {
 			return
 		}
 	}
-	if m.retractIdleness(tx, c) {
+	if m.retractIdleness(tx, c) || m.keepTimes(tx, c) {
 		return
 	}
 	for id, a := range m.activities {

@@ -17,6 +17,7 @@ func (m *Manager) draft(who peer.Peer, a *protocol.Acquire) (lease.Request, erro
 		ID: a.ID, Kind: a.Kind, User: who.User, Lane: who.Lane(a.Lane), Maker: who.Maker(a.Lane), ByAgent: who.Caller.Agent, Note: a.Note, Program: a.Program,
 		Count: a.Count, Cardless: a.Cardless, DespiteBusy: a.DespiteBusy, Within: a.Within, For: a.For, Priority: a.Priority,
 		Memory: a.Memory, Demands: a.Demands, Timeout: a.Timeout, Grace: a.Grace,
+		Consent: a.Consent, NoWait: a.Wait != nil && *a.Wait == 0, Brief: a.Brief, Heeds: a.Heeds,
 	}
 	r.Waiter, _ = m.box.Host.Identify(who.PID) // one that cannot be seen stays zero, and is undecidable
 	switch {
@@ -30,6 +31,7 @@ func (m *Manager) draft(who peer.Peer, a *protocol.Acquire) (lease.Request, erro
 	if r.Kind == lease.Run {
 		return r, m.checkKeeper(who, r.Holder)
 	}
+	r.Terminal = m.box.Host.TerminalOf(who.PID)
 	if r.For == 0 {
 		if err := m.checkAdoption(who, r.Holder); err != nil {
 			return r, err

@@ -1,7 +1,6 @@
 package holds
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/describe"
@@ -105,9 +104,7 @@ func endingOf(who peer.Peer, own bool, h lease.Hold, finding holder.Finding, r *
 		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a job that is running", h.ID).With("wait: the card is given back when it ends", "only if you submitted it, and its work may be lost:  dibs cancel "+string(h.ID))
 	case finding.Verdict == lease.Alive:
 		refusal := protocol.Errorf(protocol.StillRunning, "hold %s is a run whose processes live: %s", h.ID, finding.Reason).With("wait: the card is given back when they end")
-		if len(finding.Living) > 0 {
-			refusal = refusal.With(fmt.Sprintf("only if you started it, and its work may be lost:  %s", lease.KillCommand(finding.Living[0].PID)))
-		}
+		refusal = refusal.With("only if you started it, and its work may be lost:  dibs cancel " + string(h.ID))
 		return e, refusal.With("only if you have seen that none of them uses the card:  " + lease.ForceCommand(h.ID))
 	default:
 		return e, protocol.Errorf(protocol.StillRunning, "hold %s is a %s that may still live: %s", h.ID, h.Kind, finding.Reason).

@@ -43,6 +43,9 @@ func (m *Manager) Follow(ctx context.Context, who peer.Peer, request *protocol.F
 			f.tell(protocol.News{Message: a.warning})
 		}
 		h := m.WithActivity(tx.View, tx.Claims[f.hold])
+		if h.Evicted() {
+			f.tell(evictionNews(h))
+		}
 		for _, stranger := range h.Strangers {
 			f.tell(protocol.News{Message: h.Disturbance(stranger)})
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/advice"
 	"github.com/dibs-gpu/dibs/coordinator/internal/describe"
@@ -120,6 +121,13 @@ func (m *Manager) grantOf(tx *state.Tx, h lease.Hold) *protocol.Grant {
 		grant.Notice = describe.BesideWork(h)
 	}
 	grant.Notice = cmp.Or(m.enterHold(tx, h), grant.Notice)
+	if statement := h.Statement(); statement != "" {
+		grant.Notice = strings.TrimPrefix(grant.Notice+"; "+statement, "; ")
+	}
+	if h.Imposed.Timeout {
+		grant.Timeout, grant.Grace = h.Timeout, h.Grace
+	}
+	grant.SaveTime = h.Imposed.SaveTime
 	return grant
 }
 

@@ -86,6 +86,8 @@ type Manager struct {
 	announceAt time.Time
 	// reviewDue may be set without the lock.
 	reviewDue atomic.Bool
+	// timesDue has the next step look for reminders and evictions that are due.
+	timesDue bool
 
 	// releases wait for the next pass, and postponed ones for the store.
 	releases  []*release

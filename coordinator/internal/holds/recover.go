@@ -169,6 +169,9 @@ func (m *Manager) restore(tx *state.Tx, c *store.Change, h lease.Hold, lacking b
 	case h.Demanding() && !stored.Demanding():
 		stored.Demands, stored.Cores = h.Demands, h.Cores
 		c.Amend(stored)
+	case h.Timebound() && !stored.Timebound(), stored.Imposed.Lapse > 0 && h.Imposed.Lapse == 0:
+		stored.Consent, stored.Imposed, stored.Heeds = h.Consent, h.Imposed, h.Heeds
+		c.Amend(stored)
 	case stored.Timed() && h.Deadline.After(stored.Deadline):
 		stored.Deadline = h.Deadline
 		c.Amend(stored)

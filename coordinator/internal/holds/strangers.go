@@ -15,6 +15,7 @@ const mostStrangers = 8
 // Alarms is what this package needs of the webhook.
 type Alarms interface {
 	StrangerSeen(*state.View, lease.Held, lease.Stranger)
+	Remind(_ *state.View, _ lease.Held, text string)
 }
 
 // noteStrangers adds to each holder's activity the processes on a card that have no hold there.

@@ -111,6 +111,7 @@ func (m *Manager) standings(v *state.View) iter.Seq[standing] {
 // It reports whether that leaves requests to be taken out of the queue.
 func (m *Manager) Publish(tx *state.Tx) (refused bool) {
 	m.planAbroad(tx.View)
+	m.carryOutEvictions(tx)
 	if tx.Outage != nil {
 		m.answerInOutage(tx.Outage)
 		return false

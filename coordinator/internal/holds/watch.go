@@ -24,6 +24,7 @@ type watch struct {
 	// inner are the runs that are nested in the hold, and dealt is the card that the next one gets first. The box's lock guards both.
 	inner map[lease.HoldID]innerRun
 	dealt int
+	timing
 }
 
 // examine judges the holder now. Death is final: the lifeline that proved it may be removed.
@@ -66,6 +67,9 @@ func (m *Manager) Track(tx *state.Tx) {
 	for _, h := range tx.Claims {
 		m.startWatch(tx, &h)
 		m.endLullsAround(&h)
+		if outer := m.watches[h.Parent]; outer != nil {
+			outer.takenUp = true
+		}
 	}
 	for _, force := range tx.Forced {
 		m.startWatch(tx, &force.Hold)

@@ -37,6 +37,9 @@ type Host interface {
 
 	MarkAdopted(lease.Process)
 	Signal(lease.Process, syscall.Signal) error
+	// TerminalOf returns the leader of a process's session, or zero if that has no terminal. WriteTerminal writes a line there, if it still can.
+	TerminalOf(lease.PID) lease.Process
+	WriteTerminal(leader lease.Process, line string) error
 	RemoveLifeline(lease.HoldID)
 	// SweepLifelines removes those that are spent, and not in use.
 	SweepLifelines(inUse func(lease.HoldID) bool)

@@ -80,10 +80,11 @@ type Inquiry struct {
 	Lane   string    `json:"lane,omitempty"`
 	Memory lease.MiB `json:"memory_mib,omitempty"`
 	lease.Demands
+	Preemptible bool `json:"preemptible,omitempty"`
 }
 
 func inquiryOf(r *lease.Request, dir string) *Inquiry {
-	return &Inquiry{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory, Demands: r.Demands}
+	return &Inquiry{User: r.User.Name, Dir: dir, Needs: r.Needs(), Lane: r.Lane, Memory: r.Memory, Demands: r.Demands, Preemptible: r.Preemptible}
 }
 
 // Answer is this box's to an inquiry.
@@ -96,7 +97,7 @@ func (m *Manager) Answer(ctx context.Context, _ lease.BoxID, q *Inquiry) (*proto
 func (m *Manager) vet(ctx context.Context, q *Inquiry) (account launch.Account, err error) {
 	var unmet error
 	err = m.box.Read(ctx, func(v *state.View) error {
-		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Cardless: q.Needs == 0, Memory: q.Memory, Demands: q.Demands})
+		unmet = m.Cards.CheckFits(v, lease.Request{User: lease.User{Name: q.User}, Lane: q.Lane, Count: q.Needs, Cardless: q.Needs == 0, Memory: q.Memory, Demands: q.Demands, Consent: lease.Consent{Preemptible: q.Preemptible}})
 		return nil
 	})
 	if err != nil {
@@ -231,6 +232,8 @@ func (b *submission) candidates(v *state.View) (others []candidate) {
 			other.refusal = protocol.Errorf(protocol.ProtocolMismatch, "%s", silence)
 		case b.who.User.ID == "0":
 			other.refusal = rootRefusal(box.Name)
+		case b.entry.Job.Hold.Timebound() && v.Lacks(box.ID, protocol.Time) != nil:
+			other.refusal = v.Lacks(box.ID, protocol.Time)
 		case b.entry.Job.Hold.Demanding() && v.Lacks(box.ID, protocol.Demands) != nil:
 			other.refusal = v.Lacks(box.ID, protocol.Demands)
 		case extended(b.entry.Job) && v.Lacks(box.ID, protocol.Sweeps) != nil:

@@ -32,7 +32,7 @@ func (m *Manager) resolveNeeds(v *state.View, b *submission) error {
 				id = job.Hold.JobName()
 			}
 			named, awaited = append(named, lease.Dependency{Job: job.Hold.JobName(), On: need.On}), append(awaited, lease.Dependency{Job: id, On: need.On})
-			plain = plain && need.On == lease.OnSuccess && job.Spec.Task == nil && job.Spec.Retries == 0
+			plain = plain && need.On == lease.OnSuccess && job.Spec.Task == nil && job.Spec.Retries == 0 && !job.Hold.Preemptible
 		}
 		if len(named) > protocol.MostDependencies {
 			return errTooManyNeeds

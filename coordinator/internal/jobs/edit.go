@@ -149,6 +149,9 @@ func (m *Manager) edit(tx *state.Tx, e *Errand, drafted spool.Entry) (changed bo
 	if what == "" {
 		return false, nil
 	}
+	if err := checkNewLimit(tx.View, old, entry); err != nil {
+		return false, err
+	}
 	const mostLogged = 16
 	log := append(slices.Clip(r.Edits.Log), lease.Edit{By: e.By.Name, Lane: e.Lane, Reason: fmt.Sprintf("%.200s", e.Reason), At: time.Now().UTC(), What: what})
 	r.Edits = lease.Edits{Count: r.Edits.Count + 1, Log: log[max(0, len(log)-mostLogged):], Submitted: old.Job.Hold.Submitted()}

@@ -83,8 +83,12 @@ func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Jo
 		return lease.Job{}, err
 	}
 	if v.Live(lease.HoldID(prefix)) {
-		refusal := protocol.Errorf(protocol.JobNotFound, "%s is a run or a reservation, and not a job", prefix).With("to see it:  dibs status")
-		if id := lease.HoldID(prefix); who.Owns(v.Claims[id].Request, v.Self) || who.Owns(v.Requests[id], v.Self) {
+		r, queued := v.Requests[lease.HoldID(prefix)]
+		if !queued {
+			r = v.Claims[lease.HoldID(prefix)].Request
+		}
+		refusal := protocol.Errorf(protocol.JobNotFound, "%s is a %s, and not a job", prefix, r.Kind).With("to see it:  dibs status")
+		if r.Kind == lease.Reservation && who.Owns(r, v.Self) {
 			refusal = refusal.With("if you made it, to end it:  dibs release " + prefix)
 		}
 		return lease.Job{}, refusal

@@ -133,7 +133,7 @@ func (m *Manager) prepareKeeper(v *state.View, j *job, h lease.Hold) error {
 		Environment: environment, Variables: slices.Concat(lease.Environment(h.ID, h.Cards, manner.ByUUID), variablesOf(entry.Job), []lease.Variable{home}),
 		Script: entry.Script, Output: OutputOf(entry.Job), Appending: j.lineage.Ran > 0,
 		CPUs: h.CPUs, Cores: h.Cores,
-		Timeout: life.Limit(entry.Job), Grace: manner.Grace, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
+		Timeout: life.Limit(entry.Job), Grace: manner.Grace, Warn: h.Warn, SaveTime: h.Imposed.SaveTime, KillLeftovers: spec.KillLeftovers, Ignored: manner.Ignored, LogLimit: m.logLimit(),
 	}
 	j.keeper = m.takeSpare(v, j)
 	if j.keeper == nil {

@@ -60,7 +60,7 @@ func (m *Manager) Submit(ctx context.Context, who peer.Peer, s *protocol.Submit)
 	if err != nil || reply.Unchanged {
 		return reply, err
 	}
-	for _, notice := range []string{b.keyNotice, m.idleElsewhere(ctx, b)} {
+	for _, notice := range []string{b.keyNotice, b.entry.Job.Hold.Statement(), m.idleElsewhere(ctx, b)} {
 		if notice != "" {
 			reply.Notices = append(reply.Notices, notice)
 		}
@@ -89,7 +89,7 @@ func (m *Manager) draft(who peer.Peer, s *protocol.Submit) (spool.Entry, error) 
 	r := lease.Request{
 		ID: s.ID, Kind: lease.JobKind, User: who.User, Lane: who.Lane(s.Lane), Maker: who.Maker(s.Lane), Note: s.Note, Program: programOf(s.Command[0]),
 		Count: s.Count, DespiteBusy: s.DespiteBusy, Priority: s.Priority, Memory: s.Memory, Timeout: s.Timeout,
-		Demands: s.Demands, Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused,
+		Demands: s.Demands, Cardless: s.Cardless, Begin: s.Begin.UTC(), Paused: s.Paused, Consent: s.Consent, NoWait: s.Wait != nil && *s.Wait == 0,
 	}
 	if s.Key != "" {
 		r.ID = protocol.KeyedJobID(who.User.Name, s.Key)
@@ -217,6 +217,9 @@ func (m *Manager) add(tx *state.Tx, b *submission) error {
 	}
 	if err := m.spool.CheckRoom(); err != nil {
 		return advice.OnDisk(err)
+	}
+	if err := impose(tx.View, b); err != nil {
+		return err
 	}
 	if b.Wait != nil {
 		job.Hold.Expires = time.Now().Add(*b.Wait).UTC()

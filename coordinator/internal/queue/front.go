@@ -72,10 +72,11 @@ func (x *Index) Schedule(s lease.Snapshot, f Front, now time.Time) Plan {
 	}
 }
 
-// classesFor tells lanes apart if they have turns or limits, or if one that has jobs queued has a reservation.
+// classesFor tells lanes apart if they have turns or limits, or if one that has jobs queued has a reservation or a booking.
 func (x *Index) classesFor(s lease.Snapshot) map[likeness]Line {
 	reserved := func(h lease.Held) bool { return !h.Kind.Kept() && len(x.lanes[h.Lane]) > 0 }
-	if s.Policy.Fair() || len(s.Policy.Lanes) > 0 || slices.ContainsFunc(s.Holds, reserved) {
+	booked := func(b lease.Booking) bool { return len(x.lanes[b.Lane]) > 0 }
+	if s.Policy.Fair() || len(s.Policy.Lanes) > 0 || slices.ContainsFunc(s.Bookings, booked) || slices.ContainsFunc(s.Holds, reserved) {
 		return x.byLane
 	}
 	return x.classes

@@ -38,6 +38,7 @@ type likeness struct {
 	count, priority                          int
 	memory                                   lease.MiB
 	demands                                  lease.Demands
+	preemptible, noWait                      bool
 	within, array                            lease.HoldID
 	timeout, grace                           time.Duration
 	despiteBusy, cardless, deferred, expires bool
@@ -53,6 +54,7 @@ func likenessOf(r *lease.Request) likeness {
 	return likeness{
 		box: r.Box, target: r.Target, user: r.User, lane: r.Lane, maker: r.Maker, named: fmt.Sprint(r.Named), among: fmt.Sprint(r.Among),
 		count: r.Count, priority: r.Priority, memory: r.Memory, demands: r.Demands, within: r.Within, timeout: r.Timeout, grace: r.Grace,
+		preemptible: r.Preemptible, noWait: r.NoWait,
 		despiteBusy: r.DespiteBusy, cardless: r.Cardless, deferred: deferred(r), expires: !r.Expires.IsZero(), array: r.Lineage.Array,
 	}
 }

@@ -66,6 +66,14 @@ func (r *Reporter) StrangerSeen(v *state.View, h lease.Held, s lease.Stranger) {
 	}
 }
 
+// Remind tells the webhook what a holder's owner is told.
+func (r *Reporter) Remind(v *state.View, h lease.Held, text string) {
+	if r.webhook.Wants(protocol.Reminder) {
+		id := fmt.Sprint(protocol.Reminder, "/", h.ID, "/", time.Now().UnixMilli())
+		r.notify(v, protocol.Event{ID: id, Kind: protocol.Reminder, Holder: new(describe.Holder(h))}, fmt.Sprintf("lane %s (%s): %s", h.Lane, h.User.Name, text))
+	}
+}
+
 // RaiseAlarms tells of this box's cards and, if no box with a lower id could, of those of the silent ones.
 func (r *Reporter) RaiseAlarms(v *state.View) {
 	if !r.webhook.Wants(protocol.Conflict) && !r.webhook.Wants(protocol.CardUndecidable) {

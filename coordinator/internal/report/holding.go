@@ -80,7 +80,7 @@ func (r *Reporter) standingOf(v *state.View, names []string) (s standing, err er
 	}
 	cards := slices.DeleteFunc(r.engine.Cards.List(v), func(card lease.Card) bool { return !asked(card) })
 	for _, wait := range v.Plan.Waits {
-		ready := wait.Cause == lease.Taken || wait.Cause == lease.Probing
+		ready := wait.Cause == lease.Taken || wait.Cause == lease.Probing || wait.Cause == lease.Preempting
 		if ready && couldUse(wait.Request, cards) {
 			s.waiting = append(s.waiting, wait.Request)
 		}

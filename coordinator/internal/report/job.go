@@ -60,12 +60,15 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	if job.State == lease.Running && job.Hold.Cancel.Name != "" {
 		job.Reason = life.WhyCancelled(job.Hold) + ", and it has not ended yet: " + job.Reason
 	}
+	if job.State == lease.Running && job.Hold.Evicted() {
+		job.Reason = job.Hold.Eviction.Reason + ", and it has not ended yet: " + job.Reason
+	}
 	h = job.Hold
 	report := protocol.Job{
 		ID: h.JobName(), State: job.State, ExitCode: job.ExitCode, Reason: job.Reason, Verdict: verdict, From: job.Origin, Cards: lease.IDs(h.Cards), GPUs: h.Needs(),
 		Lane: h.Lane, User: h.User.Name, Note: h.Note, Priority: h.Priority, Program: h.Program, After: job.Spec.After,
 		Submitted: h.Since.UTC(), Started: protocol.OrNull(h.Granted.UTC()), Ended: protocol.OrNull(job.Ended.UTC()),
-		MemoryMiB: protocol.OrNull(h.Memory), Demands: h.Demands, Cores: h.Cores, Used: describe.Used(job), EstimatedStart: protocol.OrNull(start),
+		MemoryMiB: protocol.OrNull(h.Memory), Demands: h.Demands, Consent: h.Consent, Cores: h.Cores, Used: describe.Used(job), EstimatedStart: protocol.OrNull(start),
 		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
 		Attempt: h.Lineage.Ran + 1, Hold: id, Retries: job.Spec.Retries, Needs: job.Spec.Needs, Paused: h.Paused,
 		Begin: protocol.OrNull(cmp.Or(h.Begin, job.Spec.Begin)), Timeout: life.Limit(job),

@@ -102,5 +102,11 @@ func (r *Reporter) Timeline(ctx context.Context, _ peer.Peer, q *protocol.Timeli
 	if err != nil {
 		return nil, err
 	}
-	return new(usage.Timeline(tenures, q.Since.UTC(), until, q.Steps)), nil
+	timeline := usage.Timeline(tenures, q.Since.UTC(), until, q.Steps)
+	return &timeline, r.box.Read(ctx, func(v *state.View) error {
+		for box := range state.InOrder(v.Boxes) {
+			timeline.Bookings = append(timeline.Bookings, r.engine.Bookings.Describe(v, box)...)
+		}
+		return nil
+	})
 }

@@ -59,6 +59,7 @@ func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Durati
 		for _, group := range lease.Groups(slots) {
 			status.Groups = append(status.Groups, protocol.Group{Box: about.Name, JoinedBy: group.Joined, Cards: lease.IDs(group.Cards)})
 		}
+		status.Bookings = append(status.Bookings, r.engine.Bookings.Describe(v, id)...)
 		status.Excluded = append(status.Excluded, lease.IDs(r.engine.Cards.CatalogOf(v, id).Excluded)...)
 		if about.State != protocol.BoxSilent {
 			about.Resources.Total, about.Resources.Held = plan.Resources()
@@ -101,7 +102,7 @@ func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string)
 	r := &wait.Request
 	q := protocol.Queued{
 		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
-		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Demands: r.Demands,
+		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Demands: r.Demands, Consent: r.Consent,
 		Reason: "nothing is granted while the store cannot be reached",
 	}
 	if r.Array != nil {

@@ -209,6 +209,10 @@ func (h processes) Signal(p lease.Process, _ syscall.Signal) error {
 	return nil
 }
 
+func (processes) TerminalOf(lease.PID) lease.Process { return lease.Process{} }
+
+func (processes) WriteTerminal(lease.Process, string) error { return nil }
+
 // Stopped is only ever asked under the lock.
 func (h processes) Stopped(lease.Process) bool {
 	if h.c.meets(&h.c.stuckUntil, StuckProc) {

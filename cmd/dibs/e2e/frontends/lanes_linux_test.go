@@ -39,7 +39,7 @@ func TestNoRefusalSaysHowToEndTheWorkOfAnotherLane(t *testing.T) {
 		p := inLane(b, "bench").Line(code, line)
 		advisesNoHarm(t, p.Stdout()+p.Stderr())
 	}
-	inLane(b, "run").Line(harness.ExitNotNow, "release "+string(run.Hold)).Says("kill ", "--force")
+	inLane(b, "run").Line(harness.ExitNotNow, "release "+string(run.Hold)).Says("dibs cancel", "--force")
 }
 
 func TestLaneThatLostWorkIsToldWhoActedOnAnyBoxAndAfterARestart(t *testing.T) {

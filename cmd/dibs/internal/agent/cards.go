@@ -32,11 +32,12 @@ func (k kind) demands() (lease.Demands, error) {
 // choice is what reserve and submit share.
 type choice struct {
 	kind
-	GPU    string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or 0-3 or atlas/0"`
-	Memory string `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
-	Box    string `json:"box,omitempty" jsonschema:"another box of the lab"`
-	Lane   string `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
-	Note   string `json:"note,omitempty" jsonschema:"tells others what the cards are for"`
+	GPU         string `json:"gpu,omitempty" jsonschema:"a string that names the cards, with commas between them: 0,1 or 0-3 or atlas/0"`
+	Memory      string `json:"mem,omitempty" jsonschema:"share each card, and stay within this much of its memory, such as 8G; leave it out for whole cards"`
+	Box         string `json:"box,omitempty" jsonschema:"another box of the lab"`
+	Lane        string `json:"lane,omitempty" jsonschema:"your line of work; the default is one of your own"`
+	Note        string `json:"note,omitempty" jsonschema:"tells others what the cards are for"`
+	IdleTimeout string `json:"idle_timeout,omitempty" jsonschema:"end it, and your processes on its cards, once they have been idle this long, such as 30m"`
 }
 
 func (c choice) want(lane string) (protocol.Want, error) {
@@ -47,7 +48,9 @@ func (c choice) want(lane string) (protocol.Want, error) {
 		err = invalid("gpu: %w", misnamed)
 	}
 	want := protocol.Want{Lane: cmp.Or(strings.TrimSpace(c.Lane), lane), Note: c.Note, Cards: cards, Count: c.GPUs, Box: c.Box, Memory: memory, Demands: demands}
-	return want, cmp.Or(err, malformed, want.Validate())
+	var unread error
+	want.IdleTimeout, unread = parseSpan("idle_timeout", c.IdleTimeout, 0)
+	return want, cmp.Or(err, malformed, unread, want.Validate())
 }
 
 func parseMemory(name, text string) (lease.MiB, error) {
@@ -87,11 +90,12 @@ type statusQuery struct {
 }
 
 type status struct {
-	Lane  string            `json:"lane" jsonschema:"your own lane"`
-	Boxes []protocol.Box    `json:"boxes"`
-	Cards []protocol.Card   `json:"cards"`
-	Queue []protocol.Queued `json:"queue" jsonschema:"the first 20 requests, and the first 20 of your own; each box says how many it has"`
-	Stale string            `json:"stale,omitempty" jsonschema:"set if the rest is only the last known state, and nothing can be granted"`
+	Lane     string             `json:"lane" jsonschema:"your own lane"`
+	Boxes    []protocol.Box     `json:"boxes"`
+	Cards    []protocol.Card    `json:"cards"`
+	Queue    []protocol.Queued  `json:"queue" jsonschema:"the first 20 requests, and the first 20 of your own; each box says how many it has"`
+	Bookings []protocol.Booking `json:"bookings,omitempty"`
+	Stale    string             `json:"stale,omitempty" jsonschema:"set if the rest is only the last known state, and nothing can be granted"`
 }
 
 func (s *session) status(ctx context.Context, by call, q statusQuery) (status, error) {
@@ -104,7 +108,7 @@ func (s *session) status(ctx context.Context, by call, q statusQuery) (status, e
 	if !slices.ContainsFunc(all.Boxes, func(b protocol.Box) bool { return !other(b.Name) }) {
 		return status{}, invalid("there is no box %.100q", q.Box)
 	}
-	report := status{Lane: by.lane, Boxes: all.Boxes, Queue: []protocol.Queued{}}
+	report := status{Lane: by.lane, Boxes: all.Boxes, Bookings: all.Bookings, Queue: []protocol.Queued{}}
 	report.Cards = withoutRemedies(slices.DeleteFunc(all.Cards, func(c protocol.Card) bool { return other(c.Box) }))
 	own := 0
 	for _, request := range slices.DeleteFunc(all.Queue, func(r protocol.Queued) bool { return other(r.Box) }) {

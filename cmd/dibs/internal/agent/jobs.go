@@ -14,25 +14,27 @@ import (
 type submitQuery struct {
 	Command []string `json:"command" jsonschema:"the program and its arguments; no shell reads them"`
 	choice
-	Dir        string            `json:"dir,omitempty" jsonschema:"the folder to run in; the default is the one that this server was started in"`
-	Env        map[string]string `json:"env,omitempty" jsonschema:"variables to set, on top of this server's own"`
-	Timeout    string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
-	Anywhere   bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
-	After      string            `json:"after,omitempty" jsonschema:"jobs that must succeed first, with commas between them"`
-	AfterEnd   string            `json:"after_end,omitempty" jsonschema:"jobs that must end first, however"`
-	AfterFail  string            `json:"after_fail,omitempty" jsonschema:"jobs of which one must fail first"`
-	NoGPU      bool              `json:"no_gpu,omitempty" jsonschema:"it needs no card, and sees none"`
-	Retries    int               `json:"retries,omitempty" jsonschema:"try again up to so many times if it does not succeed"`
-	Array      string            `json:"array,omitempty" jsonschema:"run a task for each number, such as 1-200, with {task} in the command replaced; a task is then ID.N"`
-	Each       []string          `json:"each,omitempty" jsonschema:"run a task for each of these lines, with {entry} replaced"`
-	Params     []lease.Param     `json:"params,omitempty" jsonschema:"run a task for each point of this grid, with each {name} replaced"`
-	MaxRunning int               `json:"max_running,omitempty" jsonschema:"run at most so many tasks at once"`
-	MaxFails   int               `json:"max_fails,omitempty" jsonschema:"start no more tasks once so many have failed"`
-	Begin      string            `json:"begin,omitempty" jsonschema:"start it no sooner than this, such as 22:00 or +2h"`
-	Paused     bool              `json:"paused,omitempty" jsonschema:"keep its place, and do not start it until an update says so"`
-	Output     string            `json:"output,omitempty" jsonschema:"a file that gets a copy of its logs"`
-	Script     string            `json:"script,omitempty" jsonschema:"the text of a script to store and run; the command's first word then only names it"`
-	ID         string            `json:"id,omitempty" jsonschema:"a key of your own for the job; submitting it again returns the old job and runs nothing, even if that failed"`
+	Dir         string            `json:"dir,omitempty" jsonschema:"the folder to run in; the default is the one that this server was started in"`
+	Env         map[string]string `json:"env,omitempty" jsonschema:"variables to set, on top of this server's own"`
+	Timeout     string            `json:"timeout,omitempty" jsonschema:"end it after running this long, such as 2h; a short limit can get a card sooner"`
+	Anywhere    bool              `json:"anywhere,omitempty" jsonschema:"run it on whichever box has the cards first"`
+	After       string            `json:"after,omitempty" jsonschema:"jobs that must succeed first, with commas between them"`
+	AfterEnd    string            `json:"after_end,omitempty" jsonschema:"jobs that must end first, however"`
+	AfterFail   string            `json:"after_fail,omitempty" jsonschema:"jobs of which one must fail first"`
+	NoGPU       bool              `json:"no_gpu,omitempty" jsonschema:"it needs no card, and sees none"`
+	Retries     int               `json:"retries,omitempty" jsonschema:"try again up to so many times if it does not succeed"`
+	Array       string            `json:"array,omitempty" jsonschema:"run a task for each number, such as 1-200, with {task} in the command replaced; a task is then ID.N"`
+	Each        []string          `json:"each,omitempty" jsonschema:"run a task for each of these lines, with {entry} replaced"`
+	Params      []lease.Param     `json:"params,omitempty" jsonschema:"run a task for each point of this grid, with each {name} replaced"`
+	MaxRunning  int               `json:"max_running,omitempty" jsonschema:"run at most so many tasks at once"`
+	MaxFails    int               `json:"max_fails,omitempty" jsonschema:"start no more tasks once so many have failed"`
+	Preemptible bool              `json:"preemptible,omitempty" jsonschema:"use only cards that would idle; it is warned, ended and run again whenever another needs them"`
+	Warn        string            `json:"warn,omitempty" jsonschema:"the signal of that warning and, after @, how long before the timeout it comes too, such as USR1@5m"`
+	Begin       string            `json:"begin,omitempty" jsonschema:"start it no sooner than this, such as 22:00 or +2h"`
+	Paused      bool              `json:"paused,omitempty" jsonschema:"keep its place, and do not start it until an update says so"`
+	Output      string            `json:"output,omitempty" jsonschema:"a file that gets a copy of its logs"`
+	Script      string            `json:"script,omitempty" jsonschema:"the text of a script to store and run; the command's first word then only names it"`
+	ID          string            `json:"id,omitempty" jsonschema:"a key of your own for the job; submitting it again returns the old job and runs nothing, even if that failed"`
 }
 
 type jobQuery struct {
@@ -78,6 +80,12 @@ func (s *session) submit(ctx context.Context, by call, q submitQuery) (job, erro
 
 func (q submitQuery) addSweep(submit *protocol.Submit) (err error) {
 	submit.Cardless, submit.Retries, submit.Paused, submit.Output, submit.Script = q.NoGPU, q.Retries, q.Paused, q.Output, []byte(q.Script)
+	submit.Preemptible = q.Preemptible
+	if q.Warn != "" {
+		if submit.Warn, err = cli.ParseWarning(q.Warn); err != nil {
+			return invalid("warn: %w", err)
+		}
+	}
 	if q.Begin != "" {
 		if submit.Begin, err = cli.ParseMoment(q.Begin, time.Now(), false); err != nil {
 			return invalid("begin: %w", err)

@@ -117,7 +117,7 @@ func (s *session) reserve(ctx context.Context, by call, q reserveQuery) (reserve
 
 // sameCards leaves out the note, which an agent is apt to reword.
 func sameCards(a, b protocol.Want) bool {
-	return a.Lane == b.Lane && a.Box == b.Box && a.Memory == b.Memory && a.Demands == b.Demands && max(a.Count, 1) == max(b.Count, 1) && slices.Equal(a.Cards, b.Cards)
+	return a.Lane == b.Lane && a.Box == b.Box && a.Memory == b.Memory && a.Demands == b.Demands && a.Consent == b.Consent && max(a.Count, 1) == max(b.Count, 1) && slices.Equal(a.Cards, b.Cards)
 }
 
 func doubtful(c protocol.Card) bool {

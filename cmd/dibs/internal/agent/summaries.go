@@ -83,6 +83,9 @@ func (s status) summary() string {
 	for _, box := range s.Boxes {
 		queued += box.Queued
 	}
+	if len(s.Bookings) > 0 {
+		text.add("%d bookings; work with no timeout does not start on a booked card", len(s.Bookings))
+	}
 	text.add("%d queued", queued)
 	for i, q := range s.Queue {
 		if i < mostQueued || q.Lane == s.Lane {

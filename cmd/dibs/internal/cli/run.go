@@ -59,6 +59,7 @@ stays held until every process that the command started has exited.`,
 		}),
 	}
 	choice.AddFlags(command)
+	choice.AddYieldFlags(command.Flags())
 	command.Flags().SetInterspersed(false)
 	command.Flags().Var(&timeout, "timeout", "after this long, send the command's tree TERM and then KILL, and exit with 124; a short limit can get a card sooner")
 	command.Flags().BoolVar(&killLeftovers, "kill-leftovers", false, "end the processes that outlive the command")
@@ -86,7 +87,7 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 
 	waiting, stop := Interruptible(ctx, signals, k.Gone())
 	story := Narrator{Began: time.Now()}
-	request := protocol.Acquire{Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: EnclosingHold()}
+	request := protocol.Acquire{Want: want, ID: id, Kind: lease.Run, Holder: k.Process, Program: filepath.Base(argv[0]), Within: EnclosingHold(), Heeds: true}
 	if start.Timeout > 0 {
 		request.Timeout, request.Grace = start.Timeout, start.Grace
 	}
@@ -110,15 +111,35 @@ func (a *App) run(ctx context.Context, want protocol.Want, argv []string, start 
 	if !grant.Remote {
 		start.CPUs, start.Cores = want.CPUs, grant.Cores
 	}
-	stopFollowing := a.follow(ctx, request, grant)
-	outcome := k.Run(start, signals)
+	start.Warn, start.SaveTime = want.Warn, grant.SaveTime
+	if grant.Timeout > 0 {
+		start.Timeout, start.Grace = grant.Timeout, grant.Grace
+	}
+	if want.Warn.Before > 0 && start.Timeout <= want.Warn.Before {
+		Say("no warning will come before a time limit, because it has none that is longer than the time of --warn")
+	}
+	evictions := make(chan syscall.Signal, 1)
+	stopFollowing := a.follow(ctx, request, grant, evictions)
+	outcome := k.Run(start, signals, evictions)
 	stopFollowing()
 	if len(outcome.Leftovers) == 0 {
 		a.giveBack(ctx, id, lifelines)
 	}
 	k.Wait()
 	narrateOutcome(outcome, grant, start.Timeout)
-	return ExitError{Code: outcome.Code}
+	return ExitError{Code: exitCodeOf(outcome)}
+}
+
+// exitCodeOf keeps a script from going on as if a command had finished that only saved its state.
+func exitCodeOf(outcome keeper.Outcome) int {
+	switch {
+	case outcome.Yielded && !outcome.Evicted:
+		return ExitNotNow
+	case outcome.Evicted && outcome.Code == 0:
+		return keeper.ExitSignal + int(syscall.SIGTERM)
+	default:
+		return outcome.Code
+	}
 }
 
 // connect begins to catch signals meanwhile, which takes as long as the probe.
@@ -171,7 +192,7 @@ func (a *App) giveBack(ctx context.Context, id lease.HoldID, lifelines string) {
 }
 
 // follow tells the user of what happens to the hold while the command runs. A short command is spared the connection.
-func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protocol.Grant) (stop func()) {
+func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protocol.Grant, evictions chan<- syscall.Signal) (stop func()) {
 	var inner *protocol.Inner
 	if grant.Nested {
 		inner = &protocol.Inner{ID: request.ID, Keeper: request.Holder}
@@ -191,6 +212,14 @@ func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protoc
 			if news.Crowded || news.Over || grant.Nested {
 				return
 			}
+			if news.Evicted != "" {
+				a.SayOnce(news.Message)
+				select {
+				case evictions <- wordFor(news.Evicted):
+				case <-ctx.Done():
+				}
+				return
+			}
 			if news.Ended {
 				news.Message += "; the command runs on, but others may now get its card"
 			}
@@ -208,6 +237,13 @@ func (a *App) follow(ctx context.Context, request protocol.Acquire, grant protoc
 	}
 }
 
+func wordFor(cause lease.EvictionCause) syscall.Signal {
+	if cause == lease.Preempted {
+		return holder.YieldSignal
+	}
+	return holder.EndSignal
+}
+
 func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.Duration) {
 	const mostNamed = 10
 	if outcome.Failure != "" {
@@ -215,6 +251,12 @@ func narrateOutcome(outcome keeper.Outcome, grant protocol.Grant, timeout time.D
 	}
 	if outcome.TimedOut {
 		Say(fmt.Sprintf("the command was ended at its time limit of %v", timeout))
+	}
+	switch {
+	case outcome.Evicted:
+		Say("dibs has ended the command; to see why:  dibs history")
+	case outcome.Yielded:
+		Say("the command was preempted; run it again to go on")
 	}
 	if outcome.OutOfMemory {
 		Say("the kernel killed a process of the command for lack of RAM")

@@ -99,9 +99,9 @@ func (k *Kind) Chosen(flags *pflag.FlagSet) (want protocol.Want, err error) {
 // Choosing holds the flags that run, reserve and submit share.
 type Choosing struct {
 	protocol.Want
-	kind   Kind
-	wait   Duration
-	noWait bool
+	kind       Kind
+	wait, idle Duration
+	noWait     bool
 }
 
 // AddFlags adds them to a command.
@@ -118,6 +118,7 @@ func (c *Choosing) AddFlags(command *cobra.Command) {
 	flags.Var((*Number)(&c.Priority), "priority", "go before requests with a lower `N`; above 0 is for administrators")
 	flags.Var(&c.wait, "wait", "give up after this long, with exit code 75 (default: no limit)")
 	flags.BoolVar(&c.noWait, "no-wait", false, "give up at once if no card is free")
+	flags.Var(&c.idle, "idle-timeout", "end it once its cards and its processes have been idle this long")
 	flags.BoolVar(&c.DespiteBusy, "despite-busy", false, "accept a card that is in use outside dibs, but never a held one")
 }
 
@@ -126,7 +127,10 @@ func (c *Choosing) Chosen(command *cobra.Command, lane string) (protocol.Want, e
 	want := c.Want
 	kind, err := c.kind.Chosen(command.Flags())
 	want.Lane, want.Count, want.Cardless, want.Demands = lane, kind.Count, kind.Cardless, kind.Demands
+	want.IdleTimeout = c.idle.Duration
 	switch flags := command.Flags(); {
+	case c.idle.Given && c.idle.Duration == 0:
+		return want, Usage("--idle-timeout must be longer than 0; leave it out for none")
 	case err != nil:
 		return want, err
 	case flags.Changed("gpu") && len(c.Cards) == 0:

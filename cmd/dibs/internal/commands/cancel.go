@@ -2,6 +2,7 @@ package commands
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,10 +17,10 @@ func (a *app) cancelCommand() *cobra.Command {
 	var jobs selecting
 	command := &cobra.Command{
 		Use:   "cancel " + selectingUsage,
-		Short: "Take jobs out of the queue, or end them",
+		Short: "Take jobs or a run out of the queue, or end them",
 		Long: `Take jobs out of the queue or, if they run, send their trees TERM and then KILL, and wait for their end.
 None of them starts meanwhile. With --state queued, the jobs and tasks that run are spared.
-If a job's box is silent, it is ended when the box speaks again.`,
+If a job's box is silent, it is ended when the box speaks again. One HOLD may name a run instead.`,
 		RunE: a.onJobs(&jobs, func(command *cobra.Command) error {
 			if len(jobs.Jobs) == 1 && len(jobs.States) == 0 {
 				return a.cancelOne(command.Context(), jobs.Jobs[0])
@@ -52,6 +53,11 @@ func (a *app) cancelMany(ctx context.Context, jobs protocol.Selection) error {
 
 func (a *app) cancelOne(ctx context.Context, name string) error {
 	reply, err := a.Client.Cancel(ctx, name)
+	if protocol.HasCode(err, protocol.JobNotFound) {
+		if found, err := a.cancelRun(ctx, name); found {
+			return err
+		}
+	}
 	err = a.orArchived(ctx, err, name, func(found archived) (err error) {
 		reply.Job, err = found.finished()
 		reply.Unchanged = true
@@ -73,4 +79,22 @@ func (a *app) cancelOne(ctx context.Context, name string) error {
 		cli.Say(outcomeOf(job))
 	}
 	return show(a, job, "")
+}
+
+// cancelRun reports whether the name is a run's.
+func (a *app) cancelRun(ctx context.Context, name string) (found bool, err error) {
+	changed, err := a.Client.CancelRun(ctx, name)
+	if err != nil {
+		return protocol.HasCode(err, protocol.NotAllowed) || protocol.HasCode(err, protocol.ProtocolMismatch) && lease.HoldID(name).Valid(), err
+	}
+	run := changed.Holds[0]
+	waiting, cancel := context.WithTimeout(ctx, a.Config.KillGrace+5*time.Second)
+	defer cancel()
+	a.Client.Follow(waiting, run.Hold, func(protocol.News) {})
+	if waiting.Err() != nil {
+		cli.Say(fmt.Sprintf("run %s was cancelled, and has not ended yet; it keeps its cards until it has", run.Hold))
+	} else {
+		cli.Say(fmt.Sprintf("run %s was cancelled", run.Hold))
+	}
+	return true, show(a, changed, "")
 }

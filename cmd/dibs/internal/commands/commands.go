@@ -24,7 +24,7 @@ func (a *app) root() *cobra.Command {
 	root.Version = a.release()
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		a.reserveCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(), a.reportCommand(),
+		a.reserveCommand(), a.bookingsCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(), a.reportCommand(),
 		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.updateCommand(),
 		a.reportCheckCommand(), a.drainCommand(), a.resumeCommand(),
 		a.webCommand(), a.agentCommand(), a.mcpCommand(), a.gateCommand(),

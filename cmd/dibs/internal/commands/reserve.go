@@ -31,16 +31,20 @@ func (a *app) reserveCommand() *cobra.Command {
 	var period cli.Duration
 	var pid int
 	var exports bool
-	var shell string
+	var shell, user string
+	var at cli.Moment
 	command := &cobra.Command{
-		Use:   "reserve (--for DUR | --pid PID) [flags]",
+		Use:   "reserve (--for DUR [--at TIME] | --pid PID) [flags]",
 		Short: "Hold a card for a time, or for a process that already runs",
 		Long: `Hold a card for a time, or for a process that already runs, and print the hold's id.
 
 Runs in the same lane use a timed reservation, one at a time. A card that is still
-in use at the deadline stays held, as overdue, until it is idle.`,
+in use at the deadline stays held, as overdue, until it is idle.
+
+With --at it books the cards for that window, and returns at once.`,
 		Example: `  eval "$(dibs reserve --for 2h --env)"
   dibs reserve --for 2h --env | Invoke-Expression     # in PowerShell
+  dibs reserve --at "Tue 14:00" --for 4h --gpus 2
   dibs reserve --pid 4120 --note "started by hand"`,
 		Args: cobra.NoArgs,
 		RunE: a.Action(func(command *cobra.Command, _ []string) error {
@@ -55,6 +59,12 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 				return cli.Usage("--shell takes %s or %s", render.POSIX, render.PowerShell)
 			case period.Given && period.Duration == 0:
 				return cli.Usage("--for must be longer than 0")
+			case !at.IsZero() && (exports || !period.Given):
+				return cli.Usage("--at goes with --for, and not with --pid or --env")
+			case !at.IsZero():
+				return a.book(command, protocol.Book{Want: want, At: at.Time, For: period.Duration, User: user})
+			case command.Flags().Changed("user"):
+				return cli.Usage("--user goes with --at")
 			case !period.Given:
 				if request.Holder, err = holder.Identify(lease.PID(pid)); err != nil {
 					return cli.Usage("cannot reserve for that process: %w", err)
@@ -71,6 +81,8 @@ in use at the deadline stays held, as overdue, until it is idle.`,
 	}
 	command.Flags().Var(&period, "for", "hold the card for this long, such as 90m or 1d")
 	command.Flags().Var((*cli.Number)(&pid), "pid", "hold the card until process `PID` and its children have exited")
+	command.Flags().Var(&at, "at", "book the cards from this time, such as 14:00 or \"Tue 14:00\"")
+	command.Flags().StringVar(&user, "user", "", "book for the user with this `NAME`, as an administrator")
 	choice.AddFlags(command)
 	command.Flags().BoolVar(&exports, "env", false, "print lines for a shell to eval, instead of the id")
 	command.Flags().StringVar(&shell, "shell", string(render.CallersShell()), "the `NAME` of the shell that --env writes for: sh or powershell")

@@ -56,6 +56,7 @@ It runs as you, in this folder and with this environment. Its output goes to its
 	}
 	choice.AddFlags(command)
 	flags := command.Flags()
+	choice.AddYieldFlags(flags)
 	flags.SetInterspersed(false)
 	flags.Lookup("box").Usage = "run it on the box with this `NAME`"
 	flags.Lookup("wait").Usage = "cancel it if it has not started within this long (default: no limit)"

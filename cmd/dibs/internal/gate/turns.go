@@ -124,7 +124,7 @@ func othersWait(holding protocol.Holding, t *turn) bool {
 
 // hold sees a turn through. It is a reservation for the gate's process, and so ends if the gate dies.
 func (ts *turns) hold(t *turn, c call) {
-	request := protocol.Acquire{Want: ts.want, ID: t.id, Kind: lease.Reservation, Self: true, Program: "dibs gate"}
+	request := protocol.Acquire{Want: ts.want, ID: t.id, Kind: lease.Reservation, Self: true, Brief: true, Program: "dibs gate"}
 	request.Note = c.note
 	request.Wait = new(max(0, time.Until(c.deadline)))
 	_, t.err = ts.client.Acquire(t.life, request, nil)

@@ -41,7 +41,7 @@ func keepJob(args []string) int {
 	}
 	s.Start = Start{
 		Hold: order.Hold, Lifeline: order.Hold, Lifelines: order.Lifelines, Environment: order.Variables, CPUs: order.CPUs, Cores: order.Cores,
-		Timeout: order.Timeout, Grace: order.Grace, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes,
+		Timeout: order.Timeout, Grace: order.Grace, Warn: order.Warn, SaveTime: order.SaveTime, KillLeftovers: order.KillLeftovers, Ignored: order.Ignored, attributes: order.Attributes,
 	}
 	if argv, unready := s.prepare(order); unready != nil {
 		s.outcome, err = &Outcome{Code: 1, Failure: unready.Error()}, unready
@@ -168,7 +168,7 @@ func (s *supervisor) keepResult(ended time.Time) {
 	if s.result != nil && s.outcome != nil {
 		// If this fails, the lifeline still has the exit code.
 		_ = store(s.result, holder.Result{
-			Started: true, Movable: s.movable, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Failure: s.outcome.Failure, Ended: ended,
+			Started: true, Movable: s.movable, ExitCode: &s.outcome.Code, TimedOut: s.outcome.TimedOut, Signal: int(s.fatal), Terminated: s.terminated, Yielded: s.outcome.Yielded, Evicted: s.outcome.Evicted, Failure: s.outcome.Failure, Ended: ended,
 			Used: s.used(),
 		})
 	}

@@ -49,7 +49,10 @@ type Start struct {
 	Cores lease.CoreSet
 	// Timeout is zero for no limit. Grace is the time from TERM to KILL.
 	Timeout, Grace time.Duration
-	KillLeftovers  bool
+	// Warn comes before that limit, or SaveTime before the KILL that ends a preempted command.
+	Warn          lease.Warning
+	SaveTime      time.Duration
+	KillLeftovers bool
 	// Ignored names the programs that do not count as leftovers.
 	Ignored []string
 	// attributes are a job's.
@@ -60,6 +63,8 @@ type Start struct {
 type Outcome struct {
 	Code     int
 	TimedOut bool
+	// Yielded says that it was warned of its preemption, and Evicted that it was ended in another way.
+	Yielded, Evicted bool
 	// OutOfMemory is as in lease.Consumption.
 	OutOfMemory bool
 	// Failure says why the command did not start, or why Code is not its own.

@@ -42,7 +42,7 @@ func init() {
 // keeperMain takes the descriptors that it has inherited, and then the command.
 func keeperMain(args []string) int {
 	Idle()
-	signals := Signals()
+	signals := keeperSignals()
 	wrapper, line, argv, err := inheritRun(args)
 	if err != nil {
 		if !errors.Is(err, io.EOF) {
@@ -99,7 +99,7 @@ func (s *supervisor) launchWhenTold(argv []string, orders <-chan order, signals 
 		case <-retry:
 		}
 		if sig != 0 && Ends(sig) {
-			s.outcome = &Outcome{Code: ExitSignal + int(sig)}
+			s.outcome = &Outcome{Code: ExitSignal + int(sig), Yielded: sig == holder.YieldSignal}
 			return false
 		}
 		if s.Hold == "" {

@@ -16,7 +16,9 @@ import (
 
 // Signals catches the signals that are passed on to a command. One that was
 // ignored on entry, as under nohup, is left so, and the command inherits that.
-func Signals() <-chan os.Signal {
+func Signals() <-chan os.Signal { return catch() }
+
+func catch() chan os.Signal {
 	signals := make(chan os.Signal, 16)
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGABRT} {
 		if !signal.Ignored(sig) {
@@ -32,7 +34,17 @@ func Ends(sig os.Signal) bool {
 	return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && sig != syscall.SIGALRM
 }
 
-func jobSignals() (<-chan os.Signal, error) { return Signals(), nil }
+// keeperSignals are Signals, and those that are meant for the keeper itself.
+func keeperSignals() <-chan os.Signal {
+	signals := catch()
+	signal.Notify(signals, holder.YieldSignal, holder.EndSignal)
+	return signals
+}
+
+func jobSignals() (<-chan os.Signal, error) { return keeperSignals(), nil }
+
+// warn also wakes a command that is stopped, which could not save its state otherwise.
+func (s *supervisor) warn() { s.signal(holder.SignalNamed(s.Warn.Signal), syscall.SIGCONT) }
 
 // askToEnd returns how long the tree has before it is killed.
 func (s *supervisor) askToEnd() time.Duration {

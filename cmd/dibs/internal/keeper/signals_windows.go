@@ -45,6 +45,10 @@ func (s *supervisor) askToEnd() time.Duration {
 	return s.Grace
 }
 
+func keeperSignals() <-chan os.Signal { return Signals() }
+
+func (s *supervisor) warn() { s.askToEnd() }
+
 func signalChild(p lease.Process, sig syscall.Signal) { _ = holder.Signal(p, sig) }
 
 // leaveTerminal lets the keeper outlast the closing of the window.

@@ -37,7 +37,10 @@ type supervisor struct {
 	childless bool
 	exited    time.Time
 	timedOut  bool
-	reported  bool
+	// yielded and evicted are as in Outcome. warnedOf is the time limit that the command has been warned of.
+	yielded, evicted bool
+	warnedOf         time.Duration
+	reported         bool
 	// killAt is when KILL follows the TERM that has been sent.
 	killAt   time.Time
 	recorded holder.Record
@@ -68,7 +71,7 @@ type child struct {
 // supervise returns once no process that counts is left.
 func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 	defer s.finish()
-	limit := s.atLimit()
+	limit, warning := s.atLimit(), s.atWarning()
 	pause := soonestScan
 	scan := time.NewTimer(pause)
 	hurry := func() {
@@ -91,10 +94,16 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 		case o, more := <-orders:
 			if !more {
 				orders = nil
+			} else if s.heed(o.Signal) {
+				hurry()
 			} else if o.Signal != 0 {
 				s.signalOutside(o.Except, o.Alone, o.Signal)
 			}
 		case sig := <-signals:
+			if s.heed(number(sig)) {
+				hurry()
+				continue
+			}
 			if s.result == nil || sig != syscall.SIGTERM {
 				s.signal(number(sig))
 				continue
@@ -102,12 +111,17 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 			s.terminated = s.terminated || s.killAt.IsZero()
 			s.terminate()
 			hurry()
+		case <-warning:
+			if !s.limitMoved() {
+				s.warnOfLimit()
+			}
+			limit, warning = s.atLimit(), s.atWarning()
 		case <-limit:
 			if s.limitMoved() {
-				limit = s.atLimit()
+				limit, warning = s.atLimit(), s.atWarning()
 				continue
 			}
-			s.timedOut = s.outcome == nil && !s.terminated
+			s.timedOut = s.outcome == nil && !s.terminated && !s.yielded
 			// A job lasts as long as its leftovers do, and has not succeeded if they are cut short.
 			if s.result != nil && s.outcome != nil && s.killAt.IsZero() {
 				s.outcome.TimedOut, s.outcome.Code = true, ExitTimedOut
@@ -117,7 +131,7 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 		case <-scan.C:
 			s.entry.outlastCleaners(s)
 			if s.killAt.IsZero() && s.limitMoved() {
-				limit = s.atLimit()
+				limit, warning = s.atLimit(), s.atWarning()
 			}
 			if s.review() {
 				return
@@ -147,7 +161,7 @@ func (s *supervisor) note(c child) {
 	case c.stopped:
 		s.report(report{Suspended: c.suspended})
 	default:
-		s.command, s.exited, s.outcome = lease.Process{}, time.Now(), &Outcome{Code: c.code, TimedOut: s.timedOut}
+		s.command, s.exited, s.outcome = lease.Process{}, time.Now(), &Outcome{Code: c.code, TimedOut: s.timedOut, Yielded: s.yielded, Evicted: s.evicted}
 		if s.timedOut {
 			s.outcome.Code = ExitTimedOut
 		} else if c.signal != 0 {
@@ -190,7 +204,8 @@ func (s *supervisor) review() bool {
 		}
 	}
 
-	if s.outcome != nil && s.KillLeftovers {
+	// Workers that a preempted command leaves may still be saving, if they had its warning too.
+	if s.outcome != nil && (s.KillLeftovers && !s.yielded || s.yielded && !Ends(holder.SignalNamed(s.Warn.Signal))) {
 		s.terminate()
 	}
 	ending := !s.killAt.IsZero()
@@ -217,7 +232,8 @@ func (s *supervisor) reportLeftovers(counted []lease.Process) {
 }
 
 func (s *supervisor) terminate() {
-	if s.killAt.IsZero() {
+	// A cancel or a time limit does not wait for the whole of a preemption's grace.
+	if s.killAt.IsZero() || time.Until(s.killAt) > s.Grace && s.yielded {
 		s.killAt = time.Now().Add(s.askToEnd())
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/dibs-gpu/dibs/lease"
@@ -74,7 +75,8 @@ func (k *Keeper) Wait() {
 }
 
 // Run starts the command, passes signals on to it, and returns when it has exited.
-func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
+// evictions has holder.YieldSignal or holder.EndSignal, for the keeper itself.
+func (k *Keeper) Run(start Start, signals <-chan os.Signal, evictions <-chan syscall.Signal) Outcome {
 	// Should the keeper be killed, its children become ours.
 	_ = adoptOrphans()
 	began := time.Now()
@@ -92,6 +94,8 @@ func (k *Keeper) Run(start Start, signals <-chan os.Signal) Outcome {
 			k.witness.summon()
 		case sig := <-signals:
 			k.witness.pass(sig, forward)
+		case sig := <-evictions:
+			forward(order{Signal: sig})
 		case r, more := <-reports:
 			switch {
 			case !more:

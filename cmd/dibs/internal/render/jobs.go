@@ -114,6 +114,7 @@ func Job(j protocol.Job, now time.Time, style Style) string {
 	line("where", where(j))
 	line("memory", amount(j.MemoryMiB))
 	line("needs", j.Words())
+	line("agrees to", consent(j.Consent))
 	line("cores", string(j.Cores))
 	line("starts", Estimate(*cmp.Or(j.EstimatedStart, new(time.Time)), now))
 	line("after", string(j.After))

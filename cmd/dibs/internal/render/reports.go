@@ -71,13 +71,16 @@ func Status(status protocol.Status, now time.Time, style Style) string {
 			if places[q.Box] > LongestQueue {
 				continue
 			}
-			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB), q.Words(),
+			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB), needs(q.Demands, q.Consent),
 				lease.Span(now.Sub(q.Since)), Estimate(*cmp.Or(q.EstimatedStart, new(time.Time)), now), brief(q.Note), q.Reason)
 		}
 		if hidden > 0 {
 			queue.note(fmt.Sprintf("and %d more; dibs jobs and dibs status --json list them", hidden))
 		}
 		page += "\n" + queue.fit(style, "ID").render(style)
+	}
+	if len(status.Bookings) > 0 {
+		page += "\n" + Bookings(status.Bookings, style)
 	}
 	if len(status.Legacy) > 0 {
 		page += "\n" + Locks(status.Legacy, style)
@@ -150,6 +153,11 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	}
 	if h.Resources != (lease.Resources{}) {
 		facts = append(facts, h.Amounts())
+	}
+	if h.Eviction != nil {
+		facts = append(facts, "being ended ("+string(h.Eviction.Cause)+")")
+	} else if h.Preemptible {
+		facts = append(facts, "preemptible")
 	}
 	if h.Conflict {
 		facts = append(facts, "conflict")
@@ -241,6 +249,8 @@ func History(history protocol.History, style Style) string {
 		}
 		t.note(strangers(e.Disturbed)...)
 		switch by := cmp.Or(e.EndedBy, &lease.Actor{}); {
+		case e.Eviction != nil && e.ForcedBy == nil:
+			t.note(e.Eviction.Reason)
 		case e.ForcedBy != nil && e.ForceReason != nil:
 			t.note(fmt.Sprintf("forced by %s while %s: %s", lease.Actor{User: *e.ForcedBy, Lane: by.Lane}, e.Verdict, *e.ForceReason))
 		case by.User != "" && e.Kind == lease.JobKind:

@@ -1,6 +1,7 @@
 package life
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/sweep"
@@ -13,14 +14,29 @@ const firstPause, longestPause = 2 * time.Second, 10 * time.Minute
 // triesAgain is for an attempt that has started, and whose processes are proven gone.
 func triesAgain(last lease.Job) bool {
 	h := last.Hold
-	return last.State != lease.Succeeded && h.Cancel.Name == "" && h.Lineage.Failures < last.Spec.Retries && h.Lineage.Serial < sweep.MostSerials
+	wanted := gaveWay(last) || h.Lineage.Failures < last.Spec.Retries && h.Eviction.Cause != lease.Idled
+	return last.State != lease.Succeeded && h.Cancel.Name == "" && wanted && h.Lineage.Serial < sweep.MostSerials
 }
 
-// Again returns the attempt that a job has asked for, after one that says so.
+func gaveWay(j lease.Job) bool {
+	return j.Hold.Eviction.Cause == lease.Preempted && j.State == lease.Cancelled
+}
+
+// Again returns the attempt that a job has asked for, after one that says so. It keeps the job's place.
 func Again(last lease.Job, now time.Time) lease.Job {
-	next := last.Next()
-	next.Hold.Begin = now.Add(min(firstPause<<min(last.Hold.Lineage.Failures, 16), longestPause)).UTC()
-	next.Hold.Lineage.Failures++
+	const freePreemptions, settled = 5, time.Minute
+	next, lineage := last.Next(), last.Hold.Lineage
+	pause := func(doublings int) time.Time { return now.Add(min(firstPause<<min(doublings, 16), longestPause)).UTC() }
+	switch {
+	case !gaveWay(last):
+		next.Hold.Begin = pause(lineage.Failures)
+		next.Hold.Lineage.Failures++
+	// The gaps between another's short runs would otherwise use up all its attempts.
+	case lineage.Serial >= freePreemptions && last.Hold.Eviction.At.Sub(last.Hold.Granted) < settled:
+		next.Hold.Begin = pause(lineage.Serial - freePreemptions)
+	default:
+		next.Hold.Begin = time.Time{}
+	}
 	return next
 }
 
@@ -41,5 +57,6 @@ func Limit(j lease.Job) time.Duration {
 	if j.Hold.Edits.Count > 0 {
 		return j.Hold.Timeout
 	}
-	return j.Spec.Timeout
+	// The lab may have given it one.
+	return cmp.Or(j.Spec.Timeout, j.Hold.Timeout)
 }

@@ -30,11 +30,19 @@ func Ended(j Job, f Files, e lease.Ending, now time.Time) lease.Job {
 func Conclude(job lease.Job, result holder.Result, now time.Time) lease.Job {
 	var state lease.JobState
 	var reason string
+	// A restore may have lost the eviction.
+	if result.Yielded && job.Hold.Eviction.Cause != lease.Preempted {
+		job.Hold.Eviction = lease.Eviction{Cause: lease.Preempted, At: now.UTC(), Reason: "it was preempted"}
+	}
+	cutShort := result.Yielded || result.Evicted || result.Terminated || result.ExitCode == nil
 	switch {
-	case job.Hold.Cancel.Name != "" && (result.Terminated || result.ExitCode == nil):
+	case job.Hold.Cancel.Name != "" && cutShort:
 		state, reason = lease.Cancelled, WhyCancelled(job.Hold)
 	case !result.Started:
 		state, reason = lease.Failed, "its keeper ended before it could start the command; its stderr may say why"
+	// Whatever its exit code: a command that has saved its state may well exit with 0.
+	case job.Hold.Evicted() && cutShort:
+		state, reason = lease.Cancelled, job.Hold.Eviction.Reason
 	case result.ExitCode == nil:
 		state, reason = lease.Lost, "its processes are gone, and left no result: its keeper was killed, or its box went down"
 	case result.TimedOut:

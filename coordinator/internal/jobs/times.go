@@ -1,0 +1,43 @@
+package jobs
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/internal/jobs/life"
+	"github.com/dibs-gpu/dibs/coordinator/internal/spool"
+	"github.com/dibs-gpu/dibs/coordinator/internal/state"
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+// impose gives a new job the strictest terms of the boxes that may run it. An older box, which would ignore those, is then left out.
+func impose(v *state.View, b *submission) error {
+	r := &b.entry.Job.Hold.Request
+	if err := state.TooLong(lease.Impose(r, v.TimesAt(boxesOf(v, b.entry)...))); err != nil || !r.Timebound() {
+		return err
+	}
+	if r.Imposed.Timeout {
+		r.Grace = b.entry.Manner.Grace
+	}
+	older := func(box lease.BoxID) bool { return v.Lacks(box, protocol.Time) != nil }
+	r.Among, b.entry.Boxes = slices.DeleteFunc(r.Among, older), slices.DeleteFunc(b.entry.Boxes, older)
+	return nil
+}
+
+// checkNewLimit is for an edit that gives a job more time, or its first card.
+func checkNewLimit(v *state.View, before, after spool.Entry) error {
+	r, was := &after.Job.Hold.Request, life.Limit(before.Job)
+	longer := was > 0 && (r.Timeout == 0 || r.Timeout > was)
+	h, held := v.Claims[r.ID]
+	switch {
+	case held && longer && r.Timeout == 0:
+		return v.CheckLonger(h, time.Time{})
+	case held && longer:
+		return v.CheckLonger(h, h.Granted.Add(r.Timeout))
+	case longer, before.Job.Hold.Cardless && !r.Cardless:
+		return state.TooLong(lease.TooLong(r, r.Timeout, v.TimesAt(boxesOf(v, after)...)))
+	default:
+		return nil
+	}
+}
