@@ -160,7 +160,12 @@ func (m *Manager) restoreOrStandIn(tx *state.Tx, h lease.Hold, lacking bool) err
 
 // restore puts back only a hold that was lacking when the history was searched. Any other has just been ended from another box.
 func (m *Manager) restore(tx *state.Tx, c *store.Change, h lease.Hold, lacking bool) {
-	switch stored, held := tx.Claims[h.ID]; {
+	stored, held := tx.Claims[h.ID]
+	// A booking has been taken up if either says so.
+	if held && stored.Imposed.Lapse == 0 {
+		h.Imposed.Lapse = 0
+	}
+	switch {
 	case !held && !lacking:
 	case !held:
 		m.box.Log.Warn("found a hold that the store lacked", "hold", h.ID, "lane", h.Lane, "cards", lease.CardIDs(h.Cards))

@@ -67,8 +67,9 @@ func (m *Manager) Track(tx *state.Tx) {
 	for _, h := range tx.Claims {
 		m.startWatch(tx, &h)
 		m.endLullsAround(&h)
-		if outer := m.watches[h.Parent]; outer != nil {
-			outer.takenUp = true
+		if outer := m.watches[h.Parent]; outer != nil && !outer.takenUp {
+			// The claim is to say so at once, or a restart would forget it.
+			outer.takenUp, m.timesDue = true, true
 		}
 	}
 	for _, force := range tx.Forced {

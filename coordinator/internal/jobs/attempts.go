@@ -125,6 +125,7 @@ func (m *Manager) attemptsAtTask(v *state.View, array lease.Job, number int) (at
 }
 
 // addNext gives the spool the attempt that follows a finished one of this box. It is safe to repeat.
+// It goes to the back of the queue, unless the last was preempted.
 func (m *Manager) addNext(tx *state.Tx, finished lease.Job) error {
 	next := life.Again(finished, time.Now())
 	if known, err := m.knowsOf(tx.View, next.Hold.ID); known || err != nil {
@@ -138,8 +139,12 @@ func (m *Manager) addNext(tx *state.Tx, finished lease.Job) error {
 	case err != nil:
 		return err
 	}
+	m.Cards.Stamp(tx, &next.Hold.Request)
+	if life.GaveWay(finished) {
+		next.Hold.Order = finished.Hold.Order
+	}
 	entry.Job, entry.Follows = next, finished.Hold.ID
-	return m.addOffspring(tx, entry, environment)
+	return m.addOffspring(entry, environment)
 }
 
 // knowsOf reports whether an attempt has been made already.
@@ -151,9 +156,7 @@ func (m *Manager) knowsOf(v *state.View, id lease.HoldID) (bool, error) {
 	return record != nil, err
 }
 
-// addOffspring puts a later attempt at the back of the queue.
-func (m *Manager) addOffspring(tx *state.Tx, entry spool.Entry, environment [][]byte, parts ...spool.Content) error {
-	m.Cards.Stamp(tx, &entry.Job.Hold.Request)
+func (m *Manager) addOffspring(entry spool.Entry, environment [][]byte, parts ...spool.Content) error {
 	entry.TakenBy, entry.Unconfirmed = "", false
 	if err := m.spool.Add(entry, environment, parts...); err != nil {
 		return err

@@ -157,7 +157,8 @@ func (m *Manager) retry(tx *state.Tx, e *Errand) (changed bool, err error) {
 	if err := cmp.Or(leaveOutOlder(tx.View, r), tx.CheckQueueLimit(r), tx.CheckRoomForJob(sizeOf(entry.Job), m.sizes[entry.Account.User])); err != nil {
 		return false, err
 	}
-	if err := m.addOffspring(tx, entry, environment, parts...); err != nil {
+	m.Cards.Stamp(tx, r)
+	if err := m.addOffspring(entry, environment, parts...); err != nil {
 		return false, advice.OnDisk(err)
 	}
 	return true, nil

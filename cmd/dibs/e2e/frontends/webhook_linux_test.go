@@ -134,3 +134,13 @@ func TestWebhookPostsOnceForAnArray(t *testing.T) {
 	events := rec.await(b, protocol.JobFinished, 2)
 	harness.Equal(t, "the events", fmt.Sprintln(events[0].Job.ID, events[0].Job.Counts, events[1].Job.ID), array+" 4 succeeded, 1 failed "+last+"\n")
 }
+
+func TestWebhookHearsOnceThatAReservationsDeadlineIsNear(t *testing.T) {
+	rec := newReceiver(t, func(int, *http.Request) int { return http.StatusNoContent })
+	b := harness.NewBox(t, rec.setting)
+	hold := b.Reserve("--for", "6s")
+	event := rec.await(b, protocol.Reminder, 1)[0]
+	harness.Equal(t, "the event's hold", string(event.Holder.Hold), hold)
+	b.Dibs(0, "run", "--lane", "next", "--", "true")
+	rec.await(b, protocol.Reminder, 1)
+}

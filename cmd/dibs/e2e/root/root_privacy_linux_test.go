@@ -111,6 +111,9 @@ func TestNoRouteOrFileGivesOneUserWhatIsAnothers(t *testing.T) {
 		protocol.RouteRelease:  each(`"hold":%q,"force":true,"reason":"mine"`, refused, reservation, waiter, running, queued),
 		protocol.RouteExtend:   each(`"hold":%q,"for_ns":1`, refused, reservation),
 
+		protocol.RouteCancelRun: each(`"hold":%q`, refused, waiter),
+		protocol.RouteBook:      each(`"id":"0123456789ab","at":"2100-01-01T00:00:00Z","for_ns":1,"user":%q`, refused, "ana"),
+
 		protocol.RouteSubmit:        each(`"id":%q,"command":["echo","guess"],"dir":"/"`, protocol.JobIDConflict, append(jobs, reservation, waiter)...),
 		protocol.RouteJobStatus:     each(`"job":%q`, open, jobs...),
 		protocol.RouteJobWait:       each(`"job":%q`, open, finished, unfound),

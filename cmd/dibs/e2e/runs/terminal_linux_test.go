@@ -232,3 +232,12 @@ func TestHangupSentToTheWrapperStillReachesTheWholeTree(t *testing.T) {
 	b.Signal(holder.Lineage(b.Started("first").Parent.PID)[1], syscall.SIGHUP)
 	b.AwaitDeath(child.Process)
 }
+
+func TestReservationsOwnerIsRemindedInTheirTerminal(t *testing.T) {
+	b := harness.NewBox(t)
+	term := openTerminal(b)
+	term.press("id=$(dibs reserve --for 6s)\n")
+	term.expect("reserved atlas/0")
+	term.expect("of atlas/0 ends at")
+	term.expect("to keep it:  dibs extend ")
+}

@@ -14,21 +14,22 @@ const firstPause, longestPause = 2 * time.Second, 10 * time.Minute
 // triesAgain is for an attempt that has started, and whose processes are proven gone.
 func triesAgain(last lease.Job) bool {
 	h := last.Hold
-	wanted := gaveWay(last) || h.Lineage.Failures < last.Spec.Retries && h.Eviction.Cause != lease.Idled
+	wanted := GaveWay(last) || h.Lineage.Failures < last.Spec.Retries && h.Eviction.Cause != lease.Idled
 	return last.State != lease.Succeeded && h.Cancel.Name == "" && wanted && h.Lineage.Serial < sweep.MostSerials
 }
 
-func gaveWay(j lease.Job) bool {
+// GaveWay reports whether an attempt was ended by preemption.
+func GaveWay(j lease.Job) bool {
 	return j.Hold.Eviction.Cause == lease.Preempted && j.State == lease.Cancelled
 }
 
-// Again returns the attempt that a job has asked for, after one that says so. It keeps the job's place.
+// Again returns the attempt that a job has asked for, after one that says so.
 func Again(last lease.Job, now time.Time) lease.Job {
 	const freePreemptions, settled = 5, time.Minute
 	next, lineage := last.Next(), last.Hold.Lineage
 	pause := func(doublings int) time.Time { return now.Add(min(firstPause<<min(doublings, 16), longestPause)).UTC() }
 	switch {
-	case !gaveWay(last):
+	case !GaveWay(last):
 		next.Hold.Begin = pause(lineage.Failures)
 		next.Hold.Lineage.Failures++
 	// The gaps between another's short runs would otherwise use up all its attempts.
