@@ -196,16 +196,70 @@ func TestBrowserShowsUtilisationAndIdleness(t *testing.T) {
 	page.shows("body", `dibs_card_utilization_ratio{box="atlas",card="atlas/1"} 0.85`)
 }
 
+func TestBrowserShowsBookingsInTheViewersZone(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_CARDS=4", "TZ=UTC")
+	b.Hold("pretrain", "--gpu", "0")
+	_, address := web(b)
+	page := browse(b, address)
+	_, err := chromedp.Call(page.ctx, emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: "Asia/Kolkata"})
+	harness.Must(t, err)
+	page.do(chromedp.Navigate(address))
+	page.shows("#tracks", "pretrain")
+	harness.Equal(t, "the signs of bookings", page.count("#bookings, .now"), "0")
+
+	book := func(lane, card string, at time.Time) string {
+		return b.Reserve("--lane", lane, "--gpu", card, "--at", at.Format(time.RFC3339), "--for", "4h")
+	}
+	distant := book("course", "3", time.Now().UTC().Truncate(24*time.Hour).AddDate(0, 0, 20))
+	book("demo", "2", time.Now().Add(3*time.Hour))
+	book("deadline", "0", time.Now().Add(2*time.Second))
+	book("bench", "1", time.Now().Add(2*time.Second))
+	page.shows("#bookings tr.late", "deadline", "atlas/0", "of lane pretrain")
+	page.shows("#bookings tr.active", "bench", "atlas/1")
+	page.shows("#bookings tr.upcoming", "demo", "course", "05:30", "09:30")
+	page.shows("#tracks .booked", "late booking", "active booking", "demo", "course")
+	const inSight = `[...document.querySelectorAll(".booked")].filter(bar => {
+		const left = parseFloat(bar.getAttribute("x")), width = parseFloat(bar.getAttribute("width"));
+		return left >= parseFloat(document.querySelector(".now").getAttribute("x1")) && width >= 1 && left + width <= 100;
+	}).length`
+	harness.Equal(t, "the bookings between now and the end of the axis", page.eval(inSight), "4")
+	page.picture("bookings", 1360, 3000)
+	page.picture("bookings-phone", 375, 3000)
+
+	b.Dibs(0, "release", distant)
+	page.Await("the booking that was called off is gone", func() bool { return page.count("#bookings .item, .booked") == "6" })
+	page.do(chromedp.Navigate(address + "metrics"))
+	page.shows("body", `dibs_bookings{state="late"} 1`, `dibs_bookings{state="active"} 1`, `dibs_bookings{state="upcoming"} 1`)
+}
+
+func TestBrowserShowsWhatIsPreemptibleAndWhatIsBeingEnded(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_PREEMPT_GRACE=1h")
+	b.SubmitLine("trap '' TERM; touch deaf; sleep 600", "--lane", "sweep", "--preemptible")
+	b.Await("it ignores its warning", func() bool { return harness.Exists(b.Path("deaf")) })
+	b.Submit("spare", "--preemptible")
+	_, address := web(b)
+	page := browse(b, address+"metrics")
+	page.shows("body", `dibs_card_preemptible{box="atlas",card="atlas/0"} 1`)
+	page.do(chromedp.Navigate(address))
+	page.shows(".holder", "sweep", "preemptible")
+	page.shows("#queue .word", "preemptible")
+
+	b.Submit("urgent")
+	page.shows(".holder", "sweep", "being ended", "urgent")
+	page.picture("preempted", 1360, 3000)
+}
+
 func TestBrowserKeepsUsersTextAsText(t *testing.T) {
 	b := harness.NewBox(t)
 	long := hostile + strings.Repeat("W", 900)
 	b.Dibs(0, "submit", "--lane", hostile, "--note", long, "--", "sh", "-c", `dibs report-check --name "$0" --status pass --detail "$1"; job "$2" first`, hostile, long, b.Jobs)
 	b.Started("first")
 	b.Enqueue("second", "--lane", `"><svg onload=alert(1)>`, "--note", "\n\ndata: {}\n\n")
+	b.Reserve("--lane", hostile, "--note", long[:200], "--at", time.Now().Add(time.Hour).Format(time.RFC3339), "--for", "4h")
 	_, address := web(b)
 	page := browse(b, address)
 	const shown = `=1+1;@x<img src=x onerror=alert(1)>\x1b[31m\u202e`
-	for _, selector := range []string{".card .lane", ".card .note", ".card .checks", "#jobs .lane", "#jobs .checks", "#tracks title"} {
+	for _, selector := range []string{".card .lane", ".card .note", ".card .checks", "#jobs .lane", "#jobs .checks", "#tracks title", "#bookings .lane", "#bookings .note", "#bookings td:last-child", ".booked"} {
 		page.shows(selector, shown)
 	}
 	page.shows("#queue", `"><svg onload=alert(1)>`, `\n\ndata: {}`)

@@ -40,7 +40,11 @@ func compose(status protocol.Status, jobs []protocol.Job, now time.Time, last ed
 	for _, box := range status.Boxes {
 		e.parts = append(e.parts, part{id: "box-" + box.Name, view: viewBox(box, status.Cards, now)})
 	}
-	e.parts = append(e.parts, part{id: "queue", view: viewQueue(status, now)}, part{id: "jobs", view: viewJobs(jobs, now)})
+	e.parts = append(e.parts, part{id: "queue", view: viewQueue(status, now)})
+	if len(status.Bookings) > 0 {
+		e.parts = append(e.parts, part{id: "bookings", view: viewBookings(status.Bookings)})
+	}
+	e.parts = append(e.parts, part{id: "jobs", view: viewJobs(jobs, now)})
 	for i := range e.parts {
 		p := &e.parts[i]
 		if j := slices.IndexFunc(last.parts, func(old part) bool { return old.id == p.id }); j >= 0 && reflect.DeepEqual(last.parts[j].view, p.view) {
@@ -56,6 +60,9 @@ func compose(status protocol.Status, jobs []protocol.Job, now time.Time, last ed
 		for _, h := range card.Holders {
 			fmt.Fprint(digest, h.Hold)
 		}
+	}
+	for _, b := range status.Bookings {
+		fmt.Fprint(digest, b.ID, b.State, b.Until.Unix())
 	}
 	if e.holds = fmt.Sprint(digest.Sum64()); status.Stale != nil {
 		e.problem = status.Stale.Reason

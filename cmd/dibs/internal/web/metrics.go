@@ -42,6 +42,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 		g.set("store_up", "Whether the store has a quorum. Without one, the other metrics are the last that were known.", truth(status.Stale == nil))
 		g.ofCards(status.Cards)
 		g.ofBoxes(status)
+		g.ofBookings(status.Bookings)
 	}
 	if err == nil && status.Stale == nil {
 		if usage, err := s.client.Usage(ctx, protocol.UsageQuery{Since: time.Now().Add(-time.Hour)}); err == nil {
@@ -60,6 +61,7 @@ func (g gauges) ofCards(cards []protocol.Card) {
 	holders := g.add("card_holders", "The card's holders, by the verdict on them.", "box", "card", "verdict")
 	conflicts := g.add("card_conflicts", "The card's holders that are in conflict with another.", "box", "card")
 	over := g.add("card_over_memory", "The card's holders that use more memory than they declared.", "box", "card")
+	preemptible := g.add("card_preemptible", "The card's holders that are preemptible.", "box", "card")
 	idle := g.add("card_held_idle", "Whether the card is held and has no process on it.", "box", "card")
 	total := g.add("card_memory_total_bytes", "The card's memory, where it is known.", "box", "card")
 	used := g.add("card_memory_used_bytes", "How much of it is in use, where that is known.", "box", "card")
@@ -72,10 +74,12 @@ func (g gauges) ofCards(cards []protocol.Card) {
 			holders.WithLabelValues(c.Box, c.ID, verdict.String())
 		}
 		inConflict, excessive := conflicts.WithLabelValues(c.Box, c.ID), over.WithLabelValues(c.Box, c.ID)
+		yielding := preemptible.WithLabelValues(c.Box, c.ID)
 		for _, h := range c.Holders {
 			holders.WithLabelValues(c.Box, c.ID, h.Verdict.String()).Inc()
 			inConflict.Add(truth(h.Conflict))
 			excessive.Add(truth(h.OverMemory))
+			yielding.Add(truth(h.Preemptible))
 		}
 		idle.WithLabelValues(c.Box, c.ID).Set(truth(c.Idle))
 		if c.Utilization != nil {
@@ -103,6 +107,16 @@ func (g gauges) ofBoxes(status protocol.Status) {
 		}
 		length.WithLabelValues(box.Name).Set(float64(box.Queued))
 		oldest.WithLabelValues(box.Name).Set(longest[box.Name].Seconds())
+	}
+}
+
+func (g gauges) ofBookings(bookings []protocol.Booking) {
+	count := g.add("bookings", "The bookings whose windows have not closed, by their state.", "state")
+	for _, each := range []protocol.BookingState{protocol.BookingUpcoming, protocol.BookingLate, protocol.BookingActive} {
+		count.WithLabelValues(string(each))
+	}
+	for _, b := range bookings {
+		count.WithLabelValues(string(b.State)).Inc()
 	}
 }
 

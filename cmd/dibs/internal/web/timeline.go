@@ -18,7 +18,9 @@ const day = 24 * time.Hour
 type timelineView struct {
 	Ticks []tick
 	Zone  string
-	Rows  []trackView
+	// Now is zero unless the axis goes on past the present.
+	Now  float64
+	Rows []trackView
 }
 
 func (timelineView) template() string { return "timeline" }
@@ -69,19 +71,33 @@ func (s *Server) serveTimeline(w http.ResponseWriter, r *http.Request) {
 // viewTimeline has a row for each of cards, and then for those that the lab no longer has.
 func viewTimeline(timeline protocol.Timeline, cards []string) (v timelineView) {
 	since, whole := timeline.Since.Local(), timeline.Until.Sub(timeline.Since)
-	percent := func(d time.Duration) float64 { return float64(10000*d.Milliseconds()/whole.Milliseconds()) / 100 }
+	end := timeline.Until
+	if len(timeline.Bookings) > 0 {
+		end = end.Add(whole / 2)
+	}
+	percent := func(d time.Duration) float64 {
+		return float64(10000*d.Milliseconds()/end.Sub(since).Milliseconds()) / 100
+	}
+	x := func(at time.Time) float64 { return percent(min(at.Sub(since), end.Sub(since))) }
+	if end.After(timeline.Until) {
+		v.Now = x(timeline.Until)
+	}
 	minutes, layout := 10, "15:04"
 	if whole > 2*day {
 		minutes, layout = 24*60, "Mon 2"
 	} else if whole > 2*time.Hour {
 		minutes = 4 * 60
 	}
+	// The labels of a longer axis would run into each other on a phone.
+	if v.Now > 0 {
+		minutes *= 2
+	}
 	for minute := 0; ; minute += minutes {
 		at := time.Date(since.Year(), since.Month(), since.Day(), 0, minute, 0, 0, time.Local)
-		if at.After(timeline.Until) {
+		if at.After(end) {
 			break
 		} else if at.After(since) {
-			v.Ticks = append(v.Ticks, tick{percent(at.Sub(since)), at.Format(layout)})
+			v.Ticks = append(v.Ticks, tick{x(at), at.Format(layout)})
 		}
 	}
 	v.Zone, _ = timeline.Until.Local().Zone()
@@ -98,7 +114,7 @@ func viewTimeline(timeline protocol.Timeline, cards []string) (v timelineView) {
 		for i, s := range track.Spans {
 			// The shortest hold still shows.
 			b := bar{Width: max(percent(s.Until.Sub(s.From)), 0.2), Height: 100, Class: "several"}
-			if b.X = min(percent(s.From.Sub(since)), 100-b.Width); s.Shared {
+			if b.X = min(x(s.From), 100-b.Width); s.Shared {
 				b.Height = float64(100 / max(depth, 2))
 				b.Y = float64(levels[i]) * b.Height
 			}
@@ -114,6 +130,14 @@ func viewTimeline(timeline protocol.Timeline, cards []string) (v timelineView) {
 				b.Title += fmt.Sprintf(", in %d holds", s.Holds)
 			}
 			v.Rows[rows[track.Card]].Bars = append(v.Rows[rows[track.Card]].Bars, b)
+		}
+	}
+	// Where several are beyond the end of the axis, the soonest lies on top.
+	for _, b := range slices.Backward(soonestFirst(timeline.Bookings)) {
+		for _, card := range b.Cards {
+			if row, listed := rows[card]; listed {
+				v.Rows[row].Bars = append(v.Rows[row].Bars, bookingBar(b, timeline.Until, x))
+			}
 		}
 	}
 	return v

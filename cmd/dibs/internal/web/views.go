@@ -140,7 +140,10 @@ type holderView struct {
 	Verdict          lease.Verdict
 	Reason           string
 	Facts, Flags     []string
-	Checks           []lease.Check
+	Preemptible      bool
+	// Ending is why dibs is ending it, if it is.
+	Ending string
+	Checks []lease.Check
 }
 
 func viewBox(box protocol.Box, cards []protocol.Card, now time.Time) boxView {
@@ -222,6 +225,10 @@ func viewHolder(h protocol.Holder, now time.Time) holderView {
 		}
 	}
 	slices.Sort(v.Flags)
+	v.Preemptible = h.Preemptible
+	if h.Eviction != nil {
+		v.Ending = h.Eviction.Reason
+	}
 	return v
 }
 
@@ -237,6 +244,7 @@ type queuedView struct {
 	Box, Lane, User, Note            string
 	Hue                              uint32
 	What, Wants, Waited, Starts, Why string
+	Preemptible                      bool
 }
 
 func viewQueue(status protocol.Status, now time.Time) (v queueView) {
@@ -252,7 +260,7 @@ func viewQueue(status protocol.Status, now time.Time) (v queueView) {
 			continue
 		}
 		places[q.Box]++
-		row := queuedView{What: fmt.Sprint(q.Kind, " ", q.ID), Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason}
+		row := queuedView{What: fmt.Sprint(q.Kind, " ", q.ID), Place: places[q.Box], Box: q.Box, Lane: q.Lane, User: who(q.User, q.From), Note: q.Note, Hue: hue(q.User, q.Lane), Waited: span(now.Sub(q.Since)), Why: q.Reason, Preemptible: q.Preemptible}
 		if q.Counts != nil {
 			row.What = fmt.Sprintf("array %s, %s", q.ID, q.Counts)
 		}

@@ -1,12 +1,15 @@
 "use strict";
 
-// The server sends markup that it has escaped. This file only puts it in place.
+// The server sends markup that it has escaped. This file only puts it in place, with its times in the viewer's zone.
 
 const byId = (id) => document.getElementById(id);
+
+const moment = new Intl.DateTimeFormat(undefined, { weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZoneName: "short" });
 
 function parse(html) {
   const template = document.createElement("template");
   template.innerHTML = html;
+  for (const time of template.content.querySelectorAll("time")) time.textContent = moment.format(new Date(time.dateTime));
   return template.content.firstElementChild;
 }
 

@@ -1,0 +1,56 @@
+package web
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dibs-gpu/dibs/coordinator/protocol"
+	"github.com/dibs-gpu/dibs/lease"
+)
+
+type bookingsView struct{ Rows []bookingView }
+
+func (bookingsView) template() string { return "bookings" }
+
+type bookingView struct {
+	ID               lease.HoldID
+	State            protocol.BookingState
+	Lane, User, Note string
+	Hue              uint32
+	Cards            string
+	// From and Until are in RFC 3339, because only the browser knows its viewer's zone.
+	From, Until string
+	InTheWay    []string
+}
+
+func viewBookings(bookings []protocol.Booking) (v bookingsView) {
+	for _, b := range soonestFirst(bookings) {
+		v.Rows = append(v.Rows, bookingView{
+			ID: b.ID, State: b.State, Lane: b.Lane, User: b.User, Note: b.Note, Hue: hue(b.User, b.Lane), Cards: strings.Join(b.Cards, ", "),
+			From: b.From.UTC().Format(time.RFC3339), Until: b.Until.UTC().Format(time.RFC3339), InTheWay: b.InTheWay,
+		})
+	}
+	return v
+}
+
+func soonestFirst(bookings []protocol.Booking) []protocol.Booking {
+	return slices.SortedStableFunc(slices.Values(bookings), func(a, b protocol.Booking) int { return a.From.Compare(b.From) })
+}
+
+// bookingBar covers what is left of the window, because the holds show what became of the rest.
+func bookingBar(b protocol.Booking, now time.Time, x func(time.Time) float64) bar {
+	// One that is brief, or beyond the end of the axis, can still be seen and pointed at.
+	const narrowest = 1
+	const layout = "Mon 2 Jan 15:04"
+	left, right := max(x(b.From), x(now)), x(b.Until)
+	drawn := bar{Width: max(right-left, narrowest), Height: 100}
+	drawn.X = min(left, 100-drawn.Width)
+	drawn.Class = fmt.Sprintf("booked %s hue%d", b.State, hue(b.User, b.Lane))
+	drawn.Title = fmt.Sprintf("%s (%s): %s booking from %s until %s", b.Lane, b.User, b.State, b.From.Local().Format(layout), b.Until.Local().Format(layout))
+	if drawn.Width > 2 {
+		drawn.Label = b.Lane
+	}
+	return drawn
+}
