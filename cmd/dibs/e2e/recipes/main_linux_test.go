@@ -1,6 +1,6 @@
 //go:build recipes
 
-// Package recipes runs the code blocks of docs/recipes.md, with real Optuna and Snakemake.
+// Package recipes runs the code blocks of docs/recipes.md, with real Optuna, Snakemake, PyTorch and Jupyter.
 package recipes
 
 import (

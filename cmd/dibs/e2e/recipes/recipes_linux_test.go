@@ -18,7 +18,7 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/e2e/internal/harness"
 )
 
-var python = flag.String("python", "/usr/bin/python3", "a Python that has Optuna")
+var python = flag.String("python", "/usr/bin/python3", "a Python that has Optuna, PyTorch, ipykernel and jupyter_client")
 
 var codeBlock = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```$")
 
@@ -29,15 +29,18 @@ type recipe struct {
 	script string
 }
 
-// newRecipe writes each other block to the file that its first line names.
 func newRecipe(t *testing.T, heading string) recipe {
 	t.Helper()
-	b := harness.NewBox(t, "DIBS_CARDS=2")
-	r := recipe{Box: b.With("HOME="+b.Dir, "PATH="+b.Path("bin")+":"+os.Getenv("PATH"))}
+	return recipeOn(harness.NewBox(t, "DIBS_CARDS=2"), heading)
+}
+
+// recipeOn writes each block that is not shell to the file that its first line names.
+func recipeOn(b *harness.Box, heading string) recipe {
+	t := b.T
+	t.Helper()
+	r := recipe{Box: b.With("HOME="+b.Dir, "PATH="+b.Path("bin")+":"+b.Variable("PATH"))}
 	r.Write("bin/python", fmt.Sprintf("#!/bin/sh\nexec '%s' \"$@\"\n", *python))
-	train, err := os.ReadFile("testdata/train.py")
-	harness.Must(t, err)
-	r.Write("train.py", string(train))
+	r.provide("train.py")
 
 	page, err := os.ReadFile("../../../../docs/recipes.md")
 	harness.Must(t, err)
@@ -55,6 +58,14 @@ func newRecipe(t *testing.T, heading string) recipe {
 		t.Fatalf("the page has no shell block under %q", heading)
 	}
 	return r
+}
+
+// provide copies a file of testdata to the box's folder.
+func (r recipe) provide(name string) {
+	r.T.Helper()
+	content, err := os.ReadFile("testdata/" + name)
+	harness.Must(r.T, err)
+	r.Write(name, string(content))
 }
 
 // training is what testdata/train.py notes as it starts.
