@@ -88,10 +88,10 @@ func (r *Reporter) describeLab(v *state.View, asks cards.Asks, trust time.Durati
 	return status
 }
 
-// shownUnder lists those of a plan's waits that have their true positions, and are shown neither under another box nor by their array.
+// shownUnder lists those of a plan's waits that have their true positions, and are shown neither under another box, nor by their array, nor as a booking.
 func shownUnder(v *state.View, box lease.BoxID, plan *queue.Plan) (waits []*lease.Wait) {
 	for i, request := range plan.Served() {
-		if v.ShownUnder(request) == box && request.Lineage.Array == "" {
+		if v.ShownUnder(request) == box && request.Lineage.Array == "" && !request.Booked() {
 			waits = append(waits, &plan.Waits[i])
 		}
 	}

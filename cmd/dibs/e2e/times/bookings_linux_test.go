@@ -78,7 +78,8 @@ func TestBookingIsLateBehindWorkThatDidNotAgreeAndPreemptsThatWhichDid(t *testin
 	b.Line(0, "reserve --at +1s --for 1h --gpus 2 --lane paper").Says("lane firm", "dibs will not end it")
 	awaitBooking(b, protocol.BookingLate)
 	harness.Contains(t, b.Line(0, "bookings").Stdout(), "late", "in its way: run")
-	until := bookings(b)[0].Until
+	until, queue := bookings(b)[0].Until, b.Status().Queue
+	harness.Equal(t, "the queue", fmt.Sprint(len(queue), " ", queue[0].Lane), "1 earlier")
 
 	b.End("firm")
 	guest.Exits(harness.ExitNotNow)
