@@ -97,7 +97,11 @@ func (s *spot) bookingAgainst(r *Request, at time.Time) *Booking {
 
 // aroundBookings returns the cards that a request may start on now. If those are too few, the offer says why it waits.
 func (b *board) aroundBookings(w *Waiter, wanted []*spot) (open []*spot, refusal *offer) {
-	booked := func(s *spot) bool { return s.bookingAgainst(&w.Request, b.now) != nil }
+	// A run that has the card already would wait for this one, and so keep the card for longer.
+	around := func(h *Held) bool { return h.Kind.Kept() && !h.Preemptible && b.related(w, h) }
+	booked := func(s *spot) bool {
+		return s.bookingAgainst(&w.Request, b.now) != nil && !slices.ContainsFunc(s.holders, around)
+	}
 	first := slices.IndexFunc(wanted, booked)
 	if first < 0 {
 		return wanted, nil

@@ -80,6 +80,8 @@ type quota struct {
 	held    map[Account]int
 	// pledged is what an account's first waiter needs. Its later requests may not use that up, or the first would starve.
 	pledged map[Account]int
+	// first is that waiter.
+	first map[Account]HoldID
 	// stopped has the excuse of each account whose first waiter is at the limit.
 	stopped map[Account]string
 }
@@ -88,7 +90,7 @@ func newQuota(s Snapshot) *quota {
 	if !s.Policy.Limited() {
 		return nil
 	}
-	q := &quota{Policy: s.Policy, foreign: s.Foreign, held: map[Account]int{}, pledged: map[Account]int{}, stopped: map[Account]string{}}
+	q := &quota{Policy: s.Policy, foreign: s.Foreign, held: map[Account]int{}, pledged: map[Account]int{}, first: map[Account]HoldID{}, stopped: map[Account]string{}}
 	for r, cards := range s.footprints {
 		q.count(&r.Request, cards)
 	}
@@ -169,8 +171,20 @@ func (q *quota) apply(w *Waiter, o offer) offer {
 		case o.cause != Taken || o.granted != nil:
 			q.pledged[a] += cards
 		case q.pledged[a] == 0:
-			q.pledged[a] = cards
+			q.pledged[a], q.first[a] = cards, w.ID
 		}
 	}
 	return o
+}
+
+// pledge is for a waiter that apply took to be kept waiting, and whose cards are on their way after all.
+func (q *quota) pledge(w *Waiter, cards int) {
+	if q == nil {
+		return
+	}
+	for _, a := range w.accounts() {
+		if q.first[a] != w.ID {
+			q.pledged[a] += cards
+		}
+	}
 }

@@ -23,7 +23,7 @@ const stuckAfter = time.Minute
 // isGuest is false of a preemptible holder that cannot be reached, or that has work inside it which has not agreed.
 func (b *board) isGuest(h *Held) bool {
 	stuck := h.Evicted() && b.now.Sub(h.Eviction.At) > h.Imposed.SaveTime+stuckAfter
-	outer := slices.ContainsFunc(b.holds, func(inner *Held) bool { return inner.Parent == h.ID })
+	outer := slices.ContainsFunc(b.holds, func(inner *Held) bool { return inner.Parent == h.ID && !inner.Preemptible })
 	return h.Judgement.Verdict != Undecidable && !h.Conflict && !stuck && !outer
 }
 
@@ -102,7 +102,12 @@ func (b *board) overGuests(w *Waiter, o offer) (offer, []*Held) {
 
 	victims := b.fewest(w)
 	ghost = b.without(victims)
-	best = ghost.offer(w)
+	best = ghost.offer(b.delayed(w, victims))
+	// By the time that they have gone, it would outlast a loan or run into a booking.
+	if best.granted == nil && best.cause != Probing {
+		return o, nil
+	}
+	b.quota.pledge(w, w.Needs()-o.own)
 	o.cause, o.keep, o.need, o.first = Preempting, b.real(ghost, best.keep), best.need, false
 	var immunity time.Duration
 	for _, h := range victims {
@@ -114,6 +119,10 @@ func (b *board) overGuests(w *Waiter, o offer) (offer, []*Held) {
 		o.cause, o.blockers = Probing, o.keep
 	case immunity > 0:
 		o.excuse = fmt.Sprintf("preemptible work will make way for it in %s (preempt.min_runtime)", Span(immunity))
+		return o, nil
+	// The probe may find a stranger on a card that it needs beside theirs.
+	case best.cause == Probing && toEnd(victims) > 0:
+		o.cause, o.blockers = Probing, b.real(ghost, best.blockers)
 		return o, nil
 	// The box must take the job first, and one that has cards free should be quicker.
 	case w.Unbound():
@@ -129,6 +138,22 @@ func (b *board) overGuests(w *Waiter, o offer) (offer, []*Held) {
 		return o, nil
 	}
 	return o, slices.DeleteFunc(victims, func(h *Held) bool { return h.Evicted() })
+}
+
+// delayed returns a waiter that, if it began now, would end when this one does after waiting for some guests.
+func (b *board) delayed(w *Waiter, guests []*Held) *Waiter {
+	var delay time.Duration
+	for _, h := range guests {
+		delay = max(delay, b.leaves(h, never))
+	}
+	late := *w
+	if late.Timeout > 0 {
+		late.Timeout += delay
+	}
+	if late.For > 0 {
+		late.For += delay
+	}
+	return &late
 }
 
 const takingDelay = 200 * time.Millisecond

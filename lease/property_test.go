@@ -18,6 +18,8 @@ import (
 func TestMain(m *testing.M) {
 	// The command line can still choose another seed.
 	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "2000")
+	// Bookings are shown in local time.
+	time.Local = time.UTC
 	os.Exit(m.Run())
 }
 
@@ -176,5 +178,16 @@ func BenchmarkSchedule(b *testing.B) {
 				lease.Schedule(s, now.Add(time.Second))
 			}
 		})
+		for _, holders := range []string{"holders", "guest"} {
+			full := s
+			for i := range 8 {
+				full.Holds = append(full.Holds, parseHold(words{"hold", fmt.Sprint("h", i), strconv.Itoa(i), holders}))
+			}
+			b.Run(fmt.Sprint(waiters, " waiters behind ", holders), func(b *testing.B) {
+				for b.Loop() {
+					lease.Schedule(full, now.Add(time.Second))
+				}
+			})
+		}
 	}
 }

@@ -29,6 +29,8 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 //	fair [head=ID]
 //	had USER LANE DUR [ago=DUR]
 //	limit user|lane N [name=NAME]
+//	immune DUR
+//	book ID CARD,... opens=DUR for=DUR [lane=L] [user=U]
 //
 // A hold or a wait may have from=BOX, uid=ID where that is not the user's name, and mem=GIB. Holds are 5h old, unless they have age=DUR.
 // A hold may have left=DUR until its time limit, conflict, or elsewhere, and a wait timeout=DUR, with a grace of 10s.
@@ -36,6 +38,7 @@ var now = time.Date(2026, 9, 5, 20, 0, 0, 0, time.UTC)
 // It may also have name=WORD_WORD, total=MIB, node=N and cores=SET. A link joins each two of its cards, in place of any earlier link.
 // A hold or a wait may have cpus=N and ram=GIB, and a hold cores=SET. A hold with no card has - for its cards, and such a wait is cardless.
 // A wait may have model=MODEL,..., min=GIB, linked, all, and elsewhere if another box keeps cards for it.
+// A hold or a wait may be a guest, which has a minute to save its state. A hold may have evicted=AGE, and a wait nowait. immune is preempt.min_runtime.
 func TestTranscripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(files) == 0 {
@@ -92,6 +95,9 @@ func describe(plan lease.Plan) string {
 				lines = append(lines, "flag "+warning)
 			}
 		}
+	}
+	for _, p := range plan.Preemptions {
+		lines = append(lines, fmt.Sprintf("preempt %s for %s", p.Hold, p.For.ID))
 	}
 	for _, id := range plan.Expired {
 		lines = append(lines, "expire "+string(id))
@@ -163,6 +169,10 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 			cards, _ := strconv.Atoi(w[2])
 			limits := map[string]*[]lease.Limit{"user": &s.Policy.Users, "lane": &s.Policy.Lanes}[w[1]]
 			*limits = append(*limits, lease.Limit{Name: w.text("name", ""), Cards: cards})
+		case "immune":
+			s.Policy.Times.MinRuntime, _ = time.ParseDuration(w[1])
+		case "book":
+			book(&s, parseBooking(w))
 		case "hold":
 			if h := parseHold(w); w.has("elsewhere") {
 				s.Elsewhere = append(s.Elsewhere, h.Hold)
@@ -176,6 +186,22 @@ func parse(t *testing.T, text string) (s lease.Snapshot) {
 		}
 	}
 	return s
+}
+
+func parseBooking(w words) lease.Booking {
+	r, from := parseRequest(w), now.Add(w.duration("opens"))
+	b := lease.Booking{ID: r.ID, User: r.User, Lane: r.Lane, From: from, Until: from.Add(w.duration("for"))}
+	for index := range strings.SplitSeq(w[2], ",") {
+		b.Cards = append(b.Cards, card(index))
+	}
+	return b
+}
+
+func book(s *lease.Snapshot, b lease.Booking) {
+	s.Bookings = append(s.Bookings, b)
+	if !b.From.After(now) {
+		s.Queue = append(s.Queue, lease.Waiter{Request: b.Request("box", now), Presence: lease.Present})
+	}
 }
 
 var links = map[string]lease.Link{
@@ -248,6 +274,9 @@ func parseRequest(w words) lease.Request {
 		r.Grace = 10 * time.Second
 	}
 	r.Resources = lease.Resources{CPUs: w.number("cpus"), RAM: w.gib("ram")}
+	if w.has("guest") {
+		r.Preemptible, r.Imposed.SaveTime = true, time.Minute
+	}
 	if w.has("pid") {
 		r.Kind, r.Holder = lease.Reservation, lease.Process{PID: 4120}
 	}
@@ -272,6 +301,9 @@ func parseHold(w words) lease.Held {
 	if left := w.duration("deadline"); left != 0 {
 		h.Kind, h.Deadline = lease.Reservation, now.Add(left)
 	}
+	if age := w.duration("evicted"); age > 0 {
+		h.Eviction = lease.Eviction{Cause: lease.Preempted, At: now.Add(-age)}
+	}
 	switch h.Judgement = lease.Alive.Because("seen"); {
 	case w.has("undecidable"):
 		h.Judgement = lease.Undecidable.Because("unseen")
@@ -286,7 +318,7 @@ func parseWaiter(w words, order int) lease.Waiter {
 	waiter.Order, waiter.Since, waiter.Count, waiter.Priority = int64(order), now.Add(-max(time.Second, w.duration("age"))), w.number("gpus"), w.number("priority")
 	waiter.DespiteBusy, waiter.Within = w.has("despite"), lease.HoldID(w.text("within", ""))
 	waiter.Model, waiter.MinMemory, waiter.Linked, waiter.All = w.text("model", ""), w.gib("min"), w.has("linked"), w.has("all")
-	waiter.Cardless, waiter.Elsewhere = w.has("cardless"), w.has("elsewhere")
+	waiter.Cardless, waiter.Elsewhere, waiter.NoWait = w.has("cardless"), w.has("elsewhere"), w.has("nowait")
 	if waiter.For = w.duration("for"); waiter.For > 0 {
 		waiter.Kind = lease.Reservation
 	}

@@ -30,6 +30,9 @@ func someRequest(t *rapid.T, cards int) lease.Request {
 		Kind: one(t, lease.JobKind, lease.JobKind, lease.JobKind, lease.Run), Box: "atlas", User: lease.User{ID: lease.UserID(user), Name: user}, Lane: one(t, "x", "y"),
 		Memory: one[lease.MiB](t, 0, 0, 2000, 9000), Timeout: one(t, 0, time.Minute, 3*time.Hour), Priority: one(t, 0, 0, 0, 1), Since: now.Add(-time.Minute),
 	}
+	if one(t, false, false, true) {
+		r.Preemptible, r.Imposed.SaveTime = true, time.Minute
+	}
 	if one(t, true, false, false) {
 		r.Named = []lease.CardKey{lease.CardKey(fmt.Sprint(rapid.IntRange(0, cards-1).Draw(t, "card")))}
 	} else {
@@ -47,6 +50,7 @@ func demand(t *rapid.T, r *lease.Request) {
 	}
 	if one(t, false, false, false, true) {
 		r.Cardless, r.Count, r.Named, r.Memory, r.Demands = true, 0, nil, 0, lease.Demands{}
+		r.Preemptible = false
 	}
 	r.Resources = resources
 }
@@ -74,7 +78,7 @@ func someBox(t *rapid.T) (s lease.Snapshot) {
 			h := lease.Hold{Request: someRequest(t, 1), Cards: []lease.Card{card}, Granted: now.Add(-time.Second)}
 			h.ID, h.Portion = lease.HoldID(fmt.Sprint("held", i)), h.Memory
 			if one(t, true, false, false) {
-				h.Kind, h.Timeout, h.Deadline = lease.Reservation, 0, now.Add(time.Hour)
+				h.Kind, h.Timeout, h.Deadline, h.Preemptible = lease.Reservation, 0, now.Add(time.Hour), false
 			}
 			s.Holds = append(s.Holds, lease.Held{Hold: h, Judgement: lease.Alive.Because("it runs")})
 		}
@@ -137,6 +141,9 @@ func TestFrontIsPlannedAsTheWholeQueueIs(t *testing.T) {
 		}
 		if len(whole.Grants) > 0 {
 			return
+		}
+		if !reflect.DeepEqual(front.Preemptions, whole.Preemptions) {
+			t.Fatalf("the preemptions are %+v, want %+v", front.Preemptions, whole.Preemptions)
 		}
 		if front.Probe != whole.Probe || front.Head != whole.Head {
 			t.Fatalf("probe and head are %v %q, want %v %q", front.Probe, front.Head, whole.Probe, whole.Head)
