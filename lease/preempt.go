@@ -166,6 +166,9 @@ func (b *board) fewest(w *Waiter) []*Held {
 	}
 	// The guests are listed by age.
 	byAge := b.spare(w, byState)
+	if toEnd(byAge) <= 1 {
+		return byAge
+	}
 	bySize := b.spare(w, func(x, y *Held) int { return cmp.Or(byState(x, y), cmp.Compare(len(x.Cards), len(y.Cards))) })
 	if toEnd(bySize) < toEnd(byAge) {
 		return bySize
