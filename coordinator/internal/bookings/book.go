@@ -35,7 +35,7 @@ func (m *Manager) Book(ctx context.Context, who peer.Peer, q *protocol.Book) (*p
 	box, booked := r.Granter(), &protocol.Booked{}
 	if box != r.Box {
 		r.User.ID = "" // that box numbers its accounts in its own way
-	} else if _, err := holder.AccountNamed(r.User.Name, peer.Patience); r.User.ID == "" && err != nil {
+	} else if r.User.ID == "" && !hasAccount(r.User.Name) {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "this box has no user %q", r.User.Name)
 	}
 	return booked, m.box.Do(ctx, func(tx *state.Tx) error {
@@ -59,6 +59,11 @@ func (m *Manager) Book(ctx context.Context, who peer.Peer, q *protocol.Book) (*p
 			return nil
 		})
 	})
+}
+
+func hasAccount(name string) bool {
+	_, err := holder.AccountNamed(name, peer.Patience)
+	return err == nil
 }
 
 func draft(who peer.Peer, q *protocol.Book) (r lease.Request, err error) {

@@ -23,8 +23,16 @@ type client struct {
 }
 
 func (w *world) planWork() {
-	for range 3 + w.random.IntN(4) {
+	clients := 3 + w.random.IntN(4)
+	// A preemption takes two that want the same card.
+	if w.sharing {
+		clients += 3
+	}
+	for range clients {
 		m, play := pick(w, w.machines...), pick(w, (*client).run, (*client).run, (*client).reserve, (*client).submit, (*client).submit, (*client).sweep)
+		if w.sharing && w.chance(0.15) {
+			play = (*client).book
+		}
 		if w.chance(0.02) {
 			play = (*client).findPoison
 		}
@@ -46,6 +54,9 @@ func (m *machine) startClient(delay time.Duration, play func(*client)) {
 }
 
 func (w *world) workTime() time.Duration {
+	if w.sharing {
+		return w.upTo(pick(w, time.Second, 3*time.Second))
+	}
 	return w.upTo(pick(w, 50*time.Millisecond, time.Second, 3*time.Second))
 }
 
@@ -97,6 +108,7 @@ func (c *client) want() protocol.Want {
 	if c.demanding && c.chance(0.5) {
 		want.CPUs = 1 + c.random.IntN(cores)
 	}
+	want.Preemptible = c.sharing && c.chance(0.5)
 	return want
 }
 
@@ -131,10 +143,20 @@ func keysOf(cards []lease.Card) (keys []lease.CardKey) {
 	return keys
 }
 
-func (c *client) run() {
-	keeper, want := c.spawn(), c.want()
-	if grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Run, Holder: keeper.Process, Want: want}); grant != nil {
+func (c *client) run() { c.runWith(c.want()) }
+
+func (c *client) runWith(want protocol.Want) {
+	keeper := c.spawn()
+	keeper.name, c.guests[c.id] = c.id, want.Preemptible
+	request := protocol.Acquire{ID: c.id, Kind: lease.Run, Holder: keeper.Process, Want: want, Heeds: c.sharing && c.chance(0.8)}
+	if c.sharing && c.chance(0.3) {
+		c.startClient(c.upTo(time.Second), func(other *client) { other.cancelRun(c.id) })
+	}
+	if grant := c.acquire(request); grant != nil {
 		command := c.work(c.id, keeper, keysOf(grant.Cards), want.CPUs)
+		if c.sharing {
+			c.superviseRun(keeper, command)
+		}
 		c.sleep(c.workTime())
 		c.exit(command)
 	}
@@ -149,6 +171,7 @@ func (c *client) run() {
 // reserve works by hand until the deadline at the latest, and then releases from any box, or forces.
 func (c *client) reserve() {
 	want := c.want()
+	want.Preemptible = false
 	grant := c.acquire(protocol.Acquire{ID: c.id, Kind: lease.Reservation, For: 3 * time.Second, Want: want})
 	if grant == nil || time.Until(grant.Deadline) <= time.Millisecond {
 		return
@@ -203,7 +226,7 @@ func (c *client) submit() {
 	}
 	c.sleep(c.upTo(time.Second))
 	c.note(Cancel, string(job.id))
-	job.mayNotRun = true
+	job.mayNotRun, c.cancelled[job.id] = true, true
 	// A cancel that fails leaves the job to run.
 	_ = c.call(pick(c.world, c.machines...), 10*time.Second, func(ctx context.Context, to *coordinator, who peer.Peer) error {
 		return to.Box.Steadily(ctx, func() error {
@@ -214,6 +237,7 @@ func (c *client) submit() {
 }
 
 func (c *client) send(request protocol.Submit, job *submitted) {
+	c.guests[job.id] = request.Preemptible
 	calls := 0
 	err := c.insist(30*time.Second, func(ctx context.Context, to *coordinator, who peer.Peer) error {
 		calls++

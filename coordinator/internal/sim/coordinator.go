@@ -50,7 +50,7 @@ func (m *machine) startCoordinator() {
 		settings.Cards = m.cards
 	}
 	c.Daemon = daemon.New(state.Options{
-		Config: settings, Log: log, Host: processes{c}, Scheduler: c, Resources: lease.Resources{CPUs: cores, RAM: 8 << 10}, Cores: "0-1",
+		Config: settings, Policy: m.policy, Log: log, Host: processes{c}, Scheduler: c, Resources: lease.Resources{CPUs: cores, RAM: 8 << 10}, Cores: "0-1",
 		Intact: func() error { return nil }, Unusable: func(err error) error { return err },
 	})
 	m.coordinator = c

@@ -36,6 +36,7 @@ func (k keepers) Spawn(entry spool.Entry) (jobs.Keeper, error) {
 		return nil, cmp.Or(err, errCrashed)
 	}
 	spawned.process, spawned.result = c.spawn(), c.active[entry.Job.Hold.ID].result
+	spawned.process.name = entry.Job.Hold.JobName()
 	c.unordered = append(c.unordered, spawned.process)
 	return spawned, nil
 }
@@ -87,16 +88,26 @@ func (k *keeper) Start(ctx context.Context, order holder.Order) {
 	}
 	command := c.work(order.Hold, k.process, cardsIn(order), k.job.Hold.CPUs)
 	code := c.beginAttempt(k.job, command)
-	end := func(code int, terminated bool) {
+	end := func(code int, result holder.Result) {
 		if command.alive() && k.process.alive() {
-			k.record(holder.Result{Started: true, ExitCode: &code, Terminated: terminated, Ended: time.Now()})
+			result.Started, result.ExitCode, result.Ended = true, &code, time.Now()
+			k.record(result)
 		}
 		c.exit(command)
 		c.exit(k.process)
 	}
-	command.onTerm = func() { end(143, true) }
+	command.onTerm = func() { end(143, holder.Result{Terminated: true}) }
 	k.process.onTerm = command.onTerm
-	c.after(c.workTime(), "end of "+string(order.Hold), func() { end(code, false) })
+	command.stubborn = c.sharing && c.chance(0.5)
+	c.heed(k.process, func(yielded bool) {
+		if yielded && command.alive() {
+			c.yields[command.name]++
+			c.owed[command.name] = true
+		}
+		// A command that has saved its state may well exit with 0.
+		end(pick(c.world, 0, 143), holder.Result{Yielded: yielded, Evicted: !yielded})
+	})
+	c.after(c.workTime(), "end of "+string(order.Hold), func() { end(code, holder.Result{}) })
 	c.effect("order")
 }
 

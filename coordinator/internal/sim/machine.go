@@ -50,6 +50,11 @@ func newMachine(w *world, name string) *machine {
 type process struct {
 	lease.Process
 	exited chan struct{}
+	// name is that of the run or the job that it belongs to.
+	name lease.HoldID
+	// onYield and onEnd are what a keeper does on word of an eviction. A stubborn command takes KILL to end.
+	onYield, onEnd func()
+	stubborn       bool
 	// child is a keeper's command, and onTerm what TERM does to it.
 	child  *process
 	onTerm func()
@@ -115,7 +120,7 @@ func (m *machine) work(id lease.HoldID, keeper *process, cards []lease.CardKey, 
 	}
 	if keeper != nil {
 		m.mu.Lock()
-		keeper.child = command
+		keeper.child, command.name = command, keeper.name
 		m.mu.Unlock()
 	}
 	return command
@@ -201,9 +206,23 @@ func (h processes) Examiner(hold lease.Hold) func() holder.Finding {
 	}
 }
 
-func (h processes) Signal(p lease.Process, _ syscall.Signal) error {
-	if onTerm := h.find(p.PID).onTerm; onTerm != nil && !h.c.crashed() {
-		h.c.after(time.Millisecond, fmt.Sprint(h.c.name, " TERM ", p.PID), onTerm)
+func (h processes) Signal(p lease.Process, sig syscall.Signal) error {
+	if h.c.crashed() {
+		return nil
+	}
+	target := h.find(p.PID)
+	h.c.checkSignal(target, sig)
+	word, act := " TERM ", target.onTerm
+	switch {
+	case sig == holder.YieldSignal:
+		word, act = " YIELD ", target.onYield
+	case sig == holder.EndSignal:
+		word, act = " END ", target.onEnd
+	case sig != syscall.SIGKILL && target.stubborn:
+		act = nil
+	}
+	if act != nil {
+		h.c.after(time.Millisecond, fmt.Sprint(h.c.name, word, p.PID), act)
 		h.c.effect("signal")
 	}
 	return nil

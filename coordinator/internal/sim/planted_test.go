@@ -37,6 +37,12 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		{"a restored store is not given the finished jobs", "has no last record", []edit{
 			{"../jobs/jobs.go", "return yield(store.JobRecord(j), nil)", "return false"},
 		}},
+		{"any holder is taken for a guest", "has not agreed", []edit{
+			{"../../../lease/board.go", "if h.Preemptible && b.isGuest(h) {", "if b.isGuest(h) {"},
+		}},
+		{"a preemption counts as a failure", "a retry", []edit{
+			{"../jobs/life/again.go", "case !gaveWay(last):", "case true:"},
+		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
 			output, err := exec.Command("go", "test", "-vet=off", "-overlay", plant(t, bug.edits), "-run", "TestSchedules", ".", "-failures", "1").CombinedOutput()

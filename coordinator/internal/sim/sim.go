@@ -3,7 +3,8 @@
 //
 // A seed decides everything: the lab, its work, its faults, and which goroutine goes next. So a failure repeats.
 // The checks are that no card has two holders, that holders have no more cores than their box, that each attempt starts once,
-// that an array skips no task and keeps to its limit, and that every card comes back.
+// that an array skips no task and keeps to its limit, that only work which agreed is signalled, that a preempted job is tried again,
+// and that every card comes back.
 package sim
 
 import (
@@ -69,6 +70,10 @@ const (
 	Update           Event = "update"
 	CoresTaken       Event = "command with cores of its own"
 	Gathered         Event = "job with several cards of any box"
+	Preempted        Event = "preemption"
+	Resumed          Event = "attempt after a preemption"
+	RunCancelled     Event = "cancelled run"
+	Booked           Event = "booking"
 )
 
 // world is one schedule.
@@ -83,6 +88,9 @@ type world struct {
 	mended    bool
 	// demanding says that clients may ask for cores, and for several cards of any box.
 	demanding bool
+	// sharing says that clients may be preemptible, cancel runs and book cards.
+	sharing bool
+	policy  lease.Policy
 	// Until these times the store is full, and its commits are slow.
 	fullUntil, slowUntil time.Time
 
@@ -95,6 +103,11 @@ type world struct {
 	// starts counts those of each job, and users has the work that is on each card now.
 	starts map[lease.HoldID]int
 	users  map[lease.CardKey]lease.HoldID
+	// guests and cancelled have the runs and submissions that may be signalled.
+	guests, cancelled map[lease.HoldID]bool
+	// yields counts each job's attempts that gave way, and owed has the jobs whose last one did.
+	yields map[lease.HoldID]int
+	owed   map[lease.HoldID]bool
 	Outcome
 }
 
@@ -106,10 +119,17 @@ func Run(seed uint64, log io.Writer) Outcome {
 		store:     memetcd.New(), began: time.Now(),
 		starts: map[lease.HoldID]int{}, users: map[lease.CardKey]lease.HoldID{},
 		attempts: map[lease.HoldID][]*process{},
-		Outcome:  Outcome{Counts: map[Event]int{}},
+		guests:   map[lease.HoldID]bool{}, cancelled: map[lease.HoldID]bool{},
+		yields: map[lease.HoldID]int{}, owed: map[lease.HoldID]bool{},
+		Outcome: Outcome{Counts: map[Event]int{}},
 	}
 	// Some seeds that once failed are multiples of three. A further choice would have them play something else.
 	w.demanding = seed%3 != 0
+	// None of those seeds is one of these either.
+	w.sharing = seed%4 == 2
+	if w.sharing {
+		w.policy.Times = lease.Times{SaveTime: saveTime, MinRuntime: pick(w, 0, 0, 300*time.Millisecond), Lapse: pick(w, time.Second, time.Minute)}
+	}
 	w.flakiness = pick(w, 0, 0.01, 0.04)
 	for _, name := range []string{"atlas", "borg", "cray"}[:pick(w, 1, 2, 2, 3, 3)] {
 		w.machines = append(w.machines, newMachine(w, name))
@@ -131,6 +151,7 @@ func Run(seed uint64, log io.Writer) Outcome {
 	}
 	if len(w.Violations) == 0 {
 		w.checkJobs()
+		w.checkPreempted()
 	}
 	w.Digest = w.digest.Sum64()
 	w.shutDown()

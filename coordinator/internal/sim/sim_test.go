@@ -19,6 +19,7 @@ import (
 
 var (
 	first        = flag.Uint64("seed", 1, "the first seed")
+	stride       = flag.Uint64("stride", 1, "the step from one seed to the next")
 	schedules    = flag.Uint64("schedules", 600, "how many seeds to play")
 	mostFailures = flag.Uint64("failures", 10, "stop after so many")
 	trace        = flag.Bool("trace", false, "print every step, and the boxes' logs")
@@ -44,7 +45,7 @@ func TestSchedules(t *testing.T) {
 			t.Run("some", func(t *testing.T) {
 				t.Parallel()
 				for n := played.Add(1); n <= *schedules && failures.Load() < *mostFailures; n = played.Add(1) {
-					seed := *first + n - 1
+					seed := *first + (n-1)**stride
 					outcome := play(t, seed, log)
 					if len(outcome.Violations) > 0 {
 						failures.Add(1)
@@ -67,7 +68,7 @@ func TestSchedules(t *testing.T) {
 		sim.Crash, sim.Reboot, sim.Restart, sim.Partition, sim.Restore, sim.LostReply, sim.Delay, sim.LateCommit, sim.DiskError,
 		sim.KilledKeeper, sim.EarlyDeath, sim.Blindness, sim.Cancel, sim.RefusedJob, sim.FullStore, sim.Shortage, sim.UnreadFile, sim.StuckProc, sim.SlowDisk,
 		sim.RunStarted, sim.JobStarted, sim.RemoteRunStarted, sim.RemoteJobStarted, sim.TaskStarted, sim.AttemptStarted, sim.Retry, sim.Update,
-		sim.CoresTaken, sim.Gathered,
+		sim.CoresTaken, sim.Gathered, sim.Preempted, sim.Resumed, sim.RunCancelled, sim.Booked,
 	} {
 		if counts[event] == 0 && *schedules >= 100 {
 			t.Errorf("no schedule had a %s", event)

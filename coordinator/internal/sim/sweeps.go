@@ -33,7 +33,7 @@ func (c *client) sweep() {
 		c.anywhere(&request)
 	}
 	if c.chance(0.2) {
-		request.Cardless, request.Count = true, 0
+		request.Cardless, request.Count, request.Preemptible = true, 0, false
 	}
 	s := &swept{submitted: submitted{id: c.id}, names: []lease.HoldID{c.id}}
 	if c.chance(0.7) {
@@ -61,6 +61,7 @@ func (c *client) meddle(s *swept) {
 	chosen, event := protocol.Selection{Jobs: []string{string(pick(c.world, s.id, pick(c.world, s.names...)))}}, pick(c.world, Cancel, Retry, Retry, Update)
 	change := pick(c.world, protocol.JobChange{Priority: new(1)}, protocol.JobChange{Anywhere: true, Count: new(1)}, protocol.JobChange{Box: pick(c.world, c.machines...).name, Count: new(1)})
 	s.mayNotRun, s.retried = s.mayNotRun || event == Cancel, s.retried || event == Retry
+	c.cancelled[s.id] = c.cancelled[s.id] || event == Cancel
 	c.note(event, chosen.Jobs[0])
 	_ = c.call(pick(c.world, c.machines...), 10*time.Second, func(ctx context.Context, to *coordinator, who peer.Peer) error {
 		if event == Retry {
@@ -92,14 +93,15 @@ func (w *world) running(names ...lease.HoldID) (count int) {
 func (w *world) beginAttempt(job lease.Job, command *process) (code int) {
 	name := job.Hold.JobName()
 	at := slices.IndexFunc(w.sweeps, func(s *swept) bool { return slices.Contains(s.names, name) })
+	w.checkAttempt(job)
 	if at < 0 {
+		w.attempts[name] = append(w.attempts[name], command)
 		return 0
 	}
 	s := w.sweeps[at]
 	switch {
-	case w.running(name) > 0:
-		w.violated("two attempts at %s run at once", string(name))
-	case !s.retried && len(w.attempts[name]) > s.request.Retries:
+	// A guest may have been preempted just as its keeper was killed, which only the store knows.
+	case job.Hold.Lineage.Failures > s.request.Retries, !s.retried && !s.request.Preemptible && len(w.attempts[name]) > s.request.Retries:
 		w.violated("%s has more attempts than it asked for", string(name))
 	case s.request.Array != nil && s.request.Array.MaxRunning > 0 && w.running(s.names...) >= s.request.Array.MaxRunning:
 		w.violated("%s passes its array's limit", string(name))
