@@ -100,8 +100,10 @@ func (w *world) beginAttempt(job lease.Job, command *process) (code int) {
 	}
 	s := w.sweeps[at]
 	switch {
+	case job.Hold.Lineage.Failures > s.request.Retries:
+		w.violated("%s has used a retry that it did not ask for", string(name))
 	// A guest may have been preempted just as its keeper was killed, which only the store knows.
-	case job.Hold.Lineage.Failures > s.request.Retries, !s.retried && !s.request.Preemptible && len(w.attempts[name]) > s.request.Retries:
+	case !s.retried && !s.request.Preemptible && len(w.attempts[name]) > s.request.Retries:
 		w.violated("%s has more attempts than it asked for", string(name))
 	case s.request.Array != nil && s.request.Array.MaxRunning > 0 && w.running(s.names...) >= s.request.Array.MaxRunning:
 		w.violated("%s passes its array's limit", string(name))
