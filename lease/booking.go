@@ -77,10 +77,17 @@ func (r *Request) endIfBegun(at time.Time) time.Time {
 	}
 }
 
-// Bars reports whether work on one of its cards between two times would be in its way. Its own lane's runs and jobs are what it is for.
+// IsFor reports whether a request is a run or a job of the booking's lane.
+func (b Booking) IsFor(r *Request) bool {
+	return r.Kind.Kept() && r.User.Name == b.User.Name && r.Lane == b.Lane
+}
+
+// TakenUp reports whether its lane has worked on its cards within the window.
+func (b Booking) TakenUp() bool { return b.Imposed.Lapse == 0 }
+
+// Bars reports whether work on one of its cards between two times would be in its way.
 func (b Booking) Bars(r *Request, from, until time.Time) bool {
-	own := r.Kind.Kept() && r.User.Name == b.User.Name && r.Lane == b.Lane
-	return b.Meets(from, until) && !r.Preemptible && !r.Booked() && !own
+	return b.Meets(from, until) && !r.Preemptible && !r.Booked() && !b.IsFor(r)
 }
 
 // bookingAgainst returns the first booking that keeps a request from starting on the card at a time, or nil.
@@ -114,8 +121,8 @@ func (b *board) aroundBookings(w *Waiter, wanted []*spot) (open []*spot, refusal
 	if w.endIfBegun(b.now).IsZero() {
 		excuse = fmt.Sprintf("%s is %s, and this has no time limit", wanted[first].Card.ID(), booking)
 	}
-	if left := booking.From.Sub(b.now); left > time.Minute && w.Kind.Kept() {
-		excuse += fmt.Sprintf("; it could start before that with --preemptible, or a --timeout under %s", Span(left))
+	if booking.From.Sub(b.now) > time.Minute && w.Kind.Kept() {
+		excuse += "; it could start with --preemptible, or a --timeout that ends before then, with kill_grace to spare"
 	}
 	if w.Adopts() && wanted[first].Card.Vendor != Unprobed && w.follows(wanted[first].Reading.Began, b.now) {
 		return nil, &offer{cause: Probing, blockers: wanted[first : first+1]}

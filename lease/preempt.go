@@ -232,6 +232,8 @@ func (p Preemption) Reason() string {
 // Wanted reports whether a request waits that could use one of a hold's cards.
 func (p Plan) Wanted(h Hold) bool {
 	return slices.ContainsFunc(p.Waits, func(w Wait) bool {
-		return w.Cause == Taken && slices.ContainsFunc(w.spots, func(s *spot) bool { return h.Covers(s.Card) })
+		// No hold is ended for preemptible work that would still lack cards.
+		gains := !w.Request.Preemptible || w.Request.Needs() <= len(h.Cards)
+		return w.Cause == Taken && gains && slices.ContainsFunc(w.spots, func(s *spot) bool { return h.Covers(s.Card) })
 	})
 }

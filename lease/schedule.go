@@ -94,7 +94,8 @@ func Schedule(s Snapshot, now time.Time) Plan {
 			h.Eviction = Eviction{Cause: Preempted, At: now}
 			plan.Preemptions = append(plan.Preemptions, Preemption{Hold: h.ID, For: w.Request})
 		}
-		if w.Elsewhere && o.cause == Taken {
+		// A booking's window keeps its cards from all but its own lane, which is to have them.
+		if (w.Elsewhere || w.Booked()) && o.cause == Taken {
 			o.keep, o.need, o.first = nil, Resources{}, false
 		}
 		b.keep(w, o)

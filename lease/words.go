@@ -92,6 +92,9 @@ func (b *board) describeHold(h *Held) string {
 
 func (s *spot) describePromise() (reason string, remedies []string) {
 	reason = fmt.Sprintf("kept for %s, which is earlier in the queue", owner(s.promised.Request))
+	if s.promised.Preemptible {
+		reason = fmt.Sprintf("kept for %s from later preemptible work", owner(s.promised.Request))
+	}
 	if s.loan == 0 {
 		return reason, nil
 	}

@@ -264,6 +264,8 @@ func (e Extend) Validate() error {
 type Changed struct {
 	Envelope
 	Holds []Holder `json:"holds"`
+	// CalledOff says that it was a booking, which had not become a reservation.
+	CalledOff bool `json:"called_off,omitempty"`
 	// Deferred says that a release is on this box's disk, and takes effect when the store can be reached again.
 	Deferred bool `json:"deferred,omitempty"`
 }

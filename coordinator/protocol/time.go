@@ -71,7 +71,8 @@ type Booked struct {
 // BookingState is how far a booking has come.
 type BookingState string
 
-// A late booking's window is open, and it has not got its cards. An active one is a reservation with the same id.
+// A late booking's window is open, and it has not got its cards. An active one is a reservation with the same id,
+// unless its lane's own runs or jobs were on the cards first.
 const (
 	BookingUpcoming BookingState = "upcoming"
 	BookingLate     BookingState = "late"

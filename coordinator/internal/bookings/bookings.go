@@ -51,11 +51,15 @@ func describeActive(h lease.Hold) protocol.Booking {
 
 func describeBooking(v *state.View, box lease.BoxID, b lease.Booking) protocol.Booking {
 	report := protocol.Booking{ID: b.ID, State: protocol.BookingUpcoming, Lane: b.Lane, User: b.User.Name, Note: b.Note, Cards: lease.IDs(b.Cards), From: b.From, Until: b.Until}
-	if time.Now().After(b.From) {
-		report.State = protocol.BookingLate
-	}
 	for _, h := range inTheWay(v, box, b) {
 		report.InTheWay = append(report.InTheWay, fmt.Sprintf("%s %s of lane %s (%s) on %s", h.Kind, h.JobName(), h.Lane, h.User.Name, lease.CardIDs(h.Cards)))
+	}
+	switch {
+	case time.Now().Before(b.From):
+	case b.TakenUp() && len(report.InTheWay) == 0:
+		report.State = protocol.BookingActive
+	default:
+		report.State = protocol.BookingLate
 	}
 	return report
 }
@@ -65,11 +69,15 @@ func inTheWay(v *state.View, box lease.BoxID, b lease.Booking) (holds []lease.Ho
 	now := time.Now()
 	for _, h := range state.InOrder(v.Claims) {
 		lingers := !h.Preemptible && (now.After(b.From) || !h.InTheWay(now))
-		if h.Granter() == box && slices.ContainsFunc(h.Cards, b.Covers) && (h.InTheWay(b.From) || lingers) {
+		if isOn(&h, box, b) && !b.IsFor(&h.Request) && (h.InTheWay(b.From) || lingers) {
 			holds = append(holds, h)
 		}
 	}
 	return holds
+}
+
+func isOn(h *lease.Hold, box lease.BoxID, b lease.Booking) bool {
+	return h.Granter() == box && slices.ContainsFunc(h.Cards, b.Covers)
 }
 
 // CallOff removes the booking that a release names. The reply is nil if it names none.
@@ -106,7 +114,7 @@ func (m *Manager) CallOff(ctx context.Context, who peer.Peer, r *protocol.Releas
 			if !who.Owns(request, tx.Self) {
 				tx.Post(c, request, who.Actor().Did(fmt.Sprintf("called off your booking %s of %s", b.ID, lease.CardIDs(b.Cards))))
 			}
-			changed = &protocol.Changed{Holds: []protocol.Holder{describe.Holder(lease.Held{Hold: lease.Hold{Request: request, Cards: b.Cards, Granted: b.From, Deadline: b.Until}})}}
+			changed = &protocol.Changed{CalledOff: true, Holds: []protocol.Holder{describe.Holder(lease.Held{Hold: lease.Hold{Request: request, Cards: b.Cards, Granted: b.From, Deadline: b.Until}})}}
 			return nil
 		})
 	})
@@ -140,15 +148,33 @@ func Due(v *state.View, box lease.BoxID) (requests []*lease.Request) {
 	return requests
 }
 
-// Reconcile drops one of this box's bookings whose window has closed before it got its cards.
+// Reconcile is for this box's bookings that are no reservations yet. It notes one that is taken up, or drops one whose window has closed.
 func (m *Manager) Reconcile(tx *state.Tx, c *store.Change) {
-	for _, b := range tx.DrainOf(tx.Self).Bookings {
-		if time.Now().After(b.Until) {
+	drain := tx.DrainOf(tx.Self)
+	for i, b := range drain.Bookings {
+		switch now := time.Now(); {
+		case now.After(b.Until):
 			remove(tx.View, c, tx.Self, b.ID)
-			tx.Post(c, b.Request(tx.Self, b.From), fmt.Sprintf("booking %s never got %s, which did not come free in its window", b.ID, lease.CardIDs(b.Cards)))
+			if !b.TakenUp() {
+				tx.Post(c, b.Request(tx.Self, b.From), fmt.Sprintf("booking %s never got %s, which did not come free in its window", b.ID, lease.CardIDs(b.Cards)))
+			}
+			return
+		case now.After(b.From) && !b.TakenUp() && inUse(tx.View, b):
+			bookings := slices.Clone(drain.Bookings)
+			bookings[i].Imposed.Lapse = 0
+			c.PutBookings(tx.Self, drain, bookings)
 			return
 		}
 	}
+}
+
+func inUse(v *state.View, b lease.Booking) bool {
+	for _, h := range v.Claims {
+		if isOn(&h, v.Self, b) && b.IsFor(&h.Request) {
+			return true
+		}
+	}
+	return false
 }
 
 // Redeem adds to the change that grants a booking's request.

@@ -126,6 +126,9 @@ func (m *Manager) find(tx *state.Tx, prefix string) ([]lease.HoldID, error) {
 	ids = slices.Compact(ids)
 	switch len(ids) {
 	case 0:
+		if err := tx.NotBegun(prefix, protocol.NotFound); err != nil {
+			return nil, err
+		}
 		return nil, protocol.Errorf(protocol.NotFound, "there is no hold %q; it may have ended or, if it was a legacy line, been rewritten", prefix).With(remedy)
 	case 1:
 		return ids, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/internal/state"
@@ -52,7 +53,7 @@ func (m *Manager) keepTimes(tx *state.Tx, c *store.Change) (amended bool) {
 			continue
 		}
 		h = m.WithActivity(tx.View, h)
-		if m.keepLimit(&h, now) || m.keepBooking(&h, w, now) || m.keepIdle(tx, c, &h, w, now) || m.remind(tx, c, &h, w, now) {
+		if m.keepLimit(&h, now) || m.keepBooking(tx.View, &h, w, now) || m.keepIdle(tx, c, &h, w, now) || m.remind(tx, c, &h, w, now) {
 			c.Amend(h)
 			return true
 		}
@@ -74,19 +75,24 @@ func (m *Manager) keepLimit(h *lease.Hold, now time.Time) (amended bool) {
 	return true
 }
 
-// keepBooking lets a booking lapse that has had no hold inside it, and no process on its cards.
-func (m *Manager) keepBooking(h *lease.Hold, w *watch, now time.Time) (amended bool) {
+// keepBooking lets a booking lapse that has had no hold inside it, no process on its cards, and no work of its lane waiting.
+func (m *Manager) keepBooking(v *state.View, h *lease.Hold, w *watch, now time.Time) (amended bool) {
 	switch a := m.activities[h.ID]; {
 	case h.Imposed.Lapse == 0 || h.Evicted():
 		return false
 	case w.takenUp || a != nil && a.occupied:
 		h.Imposed.Lapse = 0
-	case now.Sub(h.Granted) > h.Imposed.Lapse:
+	case now.Sub(h.Granted) > h.Imposed.Lapse && !laneWaits(v, h):
 		h.Eviction = lease.Eviction{Cause: lease.Lapsed, At: now, Reason: "it was not taken up within " + lease.Span(h.Imposed.Lapse) + " (bookings.lapse)"}
 	default:
 		return false
 	}
 	return true
+}
+
+func laneWaits(v *state.View, h *lease.Hold) bool {
+	booking := lease.Booking{User: h.User, Lane: h.Lane}
+	return slices.ContainsFunc(v.Queue(h.Granter()), func(r *lease.Request) bool { return booking.IsFor(r) && !r.Paused })
 }
 
 // keepIdle tells the owner of an idle hold, and ends one that has agreed to that.

@@ -145,6 +145,9 @@ func (m *Manager) edit(tx *state.Tx, e *Errand, drafted spool.Entry) (changed bo
 	if e.Change.Chooses() {
 		r.Among, entry.Here, entry.Boxes, entry.Anywhere = drafted.Job.Hold.Among, drafted.Here, drafted.Boxes, drafted.Anywhere
 	}
+	if err := imposeOnFirstCard(tx.View, old, &entry); err != nil {
+		return false, err
+	}
 	what := describeEdit(tx.View, old, entry)
 	if what == "" {
 		return false, nil

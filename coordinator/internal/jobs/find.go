@@ -93,6 +93,9 @@ func (m *Manager) findFirst(v *state.View, who peer.Peer, name string) (lease.Jo
 		}
 		return lease.Job{}, refusal
 	}
+	if err := v.NotBegun(prefix, protocol.JobNotFound); err != nil && len(prefix) >= shortestPrefix {
+		return lease.Job{}, err
+	}
 	return lease.Job{}, protocol.Errorf(protocol.JobNotFound, "there is no job %.100q", name).
 		With(cmp.Or(m.Stranded(v), fmt.Sprintf("give at least %d digits of its id, or your --id for it; to see them:  dibs jobs", shortestPrefix)))
 }

@@ -218,7 +218,7 @@ func (m *Manager) add(tx *state.Tx, b *submission) error {
 	if err := m.spool.CheckRoom(); err != nil {
 		return advice.OnDisk(err)
 	}
-	if err := impose(tx.View, b); err != nil {
+	if err := impose(tx.View, &b.entry); err != nil {
 		return err
 	}
 	if b.Wait != nil {

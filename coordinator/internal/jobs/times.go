@@ -12,20 +12,28 @@ import (
 )
 
 // impose gives a new job the strictest terms of the boxes that may run it. An older box, which would ignore those, is then left out.
-func impose(v *state.View, b *submission) error {
-	r := &b.entry.Job.Hold.Request
-	if err := state.TooLong(lease.Impose(r, v.TimesAt(boxesOf(v, b.entry)...))); err != nil || !r.Timebound() {
+func impose(v *state.View, entry *spool.Entry) error {
+	r := &entry.Job.Hold.Request
+	if err := state.TooLong(lease.Impose(r, v.TimesAt(boxesOf(v, *entry)...))); err != nil || !r.Timebound() {
 		return err
 	}
 	if r.Imposed.Timeout {
-		r.Grace = b.entry.Manner.Grace
+		r.Grace = entry.Manner.Grace
 	}
 	older := func(box lease.BoxID) bool { return v.Lacks(box, protocol.Time) != nil }
-	r.Among, b.entry.Boxes = slices.DeleteFunc(r.Among, older), slices.DeleteFunc(b.entry.Boxes, older)
+	r.Among, entry.Boxes = slices.DeleteFunc(r.Among, older), slices.DeleteFunc(entry.Boxes, older)
 	return nil
 }
 
-// checkNewLimit is for an edit that gives a job more time, or its first card.
+// imposeOnFirstCard gives the lab's terms to a job that was accepted without a card, and is now to have one.
+func imposeOnFirstCard(v *state.View, before spool.Entry, after *spool.Entry) error {
+	if !before.Job.Hold.Cardless || after.Job.Hold.Cardless {
+		return nil
+	}
+	return impose(v, after)
+}
+
+// checkNewLimit is for an edit that gives a job more time.
 func checkNewLimit(v *state.View, before, after spool.Entry) error {
 	r, was := &after.Job.Hold.Request, life.Limit(before.Job)
 	longer := was > 0 && (r.Timeout == 0 || r.Timeout > was)
@@ -35,7 +43,7 @@ func checkNewLimit(v *state.View, before, after spool.Entry) error {
 		return v.CheckLonger(h, time.Time{})
 	case held && longer:
 		return v.CheckLonger(h, h.Granted.Add(r.Timeout))
-	case longer, before.Job.Hold.Cardless && !r.Cardless:
+	case longer:
 		return state.TooLong(lease.TooLong(r, r.Timeout, v.TimesAt(boxesOf(v, after)...)))
 	default:
 		return nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"strings"
 	"time"
 
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
@@ -48,6 +49,19 @@ func (v *View) CheckLonger(h lease.Hold, until time.Time) error {
 		for _, card := range h.Cards {
 			if b.Covers(card) && b.Bars(&h.Request, time.Now(), until) {
 				return protocol.Errorf(protocol.Busy, "%s is %s, and this would run into that", card.ID(), b).With("ask for less time; to see the bookings:  dibs bookings")
+			}
+		}
+	}
+	return nil
+}
+
+// NotBegun is the refusal for an id that begins a booking's which is no reservation yet. For any other it is nil.
+func (v *View) NotBegun(prefix string, code protocol.Code) error {
+	for box := range v.Boxes {
+		for _, b := range v.Bookings(box) {
+			if prefix != "" && strings.HasPrefix(string(b.ID), prefix) {
+				return protocol.Errorf(code, "%s is a booking, and holds no card yet", b.ID).
+					With("to call it off, or before you book it for another time:  dibs release " + string(b.ID))
 			}
 		}
 	}

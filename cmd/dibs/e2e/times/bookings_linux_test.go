@@ -33,7 +33,7 @@ func TestWorkThatWouldRunIntoABookingStartsElsewhereOrIsToldWhy(t *testing.T) {
 	for _, flags := range []string{"--timeout 1h", "--preemptible", "--lane paper"} {
 		b.Gets(flags, "0")
 	}
-	b.Line(harness.ExitNotNow, "run --no-wait --gpu 0 -- true").Says("booked by lane paper", "no time limit", "--timeout under")
+	b.Line(harness.ExitNotNow, "run --no-wait --gpu 0 -- true").Says("booked by lane paper", "no time limit", "--timeout that ends before then")
 	b.Line(harness.ExitNotNow, "reserve --no-wait --gpu 0 --for 3h").Says("would run into that")
 
 	// It keeps no card meanwhile, and is expected when the booking ends.
@@ -49,7 +49,9 @@ func TestWorkThatWouldRunIntoABookingStartsElsewhereOrIsToldWhy(t *testing.T) {
 	b.End("short")
 
 	harness.Contains(t, b.Line(0, "status").Stdout(), string(booking.ID), "upcoming")
-	b.Line(0, "release "+string(booking.ID))
+	b.Line(harness.ExitFailed, "extend --for 1h "+string(booking.ID)).Says("is a booking", "dibs release")
+	b.Line(harness.ExitFailed, "cancel "+string(booking.ID)).Says("is a booking", "dibs release")
+	b.Line(0, "release "+string(booking.ID)).Says("called off")
 	b.Started("wide")
 }
 
@@ -139,4 +141,31 @@ func TestChangeOfDaylightSavingMovesNoBooking(t *testing.T) {
 	listed := bookings(b.With("TZ=America/New_York"))
 	harness.Equal(t, "the starts", listed[0].From.Equal(eve) && listed[1].From.Equal(noon), true)
 	harness.Equal(t, "the length across the change", listed[0].Until.Sub(listed[0].From), 24*time.Hour)
+}
+
+func TestLaneUsesItsBookingWhateverIsStillOnSomeOfItsCards(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_CARDS=3", "DIBS_BOOKINGS_LAPSE=1s")
+	b.Hold("firm", "--gpu", "0")
+	b.Hold("paper", "--gpu", "1")
+	book(b, "--at +0s --for 1h --gpus 3 --lane paper")
+	awaitBooking(b, protocol.BookingLate)
+	b.Gets("--lane paper", "2")
+	b.Line(harness.ExitNotNow, "run --no-wait -- true").Says("booked by lane paper")
+	b.End("firm")
+	awaitBooking(b, protocol.BookingActive)
+	b.Gets("--lane paper --gpus 2", "0,2")
+
+	b.End("paper")
+	b.AwaitState(0, lease.CardHeld)
+	harness.Equal(t, "the reservation", b.Card(0).Holders[0].Hold, bookings(b)[0].ID)
+}
+
+func TestBookingDoesNotLapseWhileItsLaneWaits(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_CARDS=2", "DIBS_BOOKINGS_LAPSE=2s")
+	book(b, "--at +5h --for 1h --gpus 2 --lane later")
+	b.Submit("paper", "--gpu", "0")
+	awaited := book(b, "--at +0s --for 1h --gpu 0 --lane paper")
+	book(b, "--at +1s --for 1h --gpu 1 --lane absent")
+	b.Await("one has lapsed", func() bool { return len(bookings(b)) == 2 })
+	harness.Equal(t, "the one that is left", bookings(b)[0].ID, awaited.ID)
 }

@@ -38,11 +38,13 @@ func TestNothingGetsRoundTheLongestTime(t *testing.T) {
 	harness.Equal(t, "the limit of a task", b.Show(array+".1").Timeout, time.Hour)
 	for _, line := range []string{
 		"run --timeout 61m -- true", "submit --timeout 2h -- true", "reserve --for 2h", "reserve --at +1d --for 2h", "extend --lane desk --for 20m",
-		"update running --timeout 2h", "update running --timeout 0", "update cardless --gpus 1", "update " + array + " --timeout 0",
+		"update running --timeout 2h", "update running --timeout 0", "update cardless --gpus 1 --timeout 2h", "update " + array + " --timeout 0",
 	} {
 		b.Line(harness.ExitUsage, line).Says("limits.max_time allows", "at most 1h")
 	}
 	b.Line(0, "extend --lane desk --for 5m")
+	b.Line(0, "update cardless --gpus 1")
+	harness.Equal(t, "the limit of a job that has got its first card", b.Show("cardless").Timeout, time.Hour)
 }
 
 func TestMistakesInTimeLimitsAreNamed(t *testing.T) {

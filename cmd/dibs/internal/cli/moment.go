@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -42,7 +43,7 @@ func ParseMoment(text string, now time.Time, past bool) (time.Time, error) {
 	for _, clock := range []string{"", "T15:04", "T15:04:05"} {
 		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07"} {
 			if t, err := time.ParseInLocation(time.DateOnly+clock+zone, strings.Replace(spelled, " ", "T", 1), now.Location()); err == nil {
-				return t, nil
+				return t, checkExists(t, spelled)
 			}
 		}
 	}
@@ -50,9 +51,18 @@ func ParseMoment(text string, now time.Time, past bool) (time.Time, error) {
 		return now.Add(-length), nil
 	}
 	if t, ok := nearby(spelled, now, past); ok {
-		return t, nil
+		return t, checkExists(t, spelled)
 	}
 	return time.Time{}, fmt.Errorf("%.100q is not a time; write 2027-01-31T14:00, 14:00, \"tomorrow 09:00\", \"Tue 14:00\" or +2h", text)
+}
+
+// checkExists refuses a time of day that the clocks jump over, for which package time has taken another.
+func checkExists(t time.Time, spelled string) error {
+	clock := regexp.MustCompile(`(?:^|[T ])0?(\d?\d:\d\d)`).FindStringSubmatch(spelled)
+	if clock != nil && clock[1] != fmt.Sprintf("%d:%02d", t.Hour(), t.Minute()) {
+		return fmt.Errorf("that day has no such time as %.100q, because the clocks go forward", spelled)
+	}
+	return nil
 }
 
 // nearby reads a day's name, a time of day, or both.

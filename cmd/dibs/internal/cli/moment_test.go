@@ -3,6 +3,7 @@ package cli
 import (
 	"testing"
 	"time"
+	_ "time/tzdata"
 )
 
 func TestTimesAsPeopleTypeThem(t *testing.T) {
@@ -29,6 +30,22 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 			if got != want {
 				t.Errorf("%q, with past %v, is %q, want %q", c.text, past, got, want)
 			}
+		}
+	}
+}
+
+func TestTimeThatTheClocksJumpOverIsRefused(t *testing.T) {
+	zone, err := time.LoadLocation("America/New_York")
+	if err != nil {
+		t.Fatal(err)
+	}
+	eve := time.Date(2027, 3, 13, 12, 0, 0, 0, zone)
+	for text, exists := range map[string]bool{
+		"2027-03-14T02:30": false, "2:30": false, "tomorrow 02:00": false,
+		"2027-03-14T03:00": true, "00:00": true, "2027-03-14T02:30-05:00": true, "2027-03-14+01:00": true,
+	} {
+		if _, err := ParseMoment(text, eve, false); (err == nil) != exists {
+			t.Errorf("%q gives the error %v", text, err)
 		}
 	}
 }

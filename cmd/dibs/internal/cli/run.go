@@ -45,7 +45,7 @@ stays held until every process that the command started has exited.`,
 			case !slices.Equal(argv, os.Args[len(os.Args)-len(argv):]):
 				return Usage("the command to run must come after the word run").With("for example:  dibs run -- python train.py")
 			case timeout.Given && timeout.Duration == 0:
-				return Usage("--timeout must be longer than 0; leave it out for no limit")
+				return Usage("--timeout must be longer than 0; leave it out for no limit of your own")
 			}
 			if _, code, err := keeper.Find(argv); err != nil {
 				return ExitError{code, err}

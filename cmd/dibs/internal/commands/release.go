@@ -43,7 +43,7 @@ another lane's need --force. A force kills nothing, and its reason goes into the
 				cli.Say("this lane has no reservation to release")
 			}
 			for _, h := range changed.Holds {
-				cli.Say(releaseNews(h, release.Force))
+				cli.Say(releaseNews(h, release.Force, changed.CalledOff))
 			}
 			if changed.Deferred {
 				cli.Say("the store cannot be reached now; the release is on this box's disk, and takes effect as soon as it can")
@@ -57,10 +57,12 @@ another lane's need --force. A force kills nothing, and its reason goes into the
 	return command
 }
 
-func releaseNews(h protocol.Holder, forced bool) string {
+func releaseNews(h protocol.Holder, forced, calledOff bool) string {
 	switch cards := strings.Join(h.Cards, ","); {
 	case cards == "":
 		return fmt.Sprintf("took %s of lane %s out of the queue", h.Hold, h.Lane)
+	case calledOff:
+		return fmt.Sprintf("called off booking %s of %s", h.Hold, cards)
 	case forced:
 		return fmt.Sprintf("forced %s of lane %s off %s; it was %s (%s), and nothing was killed", h.Hold, h.Lane, cards, h.Verdict, h.Reason)
 	default:

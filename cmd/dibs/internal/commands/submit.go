@@ -43,7 +43,7 @@ It runs as you, in this folder and with this environment. Its output goes to its
 			case len(argv) == 0 && !command.Flags().Changed("script"):
 				return cli.Usage("there is no command to run").With("for example:  dibs submit -- python train.py")
 			case timeout.Given && timeout.Duration == 0:
-				return cli.Usage("--timeout must be longer than 0; leave it out for no limit")
+				return cli.Usage("--timeout must be longer than 0; leave it out for no limit of your own")
 			case command.Flags().Changed("id") && submit.Key == "":
 				return cli.Usage("--id is empty")
 			}
