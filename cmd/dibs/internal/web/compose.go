@@ -16,7 +16,7 @@ import (
 
 // templates has text, which shows a control character and does not act on it, as in a terminal.
 var templates = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{"text": render.Text}).ParseFS(files, "parts.html"))
+	return template.Must(template.New("").Funcs(template.FuncMap{"text": render.Text}).ParseFS(files, "*.html"))
 })
 
 // part is a section of the page, with the view that it was rendered from.
@@ -55,7 +55,7 @@ func compose(status protocol.Status, jobs []protocol.Job, now time.Time, last ed
 	}
 	digest := fnv.New64a()
 	for _, card := range status.Cards {
-		e.cards = append(e.cards, card.ID)
+		e.cards = append(e.cards, card)
 		fmt.Fprint(digest, card.ID)
 		for _, h := range card.Holders {
 			fmt.Fprint(digest, h.Hold)

@@ -38,7 +38,7 @@ type edition struct {
 	parts []part
 	// problem says why the parts may be out of date.
 	problem string
-	cards   []string
+	cards   []protocol.Card
 	// holds changes when the timeline does, other than by the passing of time.
 	holds string
 }
@@ -158,4 +158,12 @@ func (f *feed) serve(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+}
+
+// knownCards are those of the last status, which may be old.
+func (s *Server) knownCards() []protocol.Card {
+	if latest, _ := s.feed.current(); latest != nil {
+		return latest.cards
+	}
+	return nil
 }

@@ -44,17 +44,17 @@ type bar struct {
 func (s *Server) serveTimeline(w http.ResponseWriter, r *http.Request) {
 	// A browser draws about so many bars without a pause.
 	const mostBars = 12_000
-	period, known := map[string]time.Duration{"hour": time.Hour, "day": day, "week": 7 * day}[r.URL.Query().Get("period")]
-	if !known {
-		http.Error(w, "The period is hour, day or week.", http.StatusBadRequest)
+	at, err := parseAddress(r.URL.Query())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 	var cards []string
-	if latest, _ := s.feed.current(); latest != nil {
-		cards = latest.cards
+	for _, card := range s.knownCards() {
+		cards = append(cards, card.ID)
 	}
 	s.reading.Lock()
-	timeline, err := s.client.Timeline(r.Context(), protocol.TimelineQuery{UsageQuery: protocol.UsageQuery{Since: time.Now().Add(-period)}, Steps: min(max(mostBars/max(len(cards), 1), 24), 300)})
+	timeline, err := s.client.Timeline(r.Context(), protocol.TimelineQuery{UsageQuery: protocol.UsageQuery{Since: time.Now().Add(-at.period)}, Steps: min(max(mostBars/max(len(cards), 1), 24), 300)})
 	s.reading.Unlock()
 	var html string
 	if err == nil {

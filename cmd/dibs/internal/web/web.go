@@ -17,7 +17,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 )
 
-//go:embed assets parts.html
+//go:embed assets *.html
 var files embed.FS
 
 // Options configure Listen.

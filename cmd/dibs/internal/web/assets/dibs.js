@@ -49,34 +49,6 @@ function complain(problem) {
   document.body.classList.toggle("stale", Boolean(problem));
 }
 
-const timeline = {
-  period: "day",
-  // wanted and shown say which holds and period it is to have, and has. Reading a long history is slow, so it rests in proportion.
-  wanted: "",
-  shown: "",
-  restsUntil: 0,
-  loading: false,
-
-  async refresh() {
-    const key = `${this.wanted} ${this.period} ${Math.floor(Date.now() / 30000)}`;
-    if (!this.wanted || key === this.shown || this.loading || performance.now() < this.restsUntil) return;
-    const began = performance.now();
-    this.loading = true;
-    try {
-      const response = await fetch(`timeline?period=${this.period}`);
-      if (response.ok) {
-        morph(byId("tracks"), parse(await response.text()));
-        filter(byId("tracks"));
-        this.shown = key;
-      }
-    } catch {
-      // The banner says what is wrong.
-    }
-    this.loading = false;
-    this.restsUntil = performance.now() + 9 * (performance.now() - began);
-  },
-};
-
 function show({ parts, problem, holds }) {
   const page = byId("parts");
   const ids = new Set(parts.map((part) => part.id));
@@ -128,7 +100,4 @@ for (const button of document.querySelectorAll(".periods button")) {
     Object.assign(timeline, { period: button.value, restsUntil: 0 }).refresh();
   });
 }
-byId("timeline").addEventListener("pointerover", ({ target }) => {
-  if (target.nodeName === "rect") byId("picked").textContent = `${target.closest(".line").firstElementChild.textContent}: ${target.textContent}`;
-});
 listen();
