@@ -70,6 +70,10 @@ func BenchmarkJobs(b *testing.B) {
 			jobs, err := r.client.Jobs(b.Context(), protocol.JobsQuery{Limit: 50, States: []lease.JobState{lease.Succeeded}})
 			return len(jobs.Jobs) == min(finished, 50), err
 		})
+		measure("a search that finds nothing", func() (bool, error) {
+			jobs, err := r.client.Jobs(b.Context(), protocol.JobsQuery{Limit: 25, Words: protocol.Words{"nowhere"}})
+			return len(jobs.Jobs) == 0, err
+		})
 		measure("submit", func() (bool, error) {
 			reply, err := r.client.Submit(b.Context(), protocol.Submit{Command: []string{"true"}, Dir: "/"})
 			return reply.Job.State == lease.Queued, err

@@ -35,6 +35,8 @@ type CardStatus struct {
 	Drain Explanation
 	// Idle marks a held card on which the probe saw no work.
 	Idle bool
+	// Overfull says that its sharers together use more memory than they declared, and the probe cannot tell whose it is.
+	Overfull bool
 	// Remedies are the ways to clear what blocks the card, each with its command.
 	Remedies []string
 	// Warnings name processes that compute on a card they were not granted.
@@ -114,7 +116,7 @@ func (b *board) describe(s *spot) CardStatus {
 			*c.Room = 0
 		}
 	}
-	c.Warnings = append(b.warnings(s), s.excesses(c.Holders)...)
+	c.Warnings, c.Overfull = append(b.warnings(s), s.excesses(c.Holders)...), s.overfull()
 	s.described = &c
 	return c
 }
@@ -190,10 +192,15 @@ func (s *spot) excesses(holders []Occupant) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%s uses %s, and declared %s", owner(o.Request), *o.Using, o.Declared()))
 		}
 	}
-	if d := s.division(); d.divisible && d.mixed && orZero(s.Reading.Used) > d.claimed+idleAllowance {
-		warnings = append(warnings, fmt.Sprintf("%s is in use, and its sharers declared %s; the probe cannot tell whose it is", *s.Reading.Used, d.declared))
+	if s.overfull() {
+		warnings = append(warnings, fmt.Sprintf("%s is in use, and its sharers declared %s; the probe cannot tell whose it is", *s.Reading.Used, s.division().declared))
 	}
 	return warnings
+}
+
+func (s *spot) overfull() bool {
+	d := s.division()
+	return d.divisible && d.mixed && orZero(s.Reading.Used) > d.claimed+idleAllowance
 }
 
 // there says on which box to act, if that is another. The same pid here is somebody else's process.

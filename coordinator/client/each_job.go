@@ -13,7 +13,7 @@ import (
 
 // EachJob is Jobs for a page that is too large to keep in memory. It calls each as the jobs arrive, and returns the page without them.
 func (c *Client) EachJob(ctx context.Context, query protocol.JobsQuery, each func(protocol.Job) error) (page protocol.Jobs, err error) {
-	if err := c.connectFor(ctx, protocol.Sweeps, query.Extended()); err != nil {
+	if err := c.connectForQuery(ctx, query); err != nil {
 		return page, err
 	}
 	var body io.ReadCloser

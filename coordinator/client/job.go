@@ -41,10 +41,25 @@ func (c *Client) Submit(ctx context.Context, submit protocol.Submit) (reply prot
 
 // Jobs lists a page of the lab's jobs.
 func (c *Client) Jobs(ctx context.Context, query protocol.JobsQuery) (jobs protocol.Jobs, err error) {
-	if err = c.connectFor(ctx, protocol.Sweeps, query.Extended()); err == nil {
+	if err = c.connectForQuery(ctx, query); err == nil {
 		err = c.call(ctx, protocol.RouteJobs, &query, &jobs)
 	}
 	return jobs, err
+}
+
+func (c *Client) connectForQuery(ctx context.Context, query protocol.JobsQuery) error {
+	if query.Searches() {
+		return c.connectFor(ctx, protocol.Search, true)
+	}
+	return c.connectFor(ctx, protocol.Sweeps, query.Extended())
+}
+
+// Attempts lists a job's attempts, the first one first, as another user would see them.
+func (c *Client) Attempts(ctx context.Context, job string) (attempts protocol.Jobs, err error) {
+	if err = c.connectFor(ctx, protocol.Search, true); err == nil {
+		err = c.call(ctx, protocol.RouteJobAttempts, &protocol.JobQuery{Job: job}, &attempts)
+	}
+	return attempts, err
 }
 
 func (c *Client) jobCall(ctx context.Context, route protocol.Route, job string) (reply protocol.JobReply, err error) {

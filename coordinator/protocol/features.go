@@ -32,11 +32,13 @@ const (
 	Time Feature = "time"
 	// Holdings has RouteHolding.
 	Holdings Feature = "holdings"
+	// Search has RouteJobAttempts, and the fields that JobsQuery.Searches looks at.
+	Search Feature = "search"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings, Time})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings, Time, Search})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

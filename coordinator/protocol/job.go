@@ -261,7 +261,14 @@ type JobsQuery struct {
 	Until time.Time `json:"until,omitzero"`
 	// Text is looked for, in any case, in the lane, the note and the program, and in the command and the key of a job that the caller may see all of.
 	Text string `json:"text,omitempty"`
+
+	// The rest needs the feature Search. Public answers as to a user who owns none of the jobs.
+	Words  Words `json:"words,omitempty"`
+	Public bool  `json:"public,omitempty"`
 }
+
+// Searches reports whether the query needs the feature Search.
+func (q JobsQuery) Searches() bool { return len(q.Words) > 0 || q.Public }
 
 // Extended reports whether the query needs the feature Sweeps.
 func (q JobsQuery) Extended() bool {
@@ -281,7 +288,7 @@ func (q JobsQuery) Validate() error {
 	if q.Skip < 0 || q.Limit < 0 || q.Limit > MostJobsListed {
 		return Errorf(InvalidRequest, "a page has from 1 to %d jobs", MostJobsListed)
 	}
-	return nil
+	return q.Words.Validate()
 }
 
 // Jobs lists the running jobs, then the queued ones in their order, and then the finished ones, latest first.

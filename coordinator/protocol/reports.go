@@ -116,6 +116,8 @@ type Card struct {
 	Cores    lease.CoreSet `json:"cores,omitempty"`
 	// Kept marks a free card that an earlier waiter will get.
 	Kept bool `json:"kept,omitempty"`
+	// OverMemory says that its sharers together use more than they declared, where no one holder can be blamed.
+	OverMemory bool `json:"over_memory,omitempty"`
 	// Idle marks a held card on which the last probe saw no work.
 	Idle     bool     `json:"idle,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`

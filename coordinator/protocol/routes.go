@@ -56,6 +56,7 @@ var routes = map[Route]Terms{
 	RouteSubmit:        {Repeatable: true, Timeout: 2 * callTimeout, Largest: LargestSubmit + LargestEntries/3*4},
 	RouteJobs:          {Repeatable: true},
 	RouteJobStatus:     {Repeatable: true},
+	RouteJobAttempts:   {Repeatable: true},
 	RouteJobStatusLogs: {Repeatable: true},
 	RouteJobWait:       {Repeatable: true},
 	RouteJobCancel:     {Guarded: true, Repeatable: true},

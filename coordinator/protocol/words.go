@@ -52,3 +52,7 @@ var otherStates = strings.Fields(`free held undecidable busy fault draining kept
 func namesState(word string) bool {
 	return slices.Contains(otherStates, word) || slices.Contains(lease.JobStates(), lease.JobState(word))
 }
+
+// RouteJobAttempts needs the feature Search. It takes a JobQuery, which names no key, and its reply is Jobs:
+// each attempt that is on record, the first one first, as another user would see it.
+const RouteJobAttempts Route = "/job/attempts"

@@ -149,6 +149,11 @@ func (s *Store) JobIDs(ctx context.Context, prefix string) (ids []lease.HoldID, 
 
 // FinishedJobs streams the finished jobs that are no tasks, latest first. expected is how many the caller is likely to read.
 func (s *Store) FinishedJobs(ctx context.Context, expected int) iter.Seq2[lease.Job, error] {
+	return s.SiftedJobs(ctx, expected, func([]byte) bool { return true })
+}
+
+// SiftedJobs is FinishedJobs for those whose stored JSON passes a sieve. It spares a search the decoding of the rest.
+func (s *Store) SiftedJobs(ctx context.Context, expected int, sieve func(record []byte) bool) iter.Seq2[lease.Job, error] {
 	const firstPage, largestPage, pageBytes = 64, 4096, 2 << 20
 	return func(yield func(lease.Job, error) bool) {
 		for from, page, more := finishedPrefix, min(max(1, expected), firstPage), true; more; {
@@ -160,7 +165,7 @@ func (s *Store) FinishedJobs(ctx context.Context, expected int) iter.Seq2[lease.
 			size := 1
 			for _, kv := range found.Kvs {
 				from, size = string(kv.Key)+"\x00", size+len(kv.Value)
-				if !yield(decodeJob(kv)) {
+				if sieve(kv.Value) && !yield(decodeJob(kv)) {
 					return
 				}
 			}

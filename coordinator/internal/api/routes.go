@@ -52,6 +52,7 @@ func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 		protocol.RouteJobLog:        clients.lasts(forNews, call(p.Jobs.ReadLog), call(p.readLogNow)),
 		protocol.RouteJobs:          stream(p.Report.Jobs),
 		protocol.RouteJobStatus:     steady(box, p.Report.Job),
+		protocol.RouteJobAttempts:   steady(box, p.Report.Attempts),
 		protocol.RouteJobStatusLogs: steady(box, p.Report.JobWithLogs),
 		protocol.RouteJobWait:       clients.lasts(forNews, steady(box, p.Report.AwaitJob), steady(box, p.finishedJob)),
 

@@ -15,7 +15,7 @@ func Card(c lease.CardStatus) protocol.Card {
 	card := protocol.Card{
 		ID: c.Card.ID(), Box: c.Card.BoxName, UUID: protocol.OrNull(c.Card.UUID), Name: protocol.OrNull(c.Card.Name), Probed: c.Card.Vendor != lease.Unprobed,
 		MemoryTotalMiB: c.Reading.Total, MemoryUsedMiB: c.Reading.Used, MemoryRoomMiB: c.Room, State: c.State, Reason: c.Reason,
-		Holders: []protocol.Holder{}, Kept: c.Kept, Idle: c.Idle, Warnings: c.Warnings, Remedies: c.Remedies,
+		Holders: []protocol.Holder{}, Kept: c.Kept, Idle: c.Idle, OverMemory: c.Overfull, Warnings: c.Warnings, Remedies: c.Remedies,
 		Draining: Because(c.Drain), NUMANode: c.Wiring.Node, Cores: c.Wiring.Cores, Utilization: c.Reading.Utilization,
 	}
 	for _, o := range c.Holders {

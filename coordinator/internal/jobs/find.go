@@ -15,15 +15,15 @@ import (
 
 // Find returns the latest attempt at a job. One that has no record yet has the state Queued, which no record has.
 func (m *Manager) Find(v *state.View, who peer.Peer, name string) (lease.Job, error) {
-	attempts, err := m.attempts(v, who, name)
+	attempts, err := m.Attempts(v, who, name)
 	if err != nil {
 		return lease.Job{}, err
 	}
 	return attempts[len(attempts)-1], nil
 }
 
-// attempts lists those from the one that is named on. A task is named by its array, a dot and its number.
-func (m *Manager) attempts(v *state.View, who peer.Peer, name string) ([]lease.Job, error) {
+// Attempts lists those from the one that is named on. A task is named by its array, a dot and its number.
+func (m *Manager) Attempts(v *state.View, who peer.Peer, name string) ([]lease.Job, error) {
 	first, err := m.findFirst(v, who, name)
 	if err == nil {
 		return m.following(v, first)

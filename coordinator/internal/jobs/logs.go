@@ -83,7 +83,7 @@ func (m *Manager) readAttempt(ctx context.Context, job lease.Job, q protocol.Log
 
 // locateLogs returns the attempt that is meant, with its hold as it is now.
 func (m *Manager) locateLogs(v *state.View, who peer.Peer, q *protocol.LogQuery) (lease.Job, error) {
-	attempts, err := m.attempts(v, who, q.Job)
+	attempts, err := m.Attempts(v, who, q.Job)
 	if id := lease.HoldID(q.Job); v.Outage != nil && id.Valid() {
 		if finished := m.spool.Finished(id); finished != nil {
 			return *finished, nil

@@ -114,6 +114,21 @@ func (r *Reporter) Job(ctx context.Context, who peer.Peer, q *protocol.JobQuery)
 	return r.job(ctx, who, q.Job, (*state.View).Explainer)
 }
 
+// onlooker owns nothing, and has no keys.
+var onlooker peer.Peer
+
+// Attempts describes each of a job's attempts to an onlooker.
+func (r *Reporter) Attempts(ctx context.Context, _ peer.Peer, q *protocol.JobQuery) (*protocol.Jobs, error) {
+	reply := &protocol.Jobs{}
+	return reply, r.box.Observe(ctx, func(v *state.View) error {
+		attempts, err := r.engine.Jobs.Attempts(v, onlooker, q.Job)
+		for _, job := range attempts {
+			reply.Jobs = append(reply.Jobs, r.describeJob(v, onlooker, job, v.Explainer()))
+		}
+		return err
+	})
+}
+
 // Glance is Job for a client that asks again and again.
 func (r *Reporter) Glance(ctx context.Context, who peer.Peer, q *protocol.JobQuery) (*protocol.JobReply, error) {
 	return r.job(ctx, who, q.Job, (*state.View).Glancer)

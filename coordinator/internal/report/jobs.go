@@ -22,6 +22,9 @@ func (r *Reporter) Jobs(ctx context.Context, who peer.Peer, q *protocol.JobsQuer
 	if err := q.Validate(); err != nil {
 		return err
 	}
+	if q.Public {
+		who = onlooker
+	}
 	return r.box.Steadily(ctx, func() error {
 		out := &jobsWriter{Reporter: r, who: who, send: send}
 		err := out.write(ctx, *q)
@@ -124,7 +127,7 @@ func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobs
 		return nil
 	}
 	slices.Sort(live)
-	for job, err := range s.FinishedJobs(ctx, page.Skip+page.Limit+1) {
+	for job, err := range s.SiftedJobs(ctx, page.Skip+page.Limit+1, page.sieve()) {
 		if errors.Is(err, store.ErrDamaged) {
 			w.damage = err
 			continue
@@ -137,7 +140,7 @@ func (w *jobsWriter) addFinished(ctx context.Context, s *store.Store, page *jobs
 		if job.Hold.Lineage.Serial > 0 {
 			later[job.Hold.JobName()] = true
 		}
-		if err == nil && !listed && page.matches(job) && page.takes(job.State, &job.Hold.Request) {
+		if err == nil && !listed && page.matches(job) && page.takes(job.State, &job.Hold.Request, job.Hold.Cards...) {
 			err = w.add(ctx, job)
 		}
 		if err != nil || page.more {

@@ -22,7 +22,10 @@ type jobsPage struct {
 }
 
 // selects goes by what a request says. A task is listed only with its array's others.
-func (p *jobsPage) selects(as lease.JobState, r *lease.Request) bool {
+func (p *jobsPage) selects(as lease.JobState, r *lease.Request, cards ...lease.Card) bool {
+	if len(p.Words) > 0 && !p.Words.Find(subjectOf(as, r, cards)) {
+		return false
+	}
 	owned := (p.User == "" || r.User.Name == p.User) && (!p.Mine || r.BelongsTo(p.who.User, p.here))
 	inTime := p.Until.IsZero() || !r.Since.After(p.Until)
 	return r.Kind == lease.JobKind && r.Lineage.Array == "" && owned && inTime && (len(p.States) == 0 || slices.Contains(p.States, as)) && (p.Lane == "" || r.Lane == p.Lane)
@@ -48,8 +51,8 @@ func (p *jobsPage) matches(job lease.Job) bool {
 }
 
 // takes is selects, and then counts.
-func (p *jobsPage) takes(as lease.JobState, r *lease.Request) bool {
-	return p.selects(as, r) && p.counts()
+func (p *jobsPage) takes(as lease.JobState, r *lease.Request, cards ...lease.Card) bool {
+	return p.selects(as, r, cards...) && p.counts()
 }
 
 // counts counts a job against the page, and reports whether it is on it.
@@ -79,7 +82,7 @@ func (r *Reporter) unfinishedJobs(v *state.View, page *jobsPage) (ids []lease.Ho
 	}
 	slices.SortFunc(running, byGrant)
 	for i := range running {
-		if page.takes(lease.Running, &running[i].Request) {
+		if page.takes(lease.Running, &running[i].Request, running[i].Cards...) {
 			ids = append(ids, running[i].ID)
 		}
 	}

@@ -116,6 +116,7 @@ func TestNoRouteOrFileGivesOneUserWhatIsAnothers(t *testing.T) {
 
 		protocol.RouteSubmit:        each(`"id":%q,"command":["echo","guess"],"dir":"/"`, protocol.JobIDConflict, append(jobs, reservation, waiter)...),
 		protocol.RouteJobStatus:     each(`"job":%q`, open, jobs...),
+		protocol.RouteJobAttempts:   each(`"job":%q`, open, jobs...),
 		protocol.RouteJobWait:       each(`"job":%q`, open, finished, unfound),
 		protocol.RouteJobStatusLogs: each(`"job":%q`, refused, jobs...),
 		protocol.RouteJobLog:        each(`"job":%q,"stream":"stdout"`, refused, jobs...),
