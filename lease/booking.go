@@ -127,7 +127,7 @@ func (b *board) aroundBookings(w *Waiter, wanted []*spot) (open []*spot, refusal
 	if w.Adopts() && wanted[first].Card.Vendor != Unprobed && w.follows(wanted[first].Reading.Began, b.now) {
 		return nil, &offer{cause: Probing, blockers: wanted[first : first+1]}
 	}
-	return nil, &offer{excuse: excuse, outlook: wanted}
+	return nil, &offer{excuse: excuse, summary: wanted[first].Card.ID() + " is booked", outlook: wanted}
 }
 
 // InTheWay reports whether a holder may still be on its cards at a time, and has not agreed to give way.

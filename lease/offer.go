@@ -16,9 +16,10 @@ type offer struct {
 	// besideWork says that a granted card has work by hand on it.
 	besideWork bool
 
-	cause    Cause
-	excuse   string
-	blockers []*spot
+	cause Cause
+	// excuse says why it waits, where the blockers do not, and summary says that in a few words.
+	excuse, summary string
+	blockers        []*spot
 	// keep are the cards that later waiters must leave alone.
 	keep []*spot
 	// hopes are the cards that it could use. They are nil unless its turn is sure to come.
@@ -82,7 +83,8 @@ func (b *board) offerCore() offer {
 	case b.drain.Reason != "":
 		return offer{cause: Limited, excuse: "its box is draining: " + b.drain.Reason}
 	case b.cardless >= b.pool.total.CPUs:
-		return offer{cause: Limited, excuse: fmt.Sprintf("its box runs %d commands with no card at a time (resources.cpus), and has that many", b.pool.total.CPUs)}
+		const format = "its box runs %d commands with no card at a time (resources.cpus), and has that many"
+		return offer{cause: Limited, excuse: fmt.Sprintf(format, b.pool.total.CPUs), summary: "waits for a core"}
 	}
 	return offer{granted: []*spot{}}
 }
@@ -148,6 +150,7 @@ func (b *board) offerFree(r *Request, wanted, sure []*spot) offer {
 	if r.Linked {
 		possible = r.linkable(possible)
 		o.keep, o.excuse = among(o.keep, possible), fmt.Sprintf("it waits for %d cards that NVLink joins", needs)
+		o.summary = "waits for cards that NVLink joins"
 	}
 	// It needs a faulty or busy card, which may never clear. Keeping cards for it would idle the healthy ones.
 	if len(possible) < needs || r.Linked && len(sure) > 0 && r.choose(slices.Concat(untaken, yielding), len(sure)) == nil {
@@ -230,7 +233,8 @@ func (b *board) offerOwn(w *Waiter, wanted []*spot) (offer, bool) {
 		}
 	}
 	if blockers != nil || toward == nil {
-		return offer{blockers: blockers, own: w.Needs(), excuse: "its reservation takes one run at a time"}, blockers != nil
+		const excuse = "its reservation takes one run at a time"
+		return offer{blockers: blockers, own: w.Needs(), excuse: excuse, summary: excuse}, blockers != nil
 	}
 	// Its reservations are too small. They count toward the request, which would otherwise wait for itself.
 	whole := w.Request

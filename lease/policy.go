@@ -140,6 +140,14 @@ func (q *quota) allows(w *Waiter, cards int) bool {
 	return true
 }
 
+func (q *quota) summarize(a Account) string {
+	limit, _ := q.limit(a)
+	if a.Lane == "" {
+		return fmt.Sprintf("over %s's limit of %d", a.User, limit)
+	}
+	return fmt.Sprintf("over its lane's limit of %d", limit)
+}
+
 // apply takes an offer back if it would put the waiter over a limit.
 func (q *quota) apply(w *Waiter, o offer) offer {
 	cards := w.Needs() - o.own
@@ -162,7 +170,7 @@ func (q *quota) apply(w *Waiter, o offer) offer {
 			}
 		}
 		if q.stopped[a] != "" {
-			return offer{cause: Limited, excuse: q.stopped[a], hopes: o.hopes, own: o.own}
+			return offer{cause: Limited, excuse: q.stopped[a], summary: q.summarize(a), hopes: o.hopes, own: o.own}
 		}
 	}
 	for _, a := range w.accounts() {

@@ -109,6 +109,7 @@ func (b *board) overGuests(w *Waiter, o offer) (offer, []*Held) {
 	}
 	b.quota.pledge(w, w.Needs()-o.own)
 	o.cause, o.keep, o.need, o.first = Preempting, b.real(ghost, best.keep), best.need, false
+	o.summary = "waits for preemptible work to leave"
 	var immunity time.Duration
 	for _, h := range victims {
 		immunity = max(immunity, b.immunity(h))

@@ -106,11 +106,13 @@ func (b *board) feed(w *Waiter, o offer) offer {
 		}
 		return o
 	case w.Cardless && !need.FitBeside(p.cardless.plus(p.largest), p.total) && need.FitBeside(used, p.total):
-		return offer{excuse: fmt.Sprintf("it needs %s, and must leave %s for an earlier request", need.Amounts(), p.largest.amountsOf(need)), need: need}
+		excuse := fmt.Sprintf("it needs %s, and must leave %s for an earlier request", need.Amounts(), p.largest.amountsOf(need))
+		return offer{excuse: excuse, summary: "waits for " + need.Amounts(), need: need}
 	case need.FitBeside(used, p.total):
 		return o
 	}
 	short := offer{excuse: b.describeShortage(need), hopes: o.hopes, own: o.own, need: need}
+	short.summary = "waits for " + need.Amounts()
 	if p.first == nil && besideDrivers && o.parent == nil {
 		short.first, short.keep = true, o.keep
 	}

@@ -33,8 +33,8 @@ type Wait struct {
 	// spots are what blocks it, and hopes what it could use.
 	spots, hopes []*spot
 	// aside says that it keeps none of those while it waits.
-	aside  bool
-	excuse string
+	aside           bool
+	excuse, summary string
 }
 
 // Cause is what keeps a request waiting.
@@ -112,7 +112,10 @@ func Schedule(s Snapshot, now time.Time) Plan {
 			o.hopes = nil
 		}
 		plan.Probe = plan.Probe || o.cause == Probing
-		plan.Waits = append(plan.Waits, Wait{Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause, spots: o.blockers, hopes: o.hopes, aside: o.outlook != nil, excuse: o.excuse})
+		plan.Waits = append(plan.Waits, Wait{
+			Request: w.Request, Position: len(plan.Waits) + 1, Cause: o.cause,
+			spots: o.blockers, hopes: o.hopes, aside: o.outlook != nil, excuse: o.excuse, summary: o.summary,
+		})
 	}
 	plan.Head = cmp.Or(plan.Head, hindered)
 	return plan

@@ -163,6 +163,8 @@ type Job struct {
 	ExitCode *int           `json:"exit_code"`
 	// Reason says what it waits for, what is known of its processes, or why it ended as it did.
 	Reason string `json:"reason"`
+	// Cause says in a few words what it, or an array's next task, waits for. An older coordinator gives none.
+	Cause string `json:"cause,omitempty"`
 	// Notices are what its user should know of how it runs.
 	Notices []string `json:"notices,omitempty"`
 	// Verdict is that on a running job.

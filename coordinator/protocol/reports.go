@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -194,12 +195,23 @@ type Queued struct {
 	Priority int       `json:"priority"`
 	Since    time.Time `json:"since"`
 	Reason   string    `json:"reason"`
+	// Cause is Reason in a few words, without an array's counts. An older coordinator gives none.
+	Cause string `json:"cause,omitempty"`
 	// MemoryMiB is what it asks for on each card, or nil for whole cards.
 	MemoryMiB *lease.MiB `json:"memory_mib"`
 	lease.Demands
 	lease.Consent
 	// EstimatedStart takes every hold and earlier request to last as long as its limit allows. It is nil where one has none.
 	EstimatedStart *time.Time `json:"estimated_start"`
+}
+
+// ShortReason is Cause or, from an older coordinator, the start of Reason.
+func (q Queued) ShortReason() string {
+	reason := q.Reason
+	if q.Counts != nil {
+		reason = strings.TrimPrefix(reason, q.Counts.String()+"; ")
+	}
+	return cmp.Or(q.Cause, lease.FirstClause(reason))
 }
 
 // Watch asks for a stream of Frames: one as soon as something has changed, and otherwise about one a second.

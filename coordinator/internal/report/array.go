@@ -34,8 +34,8 @@ func countsOf(v *state.View, array *lease.Request, ended bool) *lease.Counts {
 	return &c
 }
 
-// explainArray gives an unfinished one's counts, and why its next task waits.
-func explainArray(v *state.View, array *lease.Request, reasons state.Explainer) (reason string, start time.Time) {
+// explainArray gives an unfinished one's counts, and why its next task waits, at length and in a few words.
+func explainArray(v *state.View, array *lease.Request, reasons state.Explainer) (reason, cause string, start time.Time) {
 	counts, p := countsOf(v, array, false), array.Array
 	next := cmp.Or(append(v.Index.Tasks(array.ID), array)...)
 	if array.Deferred() || v.Aside(array.ID) != nil {
@@ -44,20 +44,24 @@ func explainArray(v *state.View, array *lease.Request, reasons state.Explainer) 
 	switch silence := v.Silence(array.Box, v.NameOf(array.Box)); {
 	case array.Box != v.Self && silence != "":
 		reason = "only its own box queues its tasks and counts them, and " + silence
+		cause = "its box does not answer"
 	case p.Stopped != "":
 		reason = "no more tasks start, because " + p.Stopped
+		cause = "no more tasks start"
 	case counts.Queued == 0:
-		return counts.String(), start
+		return counts.String(), "its last tasks are running", start
 	case p.MaxRunning > 0 && counts.Running >= p.MaxRunning && !array.Paused:
 		reason = fmt.Sprintf("--max-running is %d", p.MaxRunning)
+		cause = reason
 	default:
 		plan, wait := reasons.Locate(next)
 		reason, _ = jobs.Explain(v, plan, wait)
+		cause = v.Summarize(plan, wait)
 		if wait != nil {
 			start = plan.Start(*wait)
 		}
 	}
-	return counts.String() + "; " + reason, start
+	return counts.String() + "; " + reason, cause, start
 }
 
 // describeSweep adds what only an array or a task has. own says that the reader may see all of it.

@@ -25,6 +25,7 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	id := job.Hold.ID
 	var verdict *lease.Verdict
 	var start time.Time
+	var cause string
 	request, queued := v.Requests[id]
 	h, held := v.Claims[id]
 	force, forced := v.Forced[id]
@@ -32,11 +33,12 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 	case job.State.Finished():
 	case queued && jobs.IsJobs(request, job) && request.Array != nil:
 		job.Hold, job.State = lease.Hold{Request: request}, stateOfArray(&request)
-		job.Reason, start = explainArray(v, &request, reasons)
+		job.Reason, cause, start = explainArray(v, &request, reasons)
 	case queued && jobs.IsJobs(request, job):
 		job.Hold, job.State = lease.Hold{Request: request}, lease.Queued
 		plan, wait := reasons.Locate(&request)
 		job.Reason, _ = jobs.Explain(v, plan, wait)
+		cause = v.Summarize(plan, wait)
 		if wait != nil {
 			// The plan knows how many cards "all" are.
 			start, job.Hold.Count = plan.Start(*wait), wait.Request.Count
@@ -71,7 +73,7 @@ func (r *Reporter) describeJob(v *state.View, who peer.Peer, job lease.Job, reas
 		MemoryMiB: protocol.OrNull(h.Memory), Demands: h.Demands, Consent: h.Consent, Cores: h.Cores, Used: describe.Used(job), EstimatedStart: protocol.OrNull(start),
 		ProtocolVersion: job.Spec.Version, Fingerprint: job.Fingerprint, Checks: h.Checks,
 		Attempt: h.Lineage.Ran + 1, Hold: id, Retries: job.Spec.Retries, Needs: job.Spec.Needs, Paused: h.Paused,
-		Begin: protocol.OrNull(cmp.Or(h.Begin, job.Spec.Begin)), Timeout: life.Limit(job),
+		Begin: protocol.OrNull(cmp.Or(h.Begin, job.Spec.Begin)), Timeout: life.Limit(job), Cause: cause,
 	}
 	if h.Edits.Count > 0 {
 		report.Edits = &h.Edits

@@ -103,16 +103,17 @@ func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string)
 	q := protocol.Queued{
 		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
 		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Demands: r.Demands, Consent: r.Consent,
-		Reason: "nothing is granted while the store cannot be reached",
+		Reason: "nothing is granted while the store cannot be reached", Cause: "the store cannot be reached",
 	}
 	if r.Array != nil {
 		q.Counts = countsOf(v, r, false)
 	}
 	if v.Outage == nil && r.Array != nil {
-		reason, start := explainArray(v, r, v.Glancer())
-		q.Reason, q.EstimatedStart = reason, protocol.OrNull(start)
+		reason, cause, start := explainArray(v, r, v.Glancer())
+		q.Reason, q.Cause, q.EstimatedStart = reason, cause, protocol.OrNull(start)
 	} else if v.Outage == nil {
 		q.Reason, q.EstimatedStart = v.Explain(plan, wait).Reason, protocol.OrNull(plan.Start(*wait))
+		q.Cause = v.Summarize(plan, wait)
 	}
 	return q
 }

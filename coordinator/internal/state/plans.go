@@ -117,10 +117,27 @@ func (v *View) Explain(plan *queue.Plan, wait *lease.Wait) lease.Explanation {
 		return lease.Explanation{Reason: reason, Gist: reason, Remedies: []string{"to see what is wrong:  dibs doctor"}}
 	}
 	e := plan.Explain(*wait)
-	// A request waits for an attempt, which people know by its job's name.
-	if after := wait.Request.After; after != "" {
-		awaited := cmp.Or(v.Index.Request(after), new(v.Claims[after].Request))
-		e.Reason = strings.ReplaceAll(e.Reason, string(after), string(cmp.Or(awaited.JobName(), after)))
-	}
+	e.Reason = v.nameAwaited(e.Reason, wait.Request.After)
 	return e
+}
+
+// Summarize is Explain in a few words. wait is nil for a job that no pass has seen yet.
+func (v *View) Summarize(plan *queue.Plan, wait *lease.Wait) string {
+	switch {
+	case wait == nil:
+		return "just queued"
+	case v.Trouble != nil:
+		return "the coordinator cannot grant; see dibs doctor"
+	default:
+		return v.nameAwaited(plan.Summarize(*wait), wait.Request.After)
+	}
+}
+
+// nameAwaited is for a request that waits for an attempt, which people know by its job's name.
+func (v *View) nameAwaited(text string, after lease.HoldID) string {
+	if after == "" {
+		return text
+	}
+	awaited := cmp.Or(v.Index.Request(after), new(v.Claims[after].Request))
+	return strings.ReplaceAll(text, string(after), string(cmp.Or(awaited.JobName(), after)))
 }
