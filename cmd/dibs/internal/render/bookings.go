@@ -13,6 +13,10 @@ func Bookings(bookings []protocol.Booking, style Style) string {
 	if len(bookings) == 0 {
 		return ""
 	}
+	return bookingsTable(bookings).render(style)
+}
+
+func bookingsTable(bookings []protocol.Booking) *table {
 	t := newTable(1, "BOOKING", "STATE", "CARDS", "FROM", "UNTIL", "LANE", "USER", "NOTE")
 	for _, b := range bookings {
 		t.add(string(b.ID), string(b.State), strings.Join(b.Cards, ","), lease.Moment(b.From), lease.Moment(b.Until), b.Lane, b.User, brief(b.Note))
@@ -20,7 +24,7 @@ func Bookings(bookings []protocol.Booking, style Style) string {
 			t.note("in its way: " + work)
 		}
 	}
-	return t.render(style)
+	return t
 }
 
 // needs is a queue's column.

@@ -29,12 +29,26 @@ func because(j protocol.Job, now time.Time) (reason string) {
 	if undecidable := j.Verdict != nil && *j.Verdict == lease.Undecidable; undecidable {
 		reason = "undecidable: " + j.Reason
 	} else if j.Counts != nil || j.State != lease.Running && j.ExitCode == nil || j.Used != nil && j.Used.OutOfMemory {
-		reason = j.Reason
+		reason = shortReason(j)
 	}
 	if j.EstimatedStart != nil {
 		reason = "expected " + Estimate(*j.EstimatedStart, now) + ": " + reason
 	}
 	return reason
+}
+
+// shortReason is the cause of a job that waits, and the whole reason of any other.
+func shortReason(j protocol.Job) string {
+	switch {
+	case j.Cause == "" && j.State == lease.Queued && j.Counts == nil:
+		return lease.FirstClause(j.Reason)
+	case j.Cause == "":
+		return j.Reason
+	case j.Counts != nil:
+		return j.Counts.String() + "; " + j.Cause
+	default:
+		return j.Cause
+	}
 }
 
 func laterAttempt(j protocol.Job) string {

@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,93 +10,6 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
 )
-
-// LongestQueue is how many requests Status lists for each box.
-const LongestQueue = 100
-
-// Status lists the cards, with one row for each holder, and then the queue.
-func Status(status protocol.Status, now time.Time, style Style) string {
-	cards := newTable(4, "CARD", "NAME", "MEMORY", "UTIL", "STATE", "HOLD", "LANE", "USER", "FOR", "PID", "WHAT", "NOTE")
-	for _, c := range status.Cards {
-		about := []string{c.ID, *cmp.Or(c.Name, new("")), memory(c), utilization(c), string(c.State)}
-		if len(c.Holders) == 0 {
-			cards.add(about...)
-		}
-		explain := c.Kept || c.Draining != nil || c.State != lease.CardFree && c.State != lease.CardHeld && c.State != lease.CardDraining
-		for _, h := range c.Holders {
-			cards.add(append(about, string(h.Hold), h.Lane, who(h.User, h.From), lease.Span(now.Sub(h.Since)), number(h.PID), what(h, c.Idle, now), brief(h.Note))...)
-			about = make([]string, len(about))
-			explain = explain || h.Overdue || h.Conflict || h.Verdict == lease.Undecidable
-		}
-		// One line about a silent box does for all of its idle cards, and the heading of a stale page for all of its holds too.
-		silent := slices.ContainsFunc(status.Boxes, func(b protocol.Box) bool { return b.Name == c.Box && b.State == protocol.BoxSilent })
-		if explain && (!silent || len(c.Holders) > 0 && status.Stale == nil) {
-			cards.note(c.Reason)
-			cards.note(c.Remedies...)
-		}
-		for _, warning := range c.Warnings {
-			cards.note("warning: " + warning)
-		}
-	}
-	for _, h := range status.Cardless {
-		cards.add(h.Box+", no card", "", "", "", h.Verdict.String(), string(h.Hold), h.Lane, h.User, lease.Span(now.Sub(h.Since)), number(h.PID), what(h, false, now), brief(h.Note))
-	}
-	page := staleness(status.Stale)
-	if len(status.Cards)+len(status.Cardless) > 0 {
-		page += cards.fit(style, "NAME", "PID", "HOLD", "USER").render(style)
-	}
-	if len(status.Excluded) > 0 {
-		page += Text("gpu.exclude leaves out "+strings.Join(status.Excluded, ", ")) + "\n"
-	}
-	for _, box := range status.Boxes {
-		if box.Resources.Held != (lease.Resources{}) {
-			page += resources(box)
-		}
-	}
-	if len(status.Queue) > 0 {
-		queue := newTable(noColumn, "QUEUE", "BOX", "ID", "LANE", "USER", "GPUS", "MEMORY", "NEEDS", "WAITING", "STARTS", "NOTE", "BECAUSE")
-		places, hidden := map[string]int{}, 0
-		for _, box := range status.Boxes {
-			hidden += max(0, box.Queued-LongestQueue)
-		}
-		for _, q := range status.Queue {
-			box := ""
-			if places[q.Box]++; len(status.Boxes) > 1 {
-				box = q.Box
-			}
-			if q.Anywhere {
-				box = "anywhere"
-			}
-			if places[q.Box] > LongestQueue {
-				continue
-			}
-			queue.add(strconv.Itoa(places[q.Box]), box, string(q.ID), q.Lane, who(q.User, q.From), strconv.Itoa(q.GPUs), amount(q.MemoryMiB), needs(q.Demands, q.Consent),
-				lease.Span(now.Sub(q.Since)), Estimate(*cmp.Or(q.EstimatedStart, new(time.Time)), now), brief(q.Note), q.Reason)
-		}
-		if hidden > 0 {
-			queue.note(fmt.Sprintf("and %d more; dibs jobs and dibs status --json list them", hidden))
-		}
-		page += "\n" + queue.fit(style, "ID").render(style)
-	}
-	if len(status.Bookings) > 0 {
-		page += "\n" + Bookings(status.Bookings, style)
-	}
-	if len(status.Legacy) > 0 {
-		page += "\n" + Locks(status.Legacy, style)
-	}
-	for _, box := range status.Boxes {
-		if box.State == protocol.BoxSilent && status.Stale == nil {
-			box.Notice = "silent, so none of its cards is granted, and its holds stay until it speaks or a person forces them"
-		}
-		if box.Draining != nil {
-			page += "\n" + Text(box.Name+" grants nothing new: "+box.Draining.Reason) + "\n" + indented(box.Draining.Remedies)
-		}
-		if box.Notice != "" {
-			page += "\n" + Text(box.Name+": "+box.Notice) + "\n"
-		}
-	}
-	return page
-}
 
 func staleness(stale *protocol.Stale) string {
 	if stale == nil {
@@ -136,13 +48,16 @@ func memory(c protocol.Card) string {
 }
 
 func what(h protocol.Holder, idle bool, now time.Time) string {
+	return strings.Join(append(terms(h, now), alerts(h, idle, now)...), ", ")
+}
+
+// terms say what a hold is, and what it was granted.
+func terms(h protocol.Holder, now time.Time) []string {
 	facts := []string{strings.TrimSpace(string(h.Kind) + " " + h.Program)}
 	if h.Job != "" {
 		facts = append(facts, string(h.Job))
 	}
-	if h.Overdue {
-		facts = append(facts, "overdue")
-	} else if h.Deadline != nil && h.Verdict != lease.Dead {
+	if !h.Overdue && h.Deadline != nil && h.Verdict != lease.Dead {
 		facts = append(facts, lease.Span(h.Deadline.Sub(now))+" left")
 	}
 	if h.TimeLimit != nil && h.TimeLimit.After(now) && h.Verdict != lease.Dead {
@@ -154,10 +69,22 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	if h.Resources != (lease.Resources{}) {
 		facts = append(facts, h.Amounts())
 	}
+	if h.Eviction == nil && h.Preemptible {
+		facts = append(facts, "preemptible")
+	}
+	if len(h.Checks) > 0 {
+		facts = append(facts, "reports "+tally(h.Checks))
+	}
+	return facts
+}
+
+// alerts say what is amiss with a hold.
+func alerts(h protocol.Holder, idle bool, now time.Time) (facts []string) {
+	if h.Overdue {
+		facts = append(facts, "overdue")
+	}
 	if h.Eviction != nil {
 		facts = append(facts, "being ended ("+string(h.Eviction.Cause)+")")
-	} else if h.Preemptible {
-		facts = append(facts, "preemptible")
 	}
 	if h.Conflict {
 		facts = append(facts, "conflict")
@@ -168,15 +95,12 @@ func what(h protocol.Holder, idle bool, now time.Time) string {
 	if h.Stale {
 		facts = append(facts, "stale")
 	}
-	if len(h.Checks) > 0 {
-		facts = append(facts, "reports "+tally(h.Checks))
-	}
 	if h.IdleSince != nil {
 		facts = append(facts, "idle for "+lease.Span(now.Sub(*h.IdleSince)))
 	} else if idle {
 		facts = append(facts, "idle")
 	}
-	return strings.Join(facts, ", ")
+	return facts
 }
 
 func utilization(c protocol.Card) string {

@@ -25,7 +25,9 @@ func ScreenFor(file *os.File) Screen {
 func (s Screen) Style() Style {
 	style := StyleFor(s.file)
 	if s.terminal {
-		style.Width, _, _ = term.GetSize(int(s.file.Fd()))
+		width, height, _ := term.GetSize(int(s.file.Fd()))
+		// Redraw adds a space to each line, and keeps two rows for itself.
+		style.Width, style.Height = max(0, width-1), max(0, height-2)
 	}
 	return style
 }

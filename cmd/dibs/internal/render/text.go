@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -62,13 +61,15 @@ func JSON[Report any](w io.Writer, report Report) error {
 // Style says how a page may be decorated.
 type Style struct {
 	Colour bool
-	// Width is that of a screen which cannot be scrolled, or zero.
-	Width int
+	// Width and Height are the room that a page has, or zero where that is not known.
+	Width, Height int
 }
 
 // StyleFor allows colour on a terminal, unless the user has opted out.
 func StyleFor(file *os.File) Style {
-	return Style{Colour: term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && enableEscapes(file)}
+	wanted := os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	width, _, _ := term.GetSize(int(file.Fd()))
+	return Style{Colour: wanted && term.IsTerminal(int(file.Fd())) && enableEscapes(file), Width: max(0, width)}
 }
 
 // colours go by the words in a table's coloured column.
@@ -103,23 +104,6 @@ func (t *table) note(lines ...string) {
 	}
 }
 
-// fit empties the spare columns in turn, until all but the last column fit the width. That one may wrap.
-func (t *table) fit(style Style, spare ...string) *table {
-	for _, heading := range spare {
-		widths, total := t.widths(), 0
-		for _, width := range widths[:len(widths)-1] {
-			total += width + 2*min(width, 1)
-		}
-		if style.Width == 0 || total < style.Width {
-			break
-		}
-		for _, row := range t.rows[1:] {
-			row[slices.Index(t.rows[0], heading)] = ""
-		}
-	}
-	return t
-}
-
 func (t *table) widths() []int {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows[1:] {
@@ -142,7 +126,7 @@ func (t *table) render(style Style) string {
 			if widths[i] == 0 {
 				continue
 			}
-			padding := strings.Repeat(" ", widths[i]-columns(cell)+2)
+			padding := strings.Repeat(" ", widths[i]-columns(cell)+gap)
 			if colour, ok := colours[cell]; ok && style.Colour && i == t.coloured {
 				cell = fmt.Sprintf("\x1b[%dm%s\x1b[0m", colour, cell)
 			}

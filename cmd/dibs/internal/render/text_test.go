@@ -31,7 +31,7 @@ func TestUsersTextStaysText(t *testing.T) {
 			Cards: []protocol.Card{{ID: "atlas/0", State: lease.CardHeld, Holders: []protocol.Holder{{Lane: text, Note: text, Program: text, Verdict: lease.Alive}}}},
 			Queue: []protocol.Queued{{Lane: text, Note: text, Reason: text}},
 		}
-		if page := render.Status(status, time.Time{}, render.Style{}); strings.ContainsFunc(page, acts) || strings.Count(page, "\n") != 5 {
+		if page := render.Status(status, render.View{}, time.Time{}, render.Style{}); strings.ContainsFunc(page, acts) || strings.Count(page, "\n") != 5 {
 			t.Fatalf("the page is %q", page)
 		}
 		var line strings.Builder
@@ -58,7 +58,7 @@ atlas/1            unknown               fault
     faulty: lost
     see:  dibs doctor
 `
-	if got := render.Status(status, now, render.Style{}); got != want {
+	if got := render.Status(status, render.View{Verbose: true}, now, render.Style{}); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }
