@@ -23,12 +23,27 @@ func (a *app) root() *cobra.Command {
 	root := a.Root()
 	root.Version = a.release()
 	cobra.EnableCommandSorting = false
-	root.AddCommand(
-		a.reserveCommand(), a.bookingsCommand(), a.extendCommand(), a.releaseCommand(), a.checkCommand(), a.statusCommand(), a.historyCommand(), a.reportCommand(),
-		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.updateCommand(),
-		a.reportCheckCommand(), a.drainCommand(), a.resumeCommand(),
-		a.webCommand(), a.agentCommand(), a.mcpCommand(), a.gateCommand(),
-		a.legacyCommand(), a.labCommand(), a.migrateCommand(), a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.doctorCommand(), a.versionCommand(), completionCommand(),
-	)
+	group := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, command := range commands {
+			command.GroupID = id
+			root.AddCommand(command)
+		}
+	}
+	// The root comes with run alone.
+	root.Commands()[0].GroupID = "cards"
+	group("cards", "Take a card:", a.reserveCommand(), a.extendCommand(), a.releaseCommand())
+	group("jobs", "Queue jobs, and follow them:",
+		a.submitCommand(), a.jobsCommand(), a.showCommand(), a.logsCommand(), a.waitCommand(),
+		a.cancelCommand(), a.retryCommand(), a.updateCommand(), a.reportCheckCommand())
+	group("lab", "See who has what:",
+		a.statusCommand(), a.checkCommand(), a.bookingsCommand(), a.historyCommand(), a.reportCommand(), a.webCommand())
+	group("tools", "Connect agents and other tools:",
+		a.agentCommand(), a.mcpCommand(), a.gateCommand(), a.legacyCommand())
+	group("admin", "Look after a box or a lab:",
+		a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.labCommand(),
+		a.serviceCommand(), a.serveCommand(), a.stopCommand(), a.migrateCommand())
+	group("about", "About dibs:", a.versionCommand(), completionCommand())
+	root.SetHelpCommandGroupID("about")
 	return root
 }
