@@ -137,7 +137,7 @@ func TestReservationInUseAtItsDeadlineIsOverdue(t *testing.T) {
 	b.Reserve("--for", "200ms", "--lane", "forgetful", "--despite-busy")
 	b.Enqueue("next", "--despite-busy")
 	b.Await("it is overdue", func() bool { return b.Card(0).Holders[0].Overdue })
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "overdue", "idle", fmt.Sprint("pid ", server.Process.PID))
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "overdue", "idle", fmt.Sprint("pid ", server.Process.PID))
 	b.StillWaits("next")
 
 	// A probe that fails does not show the card idle.
@@ -175,7 +175,7 @@ func TestStatusFlagsWorkOnACardThatWasNotGranted(t *testing.T) {
 	b.Hold("stray", "--gpu", "0", "--", "-child", "hidden")
 	b.Computes("GPU-bbbb", b.Started("stray-child").Process)
 	harness.Equal(t, "the state", b.Card(1).State, lease.CardBusy)
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "warning:", "belongs to lane stray", "which was granted atlas/0")
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "warning:", "belongs to lane stray", "which was granted atlas/0")
 }
 
 func TestReorderedIndicesMoveNoHold(t *testing.T) {
@@ -243,7 +243,7 @@ func TestBoxWithNoToolOffersOneCardAndSaysSo(t *testing.T) {
 	b := harness.NewProbedBox(t)
 	harness.Must(t, os.Remove(b.Path("tools/nvidia-smi")))
 	b.Dibs(0, "run", "--", "true").Says("one unprobed card")
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "one unprobed card")
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "one unprobed card")
 	b.Dibs(harness.ExitUsage, "run", "--gpus", "2", "--", "true")
 }
 

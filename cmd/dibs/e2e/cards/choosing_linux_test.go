@@ -194,7 +194,7 @@ func TestStatusShowsGroupsAndDemands(t *testing.T) {
 	b.Submit("waiter", "--gpus", "all", "--min-mem", "24G", "--paused")
 	harness.Contains(t, strings.Join(strings.Fields(b.Line(0, "status --groups").Stdout()), " "),
 		"atlas 1,3 NVLink 1 of 2 NVIDIA A100 80GB PCIe 0 0-7", "atlas 2,4 NVLink 2 of 2", "atlas 1,2,3,4 NUMA node 3 of 4", "3 of 8 cores")
-	harness.Contains(t, b.Line(0, "status").Stdout(), "3 cores and 16 GiB of RAM", "all cards, at least 24 GiB")
+	harness.Contains(t, b.Line(0, "status --verbose").Stdout(), "3 cores and 16 GiB of RAM", "all cards, at least 24 GiB")
 	harness.Contains(t, b.Line(0, "status --groups --json").Stdout(),
 		`"groups":[{"box":"atlas","joined_by":"NVLink","cards":["atlas/1","atlas/3"]},`, `"numa_node":"1","cores":"8-15"`,
 		`"resources":{"total":{"cpus":8,"ram_mib":65536},"held":{"cpus":3,"ram_mib":16384}}`, `"min_memory_mib":24576,"all_gpus":true`)

@@ -24,7 +24,7 @@ func TestWorkByHandKeepsItsLanesOtherWorkOffTheReservationWhileACardIsFree(t *te
 	b.Dibs(0, "run", "--lane", "mine", "--", "true").Says("no other card that it may use was free", harness.BesideWork, id, "another --lane")
 	b.Dibs(0, "submit", "--id", "joined", "--lane", "mine", "--", "job", b.Jobs, "joined").Says(harness.BesideWork)
 	harness.Equal(t, "the second job's card", b.Started("joined").Cards, "atlas/0")
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "warning: job "+string(b.Show("joined").ID)+" runs "+harness.BesideWork)
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "warning: job "+string(b.Show("joined").ID)+" runs "+harness.BesideWork)
 	b.End("joined", "elsewhere")
 	b.AwaitJob("joined", lease.Succeeded)
 	b.Dibs(0, "stop")

@@ -57,7 +57,7 @@ func TestSharerThatGoesOverIsFlaggedAndToldAndNotKilled(t *testing.T) {
 	harness.Equal(t, "the use and the room", fmt.Sprint(*card.Holders[0].MemoryUsedMiB, *card.MemoryRoomMiB, card.Holders[0].OverMemory), fmt.Sprint("6000 MiB ", 24564-8192-4003, " MiB false"))
 
 	uses(b, map[lease.Process]int{job.Process: 15000, stranger: 4000})
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "OVER, at 15000 of 8192 MiB", "warning: lane greedy")
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "OVER, at 15000 of 8192 MiB", "warning: lane greedy")
 	b.Dibs(harness.ExitNotNow, "run", "--gpu", "0", "--mem", "6G", "--no-wait", "--", "true")
 	b.Dibs(0, "run", "--gpu", "0", "--mem", "5G", "--no-wait", "--", "true")
 	wrapper.Says("this uses 15000 MiB of atlas/0, and declared 8192 MiB")

@@ -73,7 +73,7 @@ func TestDrainedCardLosesNoHolderAndKeepsNoOtherIdle(t *testing.T) {
 	b.Hold("unrelated", "--gpu", "0")
 	b.Dibs(harness.ExitNotNow, "drain", "--gpu", "1", "--reason", "new fan", "--wait", "0s").Says("atlas/1 is draining", "holder")
 	harness.Equal(t, "the state", b.Card(1).State, lease.CardHeld)
-	harness.Contains(t, b.Line(0, "status").Stdout(), "new fan")
+	harness.Contains(t, b.Line(0, "status").Prose(), "new fan")
 	b.Enqueue("four", "--gpus", "4", "--model", "a100").Says("new fan")
 	b.Gets("--gpus 3 --model a100", "2,3,4")
 

@@ -139,7 +139,7 @@ func TestBoxOfAnotherVersionIsLeftOutAndShownAsSuch(t *testing.T) {
 	before := atlas.Revision()
 
 	harness.Equal(t, "the box", atlas.Status().Boxes[1].State, protocol.BoxIncompatible)
-	harness.Contains(t, atlas.Dibs(0, "status").Stdout(), "borg speaks protocol 6")
+	harness.Contains(t, atlas.Dibs(0, "status").Prose(), "borg speaks protocol 6")
 	atlas.Dibs(harness.ExitProtocol, "run", "--box", "borg", "--", "true")
 	atlas.Dibs(harness.ExitProtocol, "submit", "--box", "borg", "--", "true")
 	harness.Equal(t, "the store's revision", atlas.Revision(), before)

@@ -138,7 +138,7 @@ func TestExternalEtcdCarriesALabUnderItsPrefix(t *testing.T) {
 	twin.Dibs(0, "lab", "rename", "twin")
 	borg.AwaitCard("twin/0", lease.CardFree)
 	borg.Dibs(0, "lab", "remove", "twin")
-	twin.Await("it stays out", func() bool { return strings.Contains(twin.Dibs(0, "status").Stdout(), "was removed") })
+	twin.Await("it stays out", func() bool { return strings.Contains(twin.Dibs(0, "status").Prose(), "was removed") })
 	atlas.End("next")
 	atlas.AwaitCard("atlas/0", lease.CardFree)
 	harness.Contains(t, atlas.Dibs(0, "lab", "leave").Stdout(), "take store.endpoints out")

@@ -189,7 +189,7 @@ func TestHolderForcedInSilenceComesBackAsAConflict(t *testing.T) {
 	borg.Serve()
 	atlas.Await("both are conflicts", func() bool { return len(atlas.Sees("atlas/0").Holders) == 2 && len(atlas.Sees("borg/0").Holders) == 1 })
 	harness.Equal(t, "the conflict", atlas.Sees("borg/0").Holders[0].Conflict, true)
-	harness.Contains(t, atlas.Dibs(0, "status").Stdout(), "in conflict: forced out, but still held by lane remote")
+	harness.Contains(t, atlas.Dibs(0, "status").Prose(), "in conflict: forced out, but still held by lane remote")
 	atlas.End("too-soon")
 	atlas.Await("only the conflict is left", func() bool { return len(atlas.Sees("atlas/0").Holders) == 1 })
 	for _, name := range []string{"behind-local", "also-behind", "behind-remote"} {

@@ -246,7 +246,7 @@ func TestRemovedBoxDoesNotCallItsIdleCardFree(t *testing.T) {
 	atlas.Dibs(0, "run", "--box", "borg", "--", "true")
 	borg.AwaitCard("borg/0", lease.CardFree)
 	atlas.Dibs(0, "lab", "remove", "borg")
-	borg.Await("it knows", func() bool { return strings.Contains(borg.Dibs(0, "status").Stdout(), "removed from its lab") })
+	borg.Await("it knows", func() bool { return strings.Contains(borg.Dibs(0, "status").Prose(), "removed from its lab") })
 	harness.Equal(t, "its card", borg.Card(0).ID+" "+string(borg.Card(0).State), "borg/0 undecidable")
 	borg.Dibs(0, "lab", "leave")
 	borg.AwaitCard("borg/0", lease.CardFree)

@@ -96,7 +96,7 @@ func TestRebuiltBoxKeepsItsCardsUntilEveryMemberHasSpoken(t *testing.T) {
 	atlas.Dibs(0, "lab", "backup", "lab.dibs")
 	borg.Dibs(harness.ExitUsage, "lab", "backup", "lab.dibs").Says("backup of another box, atlas")
 	atlas.Dibs(0, "lab", "remove", "sold")
-	sold.Await("it knows that it is out", func() bool { return strings.Contains(sold.Dibs(0, "status").Stdout(), "was removed") })
+	sold.Await("it knows that it is out", func() bool { return strings.Contains(sold.Dibs(0, "status").Prose(), "was removed") })
 	newer := atlas.Sibling("newer").Join(atlas, "--never-vote")
 	borg.Hold("later", "--gpu", "atlas/0")
 	borg.Crash()
@@ -199,7 +199,7 @@ func TestLabOfTwoIsRecoveredFromTheBoxWithNoVote(t *testing.T) {
 	borg.Dibs(harness.ExitNotNow, "run", "--no-wait", "--", "true").Says("lane missing", "atlas is silent")
 	borg.Dibs(0, "lab", "remove", "atlas", "--force", "--reason", "its disk died")
 	borg.Dibs(0, "run", "--no-wait", "--", "true")
-	atlas.Serve().Await("it knows that it is out", func() bool { return strings.Contains(atlas.Dibs(0, "status").Stdout(), "was removed") })
+	atlas.Serve().Await("it knows that it is out", func() bool { return strings.Contains(atlas.Dibs(0, "status").Prose(), "was removed") })
 }
 
 func TestVoterWhoseCopyIsLostGetsANewOne(t *testing.T) {

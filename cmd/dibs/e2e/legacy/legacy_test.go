@@ -202,7 +202,7 @@ func TestDismissedLineIsNeverReplaced(t *testing.T) {
 	b.ForceLine()
 	harness.Equal(t, "the file under a run", b.Dibs(0, "run", "--no-wait", "--", "cat", "gpu.lock").Stdout(), harness.OldLine)
 	harness.Equal(t, "the file after it", b.Read("gpu.lock"), harness.OldLine)
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "cannot see dibs's holds until")
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "cannot see dibs's holds until")
 }
 
 func TestNoCommandStartsIfItsLineCannotBeWritten(t *testing.T) {

@@ -62,7 +62,7 @@ func TestAnotherUsersCoordinatorIsNotSentAJob(t *testing.T) {
 	anas.Dibs(0, "drain")
 	anas.Submit("stranded")
 	anas.Dibs(0, "stop")
-	harness.Contains(t, b.Dibs(0, "status").Stdout(), "the coordinator of "+harness.Ana+" has unfinished jobs")
+	harness.Contains(t, b.Dibs(0, "status").Prose(), "the coordinator of "+harness.Ana+" has unfinished jobs")
 	anas.Dibs(harness.ExitFailed, "wait", "stranded").Says("has unfinished jobs")
 	anas.Dibs(harness.ExitCannotDecide, "submit", "--id", "stranded", "--", "true")
 }

@@ -364,7 +364,7 @@ func TestOnlyAnAdministratorChangesTheLab(t *testing.T) {
 	// Bob's coordinator is in no lab, and must not take borg's job for one of this box.
 	borg.Hold("remote", "--box", "atlas")
 	anas.Dibs(0, "stop")
-	harness.Contains(t, bobs.Serve().Dibs(0, "status").Stdout(), "serves the box alone", "as "+harness.Ana)
+	harness.Contains(t, bobs.Serve().Dibs(0, "status").Prose(), "serves the box alone", "as "+harness.Ana)
 	bobs.Dibs(harness.ExitNotNow, "run", "--no-wait", "--", "true").Says("lane remote", "undecidable")
 	bobs.Dibs(0, "stop")
 	// A reboot takes the shared journal, and bob cannot read ana's.

@@ -83,10 +83,9 @@ func TestBusyLabFitsOneScreen(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			page := Status(status, View{}, noon, Style{})
-			t.Log("\n" + page)
 			wantWidth(t, page, 100)
 			if lines := strings.Count(page, "\n"); lines > 40 {
-				t.Errorf("it has %d lines", lines)
+				t.Errorf("it has %d lines:\n%s", lines, page)
 			}
 			left := fmt.Sprintf("and %d more requests", 500-strings.Count(page, "all 4 cards held"))
 			wantParts(t, page, left, "within 1h00m", "and 5 more bookings")
@@ -106,7 +105,7 @@ func TestWhatNeedsAPersonIsInEveryView(t *testing.T) {
 	for _, view := range []View{{}, {User: "nobody"}, {Lane: "claude-code-41200"}} {
 		page := Status(status, view, noon, Style{})
 		wantWidth(t, page, 100)
-		wantParts(t, page, "claude-code-41515", "undecidable\n", command, "it fell off the bus")
+		wantParts(t, page, "41515", "undecidable\n", command, "it fell off the bus")
 	}
 	wantParts(t, Status(status, View{}, noon, Style{}), "with 3 more", "and 47 more holders")
 }

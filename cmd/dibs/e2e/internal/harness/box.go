@@ -214,6 +214,9 @@ func (b *Box) Dibs(code int, args ...string) *Process {
 // Stdout is what the command has printed so far.
 func (p *Process) Stdout() string { return p.Box.Read(p.out) }
 
+// Prose is Stdout on one line, for a test that must not depend on where a page is wrapped.
+func (p *Process) Prose() string { return strings.Join(strings.Fields(p.Stdout()), " ") }
+
 // Stderr is what the command has said so far.
 func (p *Process) Stderr() string { return p.Box.Read(p.err) }
 
