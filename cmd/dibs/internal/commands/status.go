@@ -50,7 +50,7 @@ func (a *app) statusCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.BoolVar(&mine, "mine", false, "show only your own holds, requests and bookings")
 	flags.StringVar(&view.Lane, "lane", "", "show only those of the lane with this `NAME`")
-	flags.BoolVarP(&view.Verbose, "verbose", "v", false, "show every holder, request and column, and why each request waits in full")
+	flags.BoolVar(&view.Verbose, "verbose", false, "show every holder, request and column, and why each request waits in full")
 	flags.BoolVar(&watch, "watch", false, "show it again on each change, and about once a second; with --json, one line each time")
 	flags.BoolVar(&groups, "groups", false, "show which cards are well connected, and each box's cores and RAM")
 	return command
