@@ -22,6 +22,7 @@ import (
 	"github.com/dibs-gpu/dibs/coordinator/client"
 	"github.com/dibs-gpu/dibs/coordinator/protocol"
 	"github.com/dibs-gpu/dibs/lease"
+	"github.com/dibs-gpu/dibs/lease/store"
 )
 
 // These tests need a Chromium on the PATH.
@@ -73,6 +74,32 @@ func (p tab) shows(selector string, parts ...string) {
 		text := p.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.textContent).join()", selector))
 		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 	})
+}
+
+// has waits until so many elements match.
+func (p tab) has(selector string, count int) {
+	p.T.Helper()
+	p.Await(fmt.Sprint("there are ", count, " of ", selector), func() bool { return p.count(selector) == fmt.Sprint(count) })
+}
+
+// isLegible paints the backgrounds under each text, and wants a contrast of 4.5 to 1.
+func (p tab) isLegible() {
+	p.T.Helper()
+	harness.Equal(p.T, "the texts that are too faint", p.eval(`[...document.querySelectorAll("#top *, #parts *")].filter(element => {
+		if (![...element.childNodes].some(node => node.data?.trim())) return false;
+		const canvas = new OffscreenCanvas(1, 1).getContext("2d"), styles = [];
+		for (let e = element; e; e = e.parentElement) styles.unshift(getComputedStyle(e));
+		const paint = (colour) => {
+			canvas.fillStyle = colour;
+			canvas.fillRect(0, 0, 1, 1);
+			const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map(c => ((c / 255 + .055) / 1.055) ** 2.4);
+			return .2126 * r + .7152 * g + .0722 * b + .05;
+		};
+		const back = styles.map(style => paint(style.backgroundColor)).at(-1);
+		canvas.globalAlpha = styles.reduce((alpha, style) => alpha * style.opacity, 1);
+		const ink = paint(styles.at(-1).color);
+		return Math.max(ink / back, back / ink) < 4.5;
+	}).map(element => element.outerHTML)`), "")
 }
 
 func (p tab) prefer(scheme string) {
@@ -159,7 +186,7 @@ func TestBrowserShowsTheLabLiveInLightAndDarkAndOnAPhone(t *testing.T) {
 	page.shows(".card.doubtful", "borg/0", "harness", "names no process", "--force", "13.9 of 24")
 	page.shows(".card.busy", "jupyter")
 	page.shows(".alerts", "undecidable", "borg/0", "more memory than it declared")
-	page.shows("#queue", "sweep", "within 6h", "is held by lane pretrain")
+	page.shows("#queue", "sweep", "within 6h", "held")
 	page.shows("#jobs", "running", "data", "failed", "parity", "exited with code 1")
 	page.shows("#tracks", "borg/3", "harness")
 	harness.Equal(t, "that a job's arguments show", strings.Contains(page.eval("document.getElementById('jobs').textContent"), atlas.Jobs), false)
@@ -168,6 +195,7 @@ func TestBrowserShowsTheLabLiveInLightAndDarkAndOnAPhone(t *testing.T) {
 	background := "getComputedStyle(document.body).backgroundColor"
 	light := page.eval(background)
 	page.picture("light", 1360, 3000)
+	page.isLegible()
 	page.picture("phone", 375, 5000)
 	page.prefer("dark")
 	harness.Equal(t, "that dark is the same as light", page.eval(background) == light, false)
@@ -175,12 +203,13 @@ func TestBrowserShowsTheLabLiveInLightAndDarkAndOnAPhone(t *testing.T) {
 	page.do(chromedp.EmulateViewport(1360, 3000), chromedp.Click(`button[value="week"]`))
 	page.Await("it shows the week", func() bool { return page.count("#tracks rect") != day })
 	page.picture("dark", 1360, 3000)
+	page.isLegible()
 
 	page.do(chromedp.SendKeys("#filter", "UNDECIDABLE"))
-	harness.Equal(t, "the cards that pass the filter", page.count(".card:not([hidden])"), "1")
+	page.has(".card", 1)
 	borg.Crash()
 	page.shows(".alerts", "The box is silent")
-	harness.Equal(t, "the cards that pass it now", page.count(".card.doubtful:not([hidden])"), "4")
+	page.has(".card.doubtful", 4)
 }
 
 func TestBrowserShowsUtilisationAndIdleness(t *testing.T) {
@@ -227,7 +256,7 @@ func TestBrowserShowsBookingsInTheViewersZone(t *testing.T) {
 	page.picture("bookings-phone", 375, 3000)
 
 	b.Dibs(0, "release", distant)
-	page.Await("the booking that was called off is gone", func() bool { return page.count("#bookings .item, .booked") == "6" })
+	page.Await("the booking that was called off is gone", func() bool { return page.count("#bookings tbody tr, .booked") == "6" })
 	page.do(chromedp.Navigate(address + "metrics"))
 	page.shows("body", `dibs_bookings{state="late"} 1`, `dibs_bookings{state="active"} 1`, `dibs_bookings{state="upcoming"} 1`)
 }
@@ -315,33 +344,48 @@ func TestBrowserHasAllOf512Cards(t *testing.T) {
 	harness.Equal(t, "the cards", page.count(".card"), "512")
 	page.picture("large", 1360, 1200)
 	page.do(chromedp.SendKeys("#filter", "borg lane39"))
-	harness.Equal(t, "the cards that pass the filter", page.count(".card:not([hidden])"), "6")
+	page.has(".card", 6)
 }
 
-// BenchmarkPage times a change at 512 cards, from the call that makes it until the page has it, and a keystroke in the filter until the next frame.
+// BenchmarkPage has 512 cards, 10,000 queued jobs and 100,000 finished ones.
+// It times a change, from the call that makes it until the page has it, and links, until the page has what they are for.
 func BenchmarkPage(b *testing.B) {
 	page, own := largeLab(b)
-	var changes, keystrokes []time.Duration
+	etcd := page.Etcd(page.Credentials())
+	harness.Must(b, store.Import(b.Context(), etcd, func(yield func(store.Record, error) bool) {
+		for n := range 100_000 {
+			r := lease.Request{ID: protocol.NewHoldID(), Kind: lease.JobKind, User: lease.User{Name: "ana"}, Lane: fmt.Sprint("done", n), Program: "python", Since: time.Now()}
+			job := lease.Job{Hold: lease.Hold{Request: r}, Spec: lease.JobSpec{Version: protocol.Version, Command: []string{"python", "train.py"}, Dir: "/"}}
+			job.Fingerprint = protocol.Fingerprint(job)
+			if !yield(store.JobRecord(job.Finish(lease.Succeeded, "it exited with code 0", time.Now())), nil) {
+				return
+			}
+		}
+	}))
+	for n := range 10_000 - 1 {
+		_, err := own.Submit(b.Context(), protocol.Submit{Command: []string{"true"}, Dir: "/", Want: protocol.Want{Cards: []string{"atlas/1"}, Lane: fmt.Sprint("queued", n/10)}})
+		harness.Must(b, err)
+	}
+	address, times := page.eval("location.href"), map[string][]time.Duration{}
+	visit := func(name, query, selector, text string) {
+		began := time.Now()
+		page.do(chromedp.Navigate(address + query))
+		page.shows(selector, text)
+		times[name] = append(times[name], time.Since(began))
+	}
 	for n := 0; b.Loop(); n++ {
+		visit("last-queued", "?q=queued999", "#queue", "queued999")
+		visit("first-finished", "?q=done0", "#finished", "done0")
+		visit("load", "", "#finished", "done99999")
 		time.Sleep(rand.N(time.Second)) // so that changes do not fall in step with frames
 		lane, began := fmt.Sprint("changed", n, "."), time.Now()
 		hold, err := own.Hold(b.Context(), protocol.Want{Lane: lane})
 		harness.Must(b, err)
 		page.shows(`[id="card-atlas/0"]`, lane)
-		changes = append(changes, time.Since(began))
+		times["change"] = append(times["change"], time.Since(began))
 		harness.Must(b, hold.Release(b.Context()))
-
-		began = time.Now()
-		_, err = chromedp.Run(page.ctx, chromedp.Evaluate[bool](fmt.Sprintf(`new Promise(done => {
-			const input = document.getElementById("filter");
-			input.value = %q;
-			input.dispatchEvent(new Event("input"));
-			requestAnimationFrame(() => setTimeout(() => done(true)));
-		})`, []string{"lane1", ""}[n%2]), chromedp.EvalAwaitPromise))
-		harness.Must(b, err)
-		keystrokes = append(keystrokes, time.Since(began))
 	}
-	for name, times := range map[string][]time.Duration{"change": changes, "keystroke": keystrokes} {
+	for name, times := range times {
 		slices.Sort(times)
 		b.ReportMetric(float64(times[len(times)/2].Milliseconds()), name+"-median-ms")
 		b.ReportMetric(float64(times[len(times)-1].Milliseconds()), name+"-max-ms")

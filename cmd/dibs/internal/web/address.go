@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"maps"
 	"net/url"
 	"strconv"
 	"strings"
@@ -33,6 +34,7 @@ func (s search) finds(subject protocol.Subject) bool {
 }
 
 func parseAddress(query url.Values) (address, error) {
+	query.Del("token") // links are made from the query
 	a := address{job: strings.TrimSpace(query.Get("job")), query: query}
 	a.search = search{user: query.Get("user"), lane: query.Get("lane"), words: protocol.ParseWords(query.Get("q"))}
 	periods := map[string]time.Duration{"hour": time.Hour, "day": day, "week": 7 * day}
@@ -62,3 +64,25 @@ func (a address) page(of list) int {
 }
 
 func (a address) skipped(of list) int { return (a.page(of) - 1) * rowsOnAPage }
+
+// pager has the links to a list's other pages, which are empty where there is none.
+type pager struct {
+	Page           int
+	Previous, Next string
+}
+
+func (a address) pager(of list, more bool) pager {
+	link := func(page int) string {
+		query := maps.Clone(a.query)
+		query.Set(string(of), strconv.Itoa(page))
+		return "?" + query.Encode() + "#" + string(of)
+	}
+	p := pager{Page: a.page(of)}
+	if p.Page > 1 {
+		p.Previous = link(p.Page - 1)
+	}
+	if more {
+		p.Next = link(p.Page + 1)
+	}
+	return p
+}

@@ -15,20 +15,24 @@ type bookingsView struct{ Rows []bookingView }
 func (bookingsView) template() string { return "bookings" }
 
 type bookingView struct {
-	ID               lease.HoldID
-	State            protocol.BookingState
-	Lane, User, Note string
-	Hue              uint32
-	Cards            string
+	ID    lease.HoldID
+	State protocol.BookingState
+	owner
+	Note  string
+	Cards string
 	// From and Until are in RFC 3339, because only the browser knows its viewer's zone.
 	From, Until string
 	InTheWay    []string
 }
 
-func viewBookings(bookings []protocol.Booking) (v bookingsView) {
+func viewBookings(bookings []protocol.Booking, s search) (v bookingsView) {
 	for _, b := range soonestFirst(bookings) {
+		texts := append([]string{string(b.ID), b.Note}, b.Cards...)
+		if !s.finds(protocol.Subject{User: b.User, Lane: b.Lane, States: []string{string(b.State)}, Texts: texts}) {
+			continue
+		}
 		v.Rows = append(v.Rows, bookingView{
-			ID: b.ID, State: b.State, Lane: b.Lane, User: b.User, Note: b.Note, Hue: hue(b.User, b.Lane), Cards: strings.Join(b.Cards, ", "),
+			ID: b.ID, State: b.State, owner: owner{User: b.User, Lane: b.Lane}, Note: b.Note, Cards: strings.Join(b.Cards, ", "),
 			From: b.From.UTC().Format(time.RFC3339), Until: b.Until.UTC().Format(time.RFC3339), InTheWay: b.InTheWay,
 		})
 	}

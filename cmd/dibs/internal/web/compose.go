@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"html/template"
-	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,10 +17,10 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{"text": render.Text}).ParseFS(files, "*.html"))
 })
 
-// part is a section of the page, with the view that it was rendered from.
+// part is a section of the page.
 type part struct {
-	id, html string
-	view     view
+	id   string
+	view view
 }
 
 // view is the data of one template. It has no exact times, so most of a large lab is the same from one frame to the next.
@@ -34,28 +32,51 @@ func markup(v view) (string, error) {
 	return html.String(), err
 }
 
-// compose renders only the parts that differ from those of the last edition.
-func compose(status protocol.Status, jobs []protocol.Job, now time.Time, last edition) (e edition, err error) {
-	e.parts = []part{{id: "summary", view: summarize(status)}}
+func (out *stream) compose(lab snapshot) []part {
+	// The times of a state that is not live stand still.
+	at, now := out.at, lab.received
+	switch {
+	case out.mistake != nil:
+		return []part{{"message", messageView{"This address cannot be shown: " + out.mistake.Error() + "."}}}
+	case lab.status == nil:
+		return []part{{"message", messageView{"Nothing is known of the lab yet."}}}
+	case at.job != "":
+		return []part{{"job", viewJob(out.jobs, at, lab.live(), now)}}
+	}
+
+	status := *lab.status
+	if whole, _ := out.whole.current(); out.deep && whole.status != nil && lab.received.Sub(whole.received) < time.Minute {
+		status.Queue = wholeQueue(&status, whole.status)
+	}
+	queue := viewQueue(&status, at, now)
+	scope := scopeView{User: at.user, Lane: at.lane, Words: strings.Join(at.words, " "), Queued: queue.Found}
+	var boxes []part
 	for _, box := range status.Boxes {
-		e.parts = append(e.parts, part{id: "box-" + box.Name, view: viewBox(box, status.Cards, now)})
-	}
-	e.parts = append(e.parts, part{id: "queue", view: viewQueue(status, now)})
-	if len(status.Bookings) > 0 {
-		e.parts = append(e.parts, part{id: "bookings", view: viewBookings(status.Bookings)})
-	}
-	e.parts = append(e.parts, part{id: "jobs", view: viewJobs(jobs, now)})
-	for i := range e.parts {
-		p := &e.parts[i]
-		if j := slices.IndexFunc(last.parts, func(old part) bool { return old.id == p.id }); j >= 0 && reflect.DeepEqual(last.parts[j].view, p.view) {
-			p.html = last.parts[j].html
-		} else if p.html, err = markup(p.view); err != nil {
-			return last, err
+		if v := viewBox(box, status.Cards, at.search, now); at.isZero() || len(v.Cards) > 0 {
+			boxes = append(boxes, part{"box-" + box.Name, v})
+			scope.Cards += len(v.Cards)
 		}
 	}
+
+	parts := []part{{"summary", summarize(status)}}
+	if !at.isZero() {
+		parts = append(parts, part{"scope", scope})
+	}
+	parts = append(append(parts, boxes...), part{"queue", queue})
+	if v := viewBookings(status.Bookings, at.search); len(v.Rows) > 0 {
+		parts = append(parts, part{"bookings", v})
+	}
+	return append(parts, part{"jobs", viewJobs(out.jobs, at, lab.live(), now)})
+}
+
+// digestOf covers who has or has booked which card.
+func digestOf(status *protocol.Status) string {
+	if status == nil {
+		return "unknown"
+	}
 	digest := fnv.New64a()
+	fmt.Fprint(digest, status.Stale == nil)
 	for _, card := range status.Cards {
-		e.cards = append(e.cards, card)
 		fmt.Fprint(digest, card.ID)
 		for _, h := range card.Holders {
 			fmt.Fprint(digest, h.Hold)
@@ -64,8 +85,5 @@ func compose(status protocol.Status, jobs []protocol.Job, now time.Time, last ed
 	for _, b := range status.Bookings {
 		fmt.Fprint(digest, b.ID, b.State, b.Until.Unix())
 	}
-	if e.holds = fmt.Sprint(digest.Sum64()); status.Stale != nil {
-		e.problem = status.Stale.Reason
-	}
-	return e, nil
+	return fmt.Sprint(digest.Sum64())
 }

@@ -71,13 +71,17 @@ func (g guard) protect(next http.Handler) http.Handler {
 		header.Set("Cache-Control", "no-store")
 		cookie, noCookie := r.Cookie(cookieName)
 		bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-		switch inURL := g.token != "" && g.accepts(r.URL.Query().Get("token")); {
+		query := r.URL.Query()
+		// A + that was typed arrives as a space, which no token has.
+		typed := strings.ReplaceAll(query.Get("token"), " ", "+")
+		switch inURL := g.token != "" && g.accepts(typed); {
 		case !g.knows(r.Host):
 			http.Error(w, "dibs web does not answer to that name. To allow it, start it with --allow-host NAME.", http.StatusForbidden)
 		case inURL && r.URL.Path == "/":
 			http.SetCookie(w, &http.Cookie{Name: cookieName, Value: g.token, Path: "/", MaxAge: 30 * 24 * 3600, HttpOnly: true, SameSite: http.SameSiteLaxMode})
 			// Relative, so that it works under a proxy's path too. It takes the token out of the address bar.
-			header.Set("Location", "./")
+			query.Del("token")
+			header.Set("Location", strings.TrimSuffix("./?"+query.Encode(), "?"))
 			w.WriteHeader(http.StatusSeeOther)
 		case g.token == "", inURL, g.accepts(bearer), noCookie == nil && g.accepts(cookie.Value):
 			next.ServeHTTP(w, r)

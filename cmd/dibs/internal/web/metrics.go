@@ -60,7 +60,7 @@ func (g gauges) ofCards(cards []protocol.Card) {
 	state := g.add("card_state", "1 for the state that the card is in.", "box", "card", "state")
 	holders := g.add("card_holders", "The card's holders, by the verdict on them.", "box", "card", "verdict")
 	conflicts := g.add("card_conflicts", "The card's holders that are in conflict with another.", "box", "card")
-	over := g.add("card_over_memory", "The card's holders that use more memory than they declared.", "box", "card")
+	over := g.add("card_over_memory", "The card's holders that use more memory than they declared. Sharers that cannot be told apart count as one.", "box", "card")
 	preemptible := g.add("card_preemptible", "The card's holders that are preemptible.", "box", "card")
 	idle := g.add("card_held_idle", "Whether the card is held and has no process on it.", "box", "card")
 	total := g.add("card_memory_total_bytes", "The card's memory, where it is known.", "box", "card")
@@ -75,6 +75,7 @@ func (g gauges) ofCards(cards []protocol.Card) {
 		}
 		inConflict, excessive := conflicts.WithLabelValues(c.Box, c.ID), over.WithLabelValues(c.Box, c.ID)
 		yielding := preemptible.WithLabelValues(c.Box, c.ID)
+		excessive.Add(truth(c.OverMemory))
 		for _, h := range c.Holders {
 			holders.WithLabelValues(c.Box, c.ID, h.Verdict.String()).Inc()
 			inConflict.Add(truth(h.Conflict))

@@ -1,6 +1,6 @@
 // Package web serves a read-only page of the lab, and its metrics. It is a client of the coordinator like any other.
 //
-// The page is rendered here, in parts, and each browser is sent the parts that have changed.
+// The page is searched and rendered here, in parts, and each browser is sent the parts that have changed.
 package web
 
 import (
@@ -35,7 +35,8 @@ type Server struct {
 	client   *client.Client
 	listener net.Listener
 	guard    guard
-	feed     *feed
+	// front has the first requests of each box, and keeps up with any queue. whole has them all, and lags behind a long one.
+	front, whole *feed
 	// reading makes those who read the history take turns.
 	reading sync.Mutex
 }
@@ -51,7 +52,9 @@ func Listen(options Options) (*Server, error) {
 		return nil, protocol.Errorf(protocol.Failed, "%w", err).With("choose another address:  dibs web --listen 127.0.0.1:0")
 	}
 	address, _ := listener.Addr().(*net.TCPAddr)
-	return &Server{client: options.Client, listener: listener, guard: newGuard(host, address, options), feed: newFeed(options.Client)}, nil
+	s := &Server{client: options.Client, listener: listener, guard: newGuard(host, address, options)}
+	s.front, s.whole = newFeed(s.client, protocol.Watch{Queue: rowsOnAPage}), newFeed(s.client, protocol.Watch{})
+	return s, nil
 }
 
 // URL opens the page, and has the token if one is needed.
@@ -65,7 +68,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /", http.FileServerFS(assets))
-	routes.HandleFunc("GET /events", s.feed.serve)
+	routes.HandleFunc("GET /events", s.serveEvents)
 	routes.HandleFunc("GET /timeline", s.serveTimeline)
 	routes.HandleFunc("GET /metrics", s.serveMetrics)
 	server := &http.Server{

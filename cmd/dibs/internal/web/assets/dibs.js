@@ -33,23 +33,25 @@ function morph(old, fresh) {
   olds.slice(freshes.length).forEach((child) => child.remove());
 }
 
-function filter(root) {
-  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
-  for (const item of root.querySelectorAll(".item")) {
-    const text = words.length ? item.textContent.toLowerCase() : "";
-    item.hidden = !words.every((word) => text.includes(word));
-  }
-}
+// knownAt is when the lab was as the page shows it, by performance.now, or null if that is unknown.
+let knownAt = null;
 
 // A page that is not live must not look it: a card that it shows as free may not be.
 function complain(problem) {
-  const text = problem && `Not live. This is the last known state: ${problem}`;
-  if (byId("problem").textContent !== text) byId("problem").textContent = text;
+  const text = problem && `Not live: ${problem}.`;
+  if (byId("complaint").textContent !== text) byId("complaint").textContent = text;
   byId("problem").hidden = !problem;
   document.body.classList.toggle("stale", Boolean(problem));
+  showAge();
 }
 
-function show({ parts, problem, holds }) {
+function showAge() {
+  const seconds = Math.round((performance.now() - knownAt) / 1000);
+  const [size, unit] = [[3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  byId("age").textContent = knownAt === null ? "" : `This is the last known state, from ${Math.floor(seconds / size)} ${unit} ago.`;
+}
+
+function show({ parts, problem, age, holds }) {
   const page = byId("parts");
   const ids = new Set(parts.map((part) => part.id));
   [...page.children].filter((section) => !ids.has(section.id)).forEach((section) => section.remove());
@@ -57,13 +59,13 @@ function show({ parts, problem, holds }) {
     const section = byId(id) ?? parse(html);
     if (section.isConnected && html) morph(section, parse(html));
     if (page.children[i] !== section) page.insertBefore(section, page.children[i] ?? null);
-    if (html) filter(section);
   });
+  knownAt = age === null ? null : performance.now() - 1000 * age;
   complain(problem);
   const alerts = document.querySelectorAll(".alerts .word").length;
   document.title = alerts ? `(${alerts}) dibs` : "dibs";
   timeline.wanted = holds;
-  timeline.refresh();
+  if (!byId("timeline").hidden) timeline.refresh();
 }
 
 // The server speaks at least once a second, so silence is a fault too.
@@ -83,9 +85,9 @@ function listen() {
   events?.close();
   clearTimeout(watchdog);
   if (document.hidden) return complain("the page was in the background");
-  events = new EventSource("events");
+  events = new EventSource(`events${location.search}`);
   events.onmessage = (event) => {
-    expect("dibs web, or the coordinator, has stopped answering");
+    expect("dibs web has stopped answering");
     show(JSON.parse(event.data));
   };
   events.onerror = () => complain("dibs web cannot be reached, or has a new token");
@@ -93,11 +95,4 @@ function listen() {
 }
 
 document.addEventListener("visibilitychange", listen);
-byId("filter").addEventListener("input", () => filter(document));
-for (const button of document.querySelectorAll(".periods button")) {
-  button.addEventListener("click", () => {
-    for (const other of button.parentElement.children) other.setAttribute("aria-pressed", other === button);
-    Object.assign(timeline, { period: button.value, restsUntil: 0 }).refresh();
-  });
-}
-listen();
+setInterval(() => byId("problem").hidden || showAge(), 1000);
