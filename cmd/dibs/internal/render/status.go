@@ -12,7 +12,8 @@ import (
 )
 
 // LongestQueue is how many requests of each box are enough for a short Status, which only counts any others.
-const LongestQueue = 1000
+// More would give true counts for larger sweeps, but the coordinator plans that far for every frame of a watch.
+const LongestQueue = 500
 
 // The room of a short status. It grows for more cards, and for whatever needs a person.
 const (
