@@ -284,7 +284,7 @@ func TestBrowserKeepsUsersTextAsText(t *testing.T) {
 	b.Dibs(0, "submit", "--lane", hostile, "--note", long, "--", "sh", "-c", `dibs report-check --name "$0" --status pass --detail "$1"; job "$2" first`, hostile, long, b.Jobs)
 	b.Started("first")
 	b.Enqueue("second", "--lane", `"><svg onload=alert(1)>`, "--note", "\n\ndata: {}\n\n")
-	b.Reserve("--lane", hostile, "--note", long[:200], "--at", time.Now().Add(time.Hour).Format(time.RFC3339), "--for", "4h")
+	b.Reserve("--lane", hostile+"2", "--note", long[:200], "--at", time.Now().Add(time.Hour).Format(time.RFC3339), "--for", "4h")
 	_, address := web(b)
 	page := browse(b, address)
 	const shown = `=1+1;@x<img src=x onerror=alert(1)>\x1b[31m\u202e`

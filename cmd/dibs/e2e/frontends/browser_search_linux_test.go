@@ -66,7 +66,7 @@ func TestBrowserFindsEveryFailedJobAndNoCommand(t *testing.T) {
 		last = b.SubmitLine(fmt.Sprintf(": hunter2; [ %d -ge 5 ] || exit 3", n), "--note", "the free tier failed")
 	}
 	b.Line(0, "wait "+last)
-	lost := strings.TrimSpace(b.Line(0, "submit --id hunter2 -- ./hunter2/train.sh").Stdout())
+	lost := strings.TrimSpace(b.Line(0, "submit --id hunter2 --after "+last+" -- ./hunter2/train.sh").Stdout())
 	b.Line(127, "wait "+lost)
 	_, address := web(b)
 	page := browse(b, address)
@@ -180,6 +180,8 @@ func TestBrowserLaysOutLongNamesAndRightToLeftNotes(t *testing.T) {
 	second := base.Sibling("borg").Join(first)
 	for _, b := range []*harness.Box{first, second} {
 		b.Reserve("--for", "1h", "--lane", "desk", "--note", "ניסוי 12 (ארוך)!")
+	}
+	for _, b := range []*harness.Box{first, second} {
 		b.SubmitLine("true", "--anywhere", "--lane", b.Name())
 	}
 	first.SubmitLine("true")
