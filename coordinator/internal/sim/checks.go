@@ -105,6 +105,8 @@ func (w *world) checkJob(job *submitted, record *lease.Job) {
 		w.violated("job %s was accepted, and has no last record", id)
 	case started && !record.Ran() && record.State != lease.Lost:
 		w.violated("job %s ran, and is on record as one that did not: %s", id, record.Reason)
+	// A box that did not answer at the submit may be the only one left, and too small.
+	case !started && record.State == lease.Failed && strings.HasPrefix(record.Reason, "the job needs "):
 	case !started && (record.State != lease.Cancelled || !job.mayNotRun):
 		w.violated("job %s never ran, and is %s: %s", id, string(record.State), record.Reason)
 	}

@@ -22,7 +22,7 @@ var (
 	stride       = flag.Uint64("stride", 1, "the step from one seed to the next")
 	schedules    = flag.Uint64("schedules", 600, "how many seeds to play")
 	mostFailures = flag.Uint64("failures", 10, "stop after so many")
-	trace        = flag.Bool("trace", false, "print every step, and the boxes' logs")
+	trace        = flag.Bool("steps", false, "print every step, and the boxes' logs")
 )
 
 func play(t *testing.T, seed uint64, log io.Writer) (outcome sim.Outcome) {
@@ -49,7 +49,7 @@ func TestSchedules(t *testing.T) {
 					outcome := play(t, seed, log)
 					if len(outcome.Violations) > 0 {
 						failures.Add(1)
-						t.Errorf("%s; to see it:  -run TestSchedules -seed %d -schedules 1 -trace", outcome.Violations[0], seed)
+						t.Errorf("%s; to see it:  -run TestSchedules -seed %d -schedules 1 -steps", outcome.Violations[0], seed)
 					}
 					mu.Lock()
 					for event, count := range outcome.Counts {
