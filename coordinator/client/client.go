@@ -144,13 +144,17 @@ var errSilent = errors.New("it has stopped answering")
 
 // Usage sums up GPU time and waits.
 func (c *Client) Usage(ctx context.Context, query protocol.UsageQuery) (usage protocol.Usage, err error) {
-	err = c.call(ctx, protocol.RouteUsage, &query, &usage)
+	if err = c.connectFor(ctx, protocol.Periods, !query.Until.IsZero()); err == nil {
+		err = c.call(ctx, protocol.RouteUsage, &query, &usage)
+	}
 	return usage, err
 }
 
 // Timeline says who has had which card.
 func (c *Client) Timeline(ctx context.Context, query protocol.TimelineQuery) (timeline protocol.Timeline, err error) {
-	err = c.call(ctx, protocol.RouteTimeline, &query, &timeline)
+	if err = c.connectFor(ctx, protocol.Periods, !query.Until.IsZero()); err == nil {
+		err = c.call(ctx, protocol.RouteTimeline, &query, &timeline)
+	}
 	return timeline, err
 }
 

@@ -34,11 +34,13 @@ const (
 	Holdings Feature = "holdings"
 	// Search has RouteJobAttempts, and the fields that JobsQuery.Searches looks at.
 	Search Feature = "search"
+	// Periods takes UsageQuery.Until, and has RouteChart.
+	Periods Feature = "periods"
 )
 
 // Supported are the features of this build.
 func Supported() Features {
-	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings, Time, Search})
+	return featuresOf([]Feature{InnerRuns, WorkByHand, JobAttributes, ShortStatus, Sweeps, Demands, CardDrains, Lanes, Holdings, Time, Search, Periods})
 }
 
 // Features is a set of features, which in JSON is a list. It is kept as words with spaces between them, so that the reports that have one stay comparable.

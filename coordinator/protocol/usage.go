@@ -4,10 +4,12 @@ import (
 	"time"
 )
 
-// UsageQuery asks for the Usage from a time until now.
+// UsageQuery asks for the Usage of a period. Holds are cut at both of its ends.
 type UsageQuery struct {
 	Envelope
 	Since time.Time `json:"since"`
+	// Until needs the feature Periods. Zero, or a time to come, means now.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // Usage sums up the lab's holds, also those that have not ended. Each list has its heaviest row first, except that of the cards.
@@ -46,7 +48,7 @@ type UsageRow struct {
 // MostSteps is the finest that a Timeline can be.
 const MostSteps = 2000
 
-// TimelineQuery asks who had which card from a time until now. Holds that are shorter than one of Steps equal parts are merged.
+// TimelineQuery asks who had which card in a period. Holds that are shorter than one of Steps equal parts are merged.
 type TimelineQuery struct {
 	UsageQuery
 	Steps int `json:"steps"`

@@ -50,46 +50,93 @@ func (r *Reporter) History(ctx context.Context, _ peer.Peer, q *protocol.History
 	return history, nil
 }
 
-// tenures lists the holds that have lasted past a time. The history is read without the lock, and after the state, so none is missed.
-func (r *Reporter) tenures(ctx context.Context, since time.Time) (tenures []lease.Tenure, until time.Time, err error) {
-	if since.IsZero() || since.After(time.Now()) {
-		return nil, until, protocol.Errorf(protocol.InvalidRequest, "the period must begin in the past")
+// past is what the lab knows of a period.
+type past struct {
+	store        *store.Store
+	since, until time.Time
+	// tenures may go on beyond the period. Those that have not ended are taken to end now.
+	tenures []lease.Tenure
+}
+
+// historyReader is a method of the store that lists the holds which ended at or after a time.
+type historyReader func(*store.Store, context.Context, time.Time) ([]lease.Tenure, error)
+
+// lookBack reads the history without the lock, and after the state, so no hold is missed.
+func (r *Reporter) lookBack(ctx context.Context, q protocol.UsageQuery, read historyReader) (p past, err error) {
+	switch {
+	case q.Since.IsZero() || q.Since.After(time.Now()):
+		return p, protocol.Errorf(protocol.InvalidRequest, "the period must begin in the past")
+	case !q.Until.IsZero() && !q.Until.After(q.Since):
+		return p, protocol.Errorf(protocol.InvalidRequest, "the period must end after it begins")
 	}
-	var s *store.Store
+	var now time.Time
 	var live []lease.Tenure
 	err = r.box.Observe(ctx, func(v *state.View) error {
-		s, until = v.Store(), time.Now().UTC()
-		live = r.engine.Tenures(v, until)
-		lines := r.engine.Locks.Lines(v)
-		for box, sight := range v.Sights {
-			if box != v.Self {
-				lines = append(lines, sight.Legacy...)
-			}
+		p.store, now = v.Store(), time.Now().UTC()
+		live = r.liveTenures(v, now)
+		return nil
+	})
+	if err != nil {
+		return p, err
+	}
+	p.since, p.until = q.Since.UTC(), now
+	if !q.Until.IsZero() && q.Until.Before(now) {
+		p.until = q.Until.UTC()
+	}
+	ended, err := read(p.store, ctx, q.Since)
+	// One that has ended between the two reads is in both.
+	granted := make(map[lease.HoldID]time.Time, len(live))
+	for _, t := range live {
+		granted[t.Hold] = t.Granted
+	}
+	ended = slices.DeleteFunc(ended, func(t lease.Tenure) bool {
+		at, isLive := granted[t.Hold]
+		return isLive && at.Equal(t.Granted) && now.Sub(t.Ended) < time.Hour
+	})
+	p.tenures = slices.Concat(ended, live)
+	return p, err
+}
+
+func (r *Reporter) liveTenures(v *state.View, now time.Time) []lease.Tenure {
+	live := r.engine.Tenures(v, now)
+	lines := r.engine.Locks.Lines(v)
+	for box, sight := range v.Sights {
+		if box != v.Self {
+			lines = append(lines, sight.Legacy...)
 		}
-		for _, line := range lines {
-			live = append(live, line.Tenure(until))
+	}
+	for _, line := range lines {
+		live = append(live, line.Tenure(now))
+	}
+	return live
+}
+
+// shortfall says why a period may lack some holds, or is empty.
+func (r *Reporter) shortfall(p past) string {
+	if keep := r.box.Config.KeepHistory; keep > 0 && len(p.tenures) >= keep {
+		return fmt.Sprintf("the history keeps %d holds (history.keep), so earlier ones of this period may be missing", keep)
+	}
+	return ""
+}
+
+func (r *Reporter) bookings(ctx context.Context) (bookings []protocol.Booking, err error) {
+	err = r.box.Read(ctx, func(v *state.View) error {
+		for box := range state.InOrder(v.Boxes) {
+			bookings = append(bookings, r.engine.Bookings.Describe(v, box)...)
 		}
 		return nil
 	})
-	if err == nil {
-		tenures, err = s.Tenures(ctx, since)
-	}
-	tenures = slices.DeleteFunc(tenures, func(t lease.Tenure) bool {
-		return until.Sub(t.Ended) < time.Hour && slices.ContainsFunc(live, func(l lease.Tenure) bool { return l.Hold == t.Hold && l.Granted.Equal(t.Granted) })
-	})
-	return append(tenures, live...), until, err
+	return bookings, err
 }
 
 // Usage sums up a period by user, lane and card.
 func (r *Reporter) Usage(ctx context.Context, _ peer.Peer, q *protocol.UsageQuery) (*protocol.Usage, error) {
-	tenures, until, err := r.tenures(ctx, q.Since)
+	p, err := r.lookBack(ctx, *q, (*store.Store).Tenures)
 	if err != nil {
 		return nil, err
 	}
-	sum := usage.Sum(tenures, q.Since.UTC(), until)
-	if keep := r.box.Config.KeepHistory; keep > 0 && len(tenures) >= keep {
-		sum.Notice = fmt.Sprintf("the history keeps %d holds (history.keep), so earlier ones of this period may be missing", keep)
-	}
+	sum := usage.Sum(p.tenures, p.since, p.until)
+	sum.Notice = r.shortfall(p)
 	return &sum, nil
 }
 
@@ -98,15 +145,11 @@ func (r *Reporter) Timeline(ctx context.Context, _ peer.Peer, q *protocol.Timeli
 	if q.Steps < 1 || q.Steps > protocol.MostSteps {
 		return nil, protocol.Errorf(protocol.InvalidRequest, "a timeline has from 1 to %d steps", protocol.MostSteps)
 	}
-	tenures, until, err := r.tenures(ctx, q.Since)
+	p, err := r.lookBack(ctx, q.UsageQuery, (*store.Store).Tenures)
 	if err != nil {
 		return nil, err
 	}
-	timeline := usage.Timeline(tenures, q.Since.UTC(), until, q.Steps)
-	return &timeline, r.box.Read(ctx, func(v *state.View) error {
-		for box := range state.InOrder(v.Boxes) {
-			timeline.Bookings = append(timeline.Bookings, r.engine.Bookings.Describe(v, box)...)
-		}
-		return nil
-	})
+	timeline := usage.Timeline(p.tenures, p.since, p.until, q.Steps)
+	timeline.Bookings, err = r.bookings(ctx)
+	return &timeline, err
 }

@@ -41,7 +41,7 @@ func Sum(tenures []lease.Tenure, since, until time.Time) protocol.Usage {
 		}
 	}
 	for i := range tenures {
-		if t := &tenures[i]; !t.Ended.Before(since) && !t.Granted.After(until) {
+		if t := &tenures[i]; !t.Ended.Before(since) && t.Granted.Before(until) {
 			add(t, t.Cards, func(s *sums) {
 				s.disturbed += min(t.Activity.Strangers, 1)
 				if s.holds++; t.Kind != lease.Legacy && !t.Granted.Before(since) {
