@@ -49,6 +49,7 @@ var routes = map[Route]Terms{
 	RouteWatch:    {Repeatable: true},
 	RouteUsage:    {Repeatable: true},
 	RouteTimeline: {Repeatable: true},
+	RouteChart:    {Repeatable: true},
 	RouteHistory:  {Repeatable: true},
 	RouteDoctor:   {Repeatable: true},
 

@@ -70,22 +70,39 @@ func (s *Store) trimHistory(ctx context.Context) error {
 // Tenures lists the holds that ended at or after since. It skips a damaged record, which History reports:
 // fair turns read these, and must not stop the grants. Any goroutine may call it.
 func (s *Store) Tenures(ctx context.Context, since time.Time) (tenures []lease.Tenure, err error) {
-	const page = 2000
+	err = s.scan(ctx, historyFrom(since), historyPrefix, func(_ string, value []byte) {
+		if t := decodeTenure(value); t != nil {
+			tenures = append(tenures, *t)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tenures, nil
+}
+
+// historyFrom is the first key that a hold which ended at or after since can have.
+func historyFrom(since time.Time) string {
 	if since.Unix() < 0 {
 		since = time.Unix(0, 0)
 	}
-	for from, more := historyKey(since, ""), true; more; {
-		found, err := s.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(historyPrefix)), clientv3.WithLimit(page))
+	return historyKey(since, "")
+}
+
+// scan visits the records under a prefix from a key on, a page at a time.
+func (s *Store) scan(ctx context.Context, from, prefix string, visit func(key string, value []byte)) error {
+	const page = 2000
+	for {
+		found, err := s.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(page))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, kv := range found.Kvs {
-			var e lease.Ending
-			if from = string(kv.Key) + "\x00"; json.Unmarshal(kv.Value, &e) == nil {
-				tenures = append(tenures, e.Hold.Tenure(e.At))
-			}
+			visit(string(kv.Key), kv.Value)
 		}
-		more = found.More
+		if !found.More {
+			return nil
+		}
+		from = string(found.Kvs[len(found.Kvs)-1].Key) + "\x00"
 	}
-	return tenures, nil
 }

@@ -17,6 +17,8 @@ const (
 	formatKey     = "/dibs/format"
 	epochKey      = "/dibs/epoch"
 	historyPrefix = "/dibs/history/"
+	// sheetPrefix has what probes saw of the cards, by time and box.
+	sheetPrefix = "/dibs/sheet/"
 	// jobPrefix has each job by id: its record or, once that has moved to finishedPrefix, its state and when it ended.
 	jobPrefix      = "/dibs/job/"
 	finishedPrefix = "/dibs/finished/"

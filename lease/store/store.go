@@ -87,6 +87,8 @@ type Store struct {
 	// fullSince is when a write first found the store full, or zero.
 	fullSince time.Time
 	upkeep    upkeep
+
+	remembered remembered
 }
 
 // Open checks the store's format, writing it into a new store, and loads the state.

@@ -41,6 +41,7 @@ func (p Parts) routes(clients *crowd) map[protocol.Route]handler {
 		protocol.RouteWatch:    clients.lasts(forNews, stream(p.Report.Watch), turnAway),
 		protocol.RouteUsage:    steady(box, p.Report.Usage),
 		protocol.RouteTimeline: steady(box, p.Report.Timeline),
+		protocol.RouteChart:    steady(box, p.Report.Chart),
 		protocol.RouteHistory:  steady(box, p.Report.History),
 		protocol.RouteDoctor:   call(p.Doctor.Diagnose),
 

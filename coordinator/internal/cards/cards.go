@@ -47,6 +47,7 @@ type Manager struct {
 	asked, answered int64
 	unloadAsked     time.Time
 	lastOrder       int64
+	tally           tally
 }
 
 // Inventory is the box's cards as the last probe saw them.

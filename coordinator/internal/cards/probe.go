@@ -23,6 +23,7 @@ func (m *Manager) Request(*state.View) {
 // Tick keeps a probe in hand for the next hand-off. An idle box is not probed.
 func (m *Manager) Tick(tx *state.Tx, held bool) {
 	const withWaiters, withHolders = time.Second, 5 * time.Second
+	m.keepSheet(tx, held)
 	age := time.Since(m.inventory.Taken)
 	switch {
 	case m.Unloading(tx.View):

@@ -104,6 +104,7 @@ func TestNoRouteOrFileGivesOneUserWhatIsAnothers(t *testing.T) {
 		protocol.RouteLegacyList: {{}}, protocol.RouteLabMembers: {{}},
 		protocol.RouteUsage:    {{since, open}},
 		protocol.RouteTimeline: {{since + `,"steps":10`, open}},
+		protocol.RouteChart:    {{since + `,"detail":10,"load_steps":10`, open}},
 		protocol.RouteHolding:  each(`"hold":%q`, open, running, reservation),
 		protocol.RouteFollow:   each(`"hold":%q`, open, running, reservation),
 		protocol.RouteAcquire:  append(each(timed, refused, reservation, waiter), each(timed, protocol.InvalidRequest, running, queued)...),
