@@ -44,17 +44,13 @@ func soonestFirst(bookings []protocol.Booking) []protocol.Booking {
 }
 
 // bookingBar covers what is left of the window, because the holds show what became of the rest.
-func bookingBar(b protocol.Booking, now time.Time, x func(time.Time) float64) bar {
+func bookingBar(b protocol.Booking, a axis) bar {
 	// One that is brief, or beyond the end of the axis, can still be seen and pointed at.
 	const narrowest = 1
-	const layout = "Mon 2 Jan 15:04"
-	left, right := max(x(b.From), x(now)), x(b.Until)
-	drawn := bar{Width: max(right-left, narrowest), Height: 100}
+	left, right := max(a.x(b.From), a.x(a.now)), a.x(b.Until)
+	drawn := bar{Width: max(right-left, narrowest), Height: 100, Label: b.Lane}
 	drawn.X = min(left, 100-drawn.Width)
 	drawn.Class = fmt.Sprintf("booked %s hue%d", b.State, hue(b.User, b.Lane))
-	drawn.Title = fmt.Sprintf("%s (%s): %s booking from %s until %s", b.Lane, b.User, b.State, b.From.Local().Format(layout), b.Until.Local().Format(layout))
-	if drawn.Width > 2 {
-		drawn.Label = b.Lane
-	}
+	drawn.Title = fmt.Sprintf("%s (%s): %s booking from %s until %s", b.Lane, b.User, b.State, dated(b.From), dated(b.Until))
 	return drawn
 }
