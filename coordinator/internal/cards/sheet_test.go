@@ -14,7 +14,7 @@ func TestASheetHasMeansAndGapsAndEndsAfterItsHour(t *testing.T) {
 	probe := func(after time.Duration, reading lease.Reading) string {
 		sums.count([]lease.Slot{{Card: lease.Card{BoxName: "atlas", Index: "0"}, Reading: reading}}, noon.Add(after))
 		sheet := sums.sheet()
-		return fmt.Sprint(sheet.From.Format("15:04 "), sheet.Cards[0].Utilization[:4], sheet.Cards[0].Memory[:4])
+		return fmt.Sprintf("%s %d %d", sheet.From.Format("15:04"), sheet.Cards[0].Utilization[:4], sheet.Cards[0].Memory[:4])
 	}
 	probe(30*time.Second, lease.Reading{Utilization: new(100), Used: new(lease.MiB(6)), Total: new(lease.MiB(24))})
 	probe(time.Minute, lease.Reading{Utilization: new(50)})
