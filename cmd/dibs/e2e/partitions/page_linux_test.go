@@ -35,11 +35,11 @@ func TestPageIsServedOverANetworkAndThroughAProxy(t *testing.T) {
 	printed, err := url.Parse(strings.TrimSpace(server.Stdout()))
 	harness.Must(t, err)
 	proxy.Write("nginx.conf", nginx)
-	proxy.Spawn(proxy.Command("ip", "netns", "exec", n.namespace("proxy"), "nginx", "-e", "stderr", "-p", proxy.Dir, "-c", "nginx.conf"))
+	proxy.Spawn(proxy.Command("nginx", "-e", "stderr", "-p", proxy.Dir, "-c", "nginx.conf"))
 
 	curl := func(arguments ...string) *harness.Process {
-		argv := []string{"netns", "exec", n.namespace("laptop"), "curl", "--silent", "--no-buffer", "--noproxy", "*", "--resolve", "lab.example:80:192.0.2.2"}
-		return laptop.Spawn(laptop.Command("ip", append(argv, arguments...)...))
+		argv := []string{"curl", "--silent", "--no-buffer", "--noproxy", "*", "--resolve", "lab.example:80:192.0.2.2"}
+		return laptop.Spawn(laptop.Command(append(argv, arguments...)...))
 	}
 	answer := func(arguments ...string) string {
 		request := curl(append(arguments, "--location", "--output", "body", "--write-out", "%{http_code} %{url_effective}")...)

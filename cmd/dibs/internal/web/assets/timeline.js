@@ -114,10 +114,6 @@ const timeline = {
 
   start() {
     const tracks = byId("tracks");
-    const status = (id) => Object.assign(byId(id) ?? document.createElement("p"), { id, role: "status" });
-    tracks.before(Object.assign(status("outdated"), { hidden: true }));
-    tracks.after(status("picked"));
-    tracks.textContent = "Who had the cards is unknown until the history has been read.";
     this.pick(null);
     tracks.addEventListener("pointermove", (event) => this.point(event));
     tracks.addEventListener("click", (event) => this.point(event));
