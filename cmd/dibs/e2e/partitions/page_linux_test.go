@@ -29,7 +29,7 @@ http {
 func TestPageIsServedOverANetworkAndThroughAProxy(t *testing.T) {
 	base, n := harness.NewBox(t), newNetwork(t)
 	atlas, proxy, laptop := n.plug(base.Sibling("atlas")), n.plug(base.Sibling("proxy")), n.plug(base.Sibling("laptop"))
-	atlas.Hold("judge")
+	atlas.Serve().Hold("judge")
 	server := atlas.Start("web", "--listen", "0.0.0.0:7430", "--allow-host", "lab.example")
 	atlas.Await("it has printed its address", func() bool { return strings.HasSuffix(server.Stdout(), "\n") })
 	printed, err := url.Parse(strings.TrimSpace(server.Stdout()))

@@ -10,8 +10,6 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m, nil) }
 
-func printed(p *harness.Process) string { return strings.TrimSpace(p.Stdout()) }
-
 // signalsOf lists those that a stubborn job has had.
 func signalsOf(b *harness.Box, name string) string {
 	return strings.ReplaceAll(strings.TrimSpace(b.Read("jobs/"+name+".signals")), "\n", ", ")

@@ -92,11 +92,12 @@ func (s *supervisor) supervise(orders <-chan order, signals <-chan os.Signal) {
 				hurry()
 			}
 		case o, more := <-orders:
-			if !more {
+			switch {
+			case !more:
 				orders = nil
-			} else if s.heed(o.Signal) {
+			case s.heed(o.Signal):
 				hurry()
-			} else if o.Signal != 0 {
+			case o.Signal != 0:
 				s.signalOutside(o.Except, o.Alone, o.Signal)
 			}
 		case sig := <-signals:
