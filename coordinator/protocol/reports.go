@@ -187,6 +187,8 @@ type Queued struct {
 	Note string       `json:"note"`
 	Box  string       `json:"box"`
 	From string       `json:"from,omitempty"`
+	// Program is the base name of its command.
+	Program string `json:"program,omitempty"`
 	// Counts marks an array, which stands for its tasks for as long as any is unfinished.
 	Counts *lease.Counts `json:"counts,omitempty"`
 	// Anywhere marks a job that other boxes could take too.

@@ -23,7 +23,7 @@ type jobsPage struct {
 
 // selects goes by what a request says. A task is listed only with its array's others.
 func (p *jobsPage) selects(as lease.JobState, r *lease.Request, cards ...lease.Card) bool {
-	if len(p.Words) > 0 && !p.Words.Find(subjectOf(as, r, cards)) {
+	if len(p.Words) > 0 && !p.Words.Find(p.subjectOf(as, r, cards)) {
 		return false
 	}
 	owned := (p.User == "" || r.User.Name == p.User) && (!p.Mine || r.BelongsTo(p.who.User, p.here))

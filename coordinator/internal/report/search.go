@@ -10,13 +10,22 @@ import (
 	"github.com/dibs-gpu/dibs/lease"
 )
 
-func subjectOf(as lease.JobState, r *lease.Request, cards []lease.Card) protocol.Subject {
+func (p *jobsPage) subjectOf(as lease.JobState, r *lease.Request, cards []lease.Card) protocol.Subject {
 	s := protocol.Subject{User: r.User.Name, Lane: r.Lane, States: []string{string(as)}, Texts: []string{string(r.JobName()), r.Note, r.Program}}
 	for _, card := range cards {
 		s.Texts = append(s.Texts, card.ID(), card.Name)
 	}
 	if r.Preemptible {
 		s.States = append(s.States, "preemptible")
+	}
+	// An array stands for its tasks, so one that runs on is found by those that have gone wrong.
+	if r.Array != nil && p.Array == "" {
+		c := r.Array.Counts
+		for state, tasks := range map[lease.JobState]int{lease.Failed: c.Failed, lease.TimedOut: c.TimedOut, lease.Lost: c.Lost} {
+			if tasks > 0 {
+				s.States = append(s.States, string(state))
+			}
+		}
 	}
 	return s
 }

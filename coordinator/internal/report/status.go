@@ -101,7 +101,7 @@ func shownUnder(v *state.View, box lease.BoxID, plan *queue.Plan) (waits []*leas
 func describeWait(v *state.View, plan *queue.Plan, wait *lease.Wait, box string) protocol.Queued {
 	r := &wait.Request
 	q := protocol.Queued{
-		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
+		ID: r.JobName(), Kind: r.Kind, Lane: r.Lane, User: r.User.Name, Note: r.Note, Program: r.Program, Box: box, From: r.From, Anywhere: len(r.Among) > 1, GPUs: r.Needs(),
 		Priority: r.Priority, Since: r.Since.UTC(), MemoryMiB: protocol.OrNull(r.Memory), Demands: r.Demands, Consent: r.Consent,
 		Reason: "nothing is granted while the store cannot be reached", Cause: "the store cannot be reached",
 	}

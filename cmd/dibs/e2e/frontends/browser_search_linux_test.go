@@ -11,6 +11,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/dibs-gpu/dibs/cmd/dibs/e2e/internal/harness"
+	"github.com/dibs-gpu/dibs/lease"
 )
 
 func (p tab) search(words string) {
@@ -205,4 +206,24 @@ func TestBrowserAlertsToAnExcessThatIsNobodys(t *testing.T) {
 	page.shows(".alerts .over", "atlas/0", "cannot tell")
 	page.do(chromedp.Navigate(address + "metrics"))
 	page.shows("body", `dibs_card_over_memory{box="atlas",card="atlas/0"} 1`)
+}
+
+func TestBrowserFindsABegunArrayAQueuedProgramAndARunWithNoCard(t *testing.T) {
+	b := harness.NewBox(t)
+	b.Hold("driver", "--gpus", "0")
+	array := b.SubmitLine("[ {task} != 1 ] && sleep 600", "--array", "1-3", "--lane", "sweep")
+	b.AwaitJob(array+".2", lease.Running)
+	b.Line(0, "submit -- tail -f /dev/null")
+	_, address := web(b)
+	page := browse(b, address+"?period=week")
+	page.shows("#queue tbody tr:first-child", "atlas #1", array, "1 queued")
+	page.search("tail")
+	page.shows("#queue", "atlas #2")
+	page.search("failed")
+	page.shows("#running", array, "1 failed")
+	page.search("driver")
+	page.shows(".card", "With no card", "driver")
+	page.follow(".card .lane a")
+	page.shows("#scope", "Lane driver")
+	page.shows(`[aria-pressed="true"]`, "Week")
 }

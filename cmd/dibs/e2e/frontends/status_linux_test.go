@@ -114,3 +114,12 @@ func TestHelpGroupsEveryCommandByTask(t *testing.T) {
 	harness.Contains(t, help, "Take a card:\n  run ", "follow them:\n  submit ", "See who has what:\n  status ")
 	harness.Equal(t, "that a command is in no group", strings.Contains(help, "Additional Commands"), false)
 }
+
+func TestStatusSaysOnceForWhomCardsAreKept(t *testing.T) {
+	b := harness.NewBox(t, "DIBS_CARDS=16")
+	b.Hold("first")
+	b.Enqueue("wide", "--gpus", "16")
+	page := b.Line(0, "status").Stdout()
+	harness.Equal(t, "the kept cards", strings.Count(page, "free, kept"), 15)
+	harness.Equal(t, "the reasons", strings.Count(page, "kept for lane wide"), 1)
+}

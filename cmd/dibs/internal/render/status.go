@@ -110,10 +110,13 @@ func (p *statusPage) cards() string {
 		return p.view.Filters() && len(p.view.holders(c.Holders)) == 0 && !troubled(c)
 	})
 	each, hidden := p.holdersPerCard(cards), 0
-	for _, c := range cards {
+	for i, c := range cards {
 		holders, more := p.listed(c.Holders, each)
 		hidden += more
 		about := []string{c.ID, *cmp.Or(c.Name, new("")), memory(c), utilization(c), string(c.State)}
+		if c.Kept {
+			about[len(about)-1] += ", kept"
+		}
 		if len(holders) == 0 {
 			t.add(about...)
 		}
@@ -121,7 +124,10 @@ func (p *statusPage) cards() string {
 			t.add(append(about, p.holder(h, c.Idle, more)...)...)
 			about, more = make([]string, len(about)), 0
 		}
-		t.note(p.explain(c)...)
+		// One line does for all the cards in a row that are kept for the same request.
+		if last := i == len(cards)-1; last || !c.Kept || len(c.Warnings) > 0 || cards[i+1].Reason != c.Reason {
+			t.note(p.explain(c)...)
+		}
 	}
 	cardless, more := p.listed(p.Cardless, mostHolderRows+1-len(t.rows))
 	hidden += more

@@ -17,6 +17,8 @@ type boxView struct {
 	State   protocol.BoxState
 	Notices []string
 	Cards   []cardView
+	// Cardless are the holders that have no card, apart from jobs, which have a table of their own.
+	Cardless []holderView
 }
 
 func (boxView) template() string { return "box" }
@@ -56,7 +58,7 @@ type holderView struct {
 	Checks checksView
 }
 
-func viewBox(box protocol.Box, cards []protocol.Card, s search, now time.Time) boxView {
+func viewBox(box protocol.Box, status *protocol.Status, s search, now time.Time) boxView {
 	v := boxView{Name: box.Name, State: box.State}
 	if box.Draining != nil {
 		v.Notices = append(v.Notices, "It grants nothing new: "+box.Draining.Reason)
@@ -67,7 +69,12 @@ func viewBox(box protocol.Box, cards []protocol.Card, s search, now time.Time) b
 	if total, held := box.Resources.Total, box.Resources.Held; held != (lease.Resources{}) {
 		v.Notices = append(v.Notices, fmt.Sprintf("%d of %d cores and %s of %s GiB of RAM are held.", held.CPUs, total.CPUs, gib(held.RAM), gib(total.RAM)))
 	}
-	for _, c := range cards {
+	for _, h := range status.Cardless {
+		if h.Box == box.Name && h.Kind != lease.JobKind && s.finds(holderSubject(h, nil, []string{h.Box})) {
+			v.Cardless = append(v.Cardless, viewHolder(h, now))
+		}
+	}
+	for _, c := range status.Cards {
 		if c.Box == box.Name && s.findsCard(c) {
 			v.Cards = append(v.Cards, viewCard(c, now))
 		}
@@ -160,14 +167,18 @@ func (s search) findsCard(c protocol.Card) bool {
 	states := append(setOnes(map[string]bool{"idle": c.Idle, "over": c.OverMemory, "draining": c.Draining != nil}), string(c.State))
 	texts := []string{c.ID, *cmp.Or(c.Name, new(""))}
 	for _, h := range c.Holders {
-		own := setOnes(map[string]bool{h.Verdict.String(): true, "preemptible": h.Preemptible, "idle": h.IdleSince != nil})
-		subject := protocol.Subject{
-			User: h.User, Lane: h.Lane, States: slices.Concat(states, own, flagsOf(h)),
-			Texts: slices.Concat(texts, []string{string(h.Hold), string(h.Job), h.Note, h.Program}),
-		}
-		if s.finds(subject) {
+		if s.finds(holderSubject(h, states, texts)) {
 			return true
 		}
 	}
 	return s.finds(protocol.Subject{States: states, Texts: texts})
+}
+
+// holderSubject adds a holder to the states and texts of where it is.
+func holderSubject(h protocol.Holder, states, texts []string) protocol.Subject {
+	own := setOnes(map[string]bool{h.Verdict.String(): true, "preemptible": h.Preemptible, "idle": h.IdleSince != nil})
+	return protocol.Subject{
+		User: h.User, Lane: h.Lane, States: slices.Concat(states, own, flagsOf(h)),
+		Texts: slices.Concat(texts, []string{string(h.Hold), string(h.Job), h.Note, h.Program}),
+	}
 }

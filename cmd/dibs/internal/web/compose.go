@@ -52,7 +52,7 @@ func (out *stream) compose(lab snapshot) []part {
 	scope := scopeView{User: at.user, Lane: at.lane, Words: strings.Join(at.words, " "), Queued: queue.Found}
 	var boxes []part
 	for _, box := range status.Boxes {
-		if v := viewBox(box, status.Cards, at.search, now); at.isZero() || len(v.Cards) > 0 {
+		if v := viewBox(box, &status, at.search, now); at.isZero() || len(v.Cards)+len(v.Cardless) > 0 {
 			boxes = append(boxes, part{"box-" + box.Name, v})
 			scope.Cards += len(v.Cards)
 		}

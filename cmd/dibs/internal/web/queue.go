@@ -38,6 +38,9 @@ type likeness struct {
 // IsJob is for the template.
 func (l likeness) IsJob() bool { return l.Kind == lease.JobKind }
 
+// waitsForNothing is true of an array whose last tasks run.
+func waitsForNothing(q protocol.Queued) bool { return q.Counts != nil && q.Counts.Queued == 0 }
+
 func unlisted(status *protocol.Status) int {
 	count := -len(status.Queue)
 	for _, box := range status.Boxes {
@@ -80,12 +83,8 @@ func viewQueue(status *protocol.Status, at address, now time.Time) queueView {
 	places, rowOf := map[string]int{}, map[likeness]int{}
 	for i := range status.Queue {
 		q := &status.Queue[i]
-		// An array that has begun is among the running jobs.
-		if q.Counts != nil && q.Counts.Queued < q.Counts.Total() {
-			continue
-		}
 		places[q.Box]++
-		if v.Searched && !at.finds(subjectOf(q)) {
+		if waitsForNothing(*q) || v.Searched && !at.finds(subjectOf(q)) {
 			continue
 		}
 		v.Found++
@@ -125,7 +124,8 @@ func likenessOf(q *protocol.Queued) likeness {
 }
 
 func subjectOf(q *protocol.Queued) protocol.Subject {
-	s := protocol.Subject{User: q.User, Lane: q.Lane, States: []string{string(lease.Queued)}, Texts: []string{string(q.ID), q.Note, q.Box}}
+	s := protocol.Subject{User: q.User, Lane: q.Lane, States: []string{string(lease.Queued)}}
+	s.Texts = []string{string(q.ID), q.Note, q.Box, q.Program, q.Model}
 	if q.Preemptible {
 		s.States = append(s.States, "preemptible")
 	}

@@ -44,6 +44,16 @@ func summarize(status protocol.Status) (v summaryView) {
 			v.Alerts = append(v.Alerts, alert{"box-" + box.Name, box.Name, string(lease.CardUndecidable), "The box is " + string(box.State) + ", so none of its cards is known to be free."})
 		}
 	}
+	for _, q := range status.Queue {
+		if waitsForNothing(q) {
+			v.Queued--
+		}
+	}
+	for _, h := range status.Cardless {
+		if h.Verdict == lease.Undecidable && !silent[h.Box] {
+			v.Alerts = append(v.Alerts, alert{"box-" + h.Box, h.Box, "undecidable", fmt.Sprintf("Lane %s (%s) may still run there, with no card: %s.", h.Lane, h.User, h.Reason)})
+		}
+	}
 	for _, c := range status.Cards {
 		add := func(word, text string) { v.Alerts = append(v.Alerts, alert{"card-" + c.ID, c.ID, word, text}) }
 		if c.Kept {

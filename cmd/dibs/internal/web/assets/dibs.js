@@ -10,6 +10,13 @@ function parse(html) {
   const template = document.createElement("template");
   template.innerHTML = html;
   for (const time of template.content.querySelectorAll("time")) time.textContent = moment.format(new Date(time.dateTime));
+  // A link to another view keeps the period.
+  const period = new URLSearchParams(location.search).get("period");
+  for (const link of period ? template.content.querySelectorAll("a") : []) {
+    const address = new URL(link.getAttribute("href"), location);
+    address.searchParams.set("period", period);
+    link.href = address;
+  }
   return template.content.firstElementChild;
 }
 
