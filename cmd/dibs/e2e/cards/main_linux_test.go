@@ -8,5 +8,6 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	harness.AtOnce = 6 // these wait for probes, which come seconds apart
 	harness.Main(m, map[string]func(){"hog": hogMain, "call": callMain, "time-calls": timeCallsMain})
 }

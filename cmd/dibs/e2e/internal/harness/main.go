@@ -9,6 +9,7 @@ package harness
 import (
 	"flag"
 	"maps"
+	"strconv"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -16,12 +17,14 @@ import (
 	"github.com/dibs-gpu/dibs/cmd/dibs/internal/commands"
 )
 
+// AtOnce is how many tests run side by side, unless -parallel says otherwise.
+// They spend most of their time waiting, so several can share a core. go test already runs one folder on each core.
+var AtOnce = 3
+
 // Main is each folder's TestMain. It puts this binary on the PATH as the real dibs, as a job for it to run,
 // and as the programs that the folder adds.
 func Main(m *testing.M, added map[string]func()) {
-	// The tests spend most of their time waiting, so several can share a core. go test already runs one folder on each core.
-	// -parallel still overrides this.
-	_ = flag.Set("test.parallel", "3")
+	_ = flag.Set("test.parallel", strconv.Itoa(AtOnce))
 
 	programs := map[string]func(){"dibs": func() { commands.Main("") }, "job": jobMain}
 	maps.Copy(programs, systemPrograms())
