@@ -41,11 +41,11 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			{"../../../lease/board.go", "if h.Preemptible && b.isGuest(h) {", "if b.isGuest(h) {"},
 		}},
 		{"a preemption counts as a failure", "a retry", []edit{
-			{"../jobs/life/again.go", "case !gaveWay(last):", "case true:"},
+			{"../jobs/life/again.go", "case !GaveWay(last):", "case true:"},
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
-			output, err := exec.Command("go", "test", "-vet=off", "-overlay", plant(t, bug.edits), "-run", "TestSchedules", ".", "-failures", "1").CombinedOutput()
+			output, err := exec.Command("go", "test", "-vet=off", "-overlay", plant(t, bug.edits), "-run", "TestSchedules", ".", "-failures", "10").CombinedOutput()
 			_, found, caught := strings.Cut(string(output), bug.caught)
 			if err == nil || !caught {
 				t.Fatalf("no check says %q:\n%s", bug.caught, output)
